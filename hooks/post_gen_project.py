@@ -1,0 +1,85 @@
+"""Add the parts that the answers chose. A file that exists is never replaced, or deleted."""
+
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+ANSWERS = json.loads(r"""{{ cookiecutter | tojson }}""")
+TEMPLATE = Path(json.loads(r""" {{ "." | absolute | tojson }} """))
+
+# Rendered files that only some answers want: one folder for each name in `chosen_parts`.
+RENDERED_PARTS = Path("_parts")
+# Plain files, copied from the template's top level. An allow-list, as a checkout holds caches too.
+PLAIN_PARTS = {
+    "always": [
+        "docs/capacity.md",
+        "docs/headroom.md",
+        "docs/operations.md",
+        "docs/settings.md",
+        "loadtest/README.md",
+        "loadtest/pyproject.toml",
+        "loadtest/src/headroom/**/*",
+        "nginx/*.conf",
+        "nginx/custom/README.md",
+        "runtime/gunicorn.conf.py",
+        "runtime/supervisord.conf",
+        "runtime/headroom_runtime/*.py",
+        "runtime/headroom_runtime/py.typed",
+        "runtime/headroom_runtime/worker/__init__.py",
+        "runtime/headroom_runtime/worker/base.py",
+        "runtime/headroom_runtime/worker/metrics.py",
+        "runtime/headroom_runtime/worker/protocol.py",
+        "runtime/headroom_runtime/worker/watchdog.py",
+    ],
+    "flask": [
+        "runtime/headroom_runtime/worker/gevent_worker.py",
+        "runtime/headroom_runtime/worker/wsgi.py",
+    ],
+    "fastapi": [
+        "runtime/headroom_runtime/worker/asgi.py",
+        "runtime/headroom_runtime/worker/uvicorn_worker.py",
+    ],
+}
+
+
+def chosen_parts() -> list[str]:
+    """Where two parts have the same file, the earlier wins."""
+    return [ANSWERS["framework"], "always"]
+
+
+def files(root: Path, pattern: str) -> Iterator[tuple[Path, Path]]:
+    for source in sorted(root.glob(pattern)):
+        target = source.relative_to(root)
+        if source.is_file() and "__pycache__" not in target.parts and source.name != ".DS_Store":
+            yield source, target
+
+
+def copy_if_missing(source: Path, target: Path) -> None:
+    if target.exists() or target.is_symlink():
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    content = source.read_bytes()
+    target.write_bytes(content if b"\0" in content else content.replace(b"\r\n", b"\n"))
+
+
+def main() -> None:
+    parts = chosen_parts()
+    for part in parts:
+        for source, target in files(RENDERED_PARTS / part, "**/*"):
+            copy_if_missing(source, target)
+    shutil.rmtree(RENDERED_PARTS)
+    for part in parts:
+        for pattern in PLAIN_PARTS.get(part, []):
+            for source, target in files(TEMPLATE, pattern):
+                copy_if_missing(source, target)
+
+    print("\nYour service is ready. It needs uv and nginx. Next:\n")
+    print(f"  cd {shlex.quote(str(Path.cwd()))}")
+    print("  make dev        # serve it at http://127.0.0.1:8000, and reload on change")
+    print("  make capacity   # load it in production mode, and get a verdict\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The `serve` command: nginx and gunicorn under supervisor. Start reading at cli.py."""

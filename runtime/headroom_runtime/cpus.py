@@ -1,0 +1,48 @@
+"""How much CPU this process can really use. `os.cpu_count` sees the whole host."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+
+def affinity() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def cgroup_quota(root: Path = Path("/")) -> float | None:
+    """The tightest CPU quota on this process's cgroup or any above it, in CPUs."""
+    try:
+        folders = list(_cgroup_folders(root))
+    except OSError:  # not Linux
+        return None
+    return min(filter(None, map(_quota, folders)), default=None)
+
+
+def _cgroup_folders(root: Path) -> Iterator[Path]:
+    groups: dict[str, PurePosixPath] = {}
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in (root / "proc/self/mountinfo").read_text(errors="replace").splitlines():
+        words = line.split(" ")
+        mounted, mount_point, kind, options = words[3], words[4], words[-3], words[-1]
+        if kind not in groups or (kind == "cgroup" and "cpu" not in options.split(",")):
+            continue
+        # A container often has only its own part of the tree mounted.
+        group = groups[kind]
+        inside = group.relative_to(mounted) if group.is_relative_to(mounted) else PurePosixPath()
+        for part in (inside, *inside.parents):
+            yield root / mount_point.lstrip("/") / part
+
+
+def _quota(folder: Path) -> float | None:
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join((folder / name).read_text() for name in names).split()
+        except (OSError, ValueError):
+            continue
+        return int(quota) / int(period) if quota.isdigit() else None  # else "max" or -1
+    return None

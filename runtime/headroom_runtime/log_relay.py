@@ -1,0 +1,146 @@
+"""Gather every process's output, and write it to standard output in whole lines.
+
+Reading never waits for writing: a stalled log reader costs log lines, never requests.
+"""
+
+import fcntl
+import logging
+import os
+import re
+import select
+import selectors
+import socket
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from headroom_runtime.logs import json_line, text_line
+from headroom_runtime.rundir import RunDir
+
+MOST_QUEUED_BYTES = 8 * 2**20
+LONGEST_LINE = 2**20
+NGINX_LINE = re.compile(r"(?:[\d/]{10} [\d:]{8}|nginx:) \[(\w+)\] (?:\d+#\d+: )?(.*)")
+SUPERVISOR_LINE = re.compile(r"[\d-]{10} [\d:,]{12} (INFO|WARN|ERRO|CRIT) (.*)")
+LEVELS = {"info": "info", "notice": "info", "warn": "warning", "error": "error", "erro": "error"}
+
+
+class Output(logging.Handler):
+    """A bounded queue in front of standard output. It also takes `serve`'s own log records."""
+
+    def __init__(self, log_format: str) -> None:
+        super().__init__()
+        self.as_text = log_format == "text"
+        self.changed = threading.Condition()
+        self.lines: deque[bytes] = deque()
+        self.queued_bytes = self.dropped = 0
+        threading.Thread(target=self._write_forever, daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.put([self.format(record)])
+
+    def put(self, json_lines: list[str]) -> None:
+        with self.changed:
+            for line in json_lines:
+                if self.queued_bytes > MOST_QUEUED_BYTES:
+                    self.dropped += 1
+                    continue
+                shown = text_line(line) if self.as_text else line
+                self.lines.append(shown.encode(errors="backslashreplace") + b"\n")
+                self.queued_bytes += len(self.lines[-1])
+            self.changed.notify_all()
+
+    def wait_until_written(self, timeout: float) -> None:
+        with self.changed:
+            self.changed.wait_for(lambda: not self.queued_bytes, timeout)
+
+    def _write_forever(self) -> None:
+        while True:
+            with self.changed:
+                self.changed.wait_for(lambda: self.lines)
+                batch = self.lines.popleft()
+                # A pipe takes this much whole or not at all, so exiting never cuts a line.
+                while self.lines and len(batch) + len(self.lines[0]) <= select.PIPE_BUF:
+                    batch += self.lines.popleft()
+            with suppress(OSError):  # the reader left, or the disk is full: keep serving
+                _write_all(batch)
+            with self.changed:
+                self.queued_bytes -= len(batch)
+                if self.dropped and self.queued_bytes < MOST_QUEUED_BYTES // 2:
+                    message = f"dropped {self.dropped} log lines: standard output was not read"
+                    self.dropped = 0
+                    self.put([json_line("warning", "serve", message)])
+                self.changed.notify_all()
+
+
+def _write_all(data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(1, data) :]
+        except BlockingIOError:
+            select.select([], [1], [])
+
+
+class Relay:
+    """nginx and supervisord share a pipe, as their lines are short enough to be written whole.
+
+    Each worker connects a socket of its own, as a traceback is not.
+    """
+
+    def __init__(self, run: RunDir, output: Output) -> None:
+        self.output = output
+        self.proxy_errors = Counter({"502": 0, "503": 0, "504": 0})
+        self.selector = selectors.DefaultSelector()
+        self.unfinished: dict[int, bytes] = {}
+        self.stopping = False
+        for path, take in ((run.log_pipe, self._log), (run.error_pipe, self.proxy_errors.update)):
+            os.mkfifo(path)
+            pipe = os.open(path, os.O_RDWR)  # as a writer too, so that it never reads as ended
+            with suppress(AttributeError, OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+            self.selector.register(pipe, selectors.EVENT_READ, take)
+        self.listener = socket.socket(socket.AF_UNIX)
+        self.listener.bind(str(run.log_socket))
+        self.listener.listen()
+        self.selector.register(self.listener, selectors.EVENT_READ)
+        self.thread = threading.Thread(target=self._read_until_stopped, daemon=True)
+        self.thread.start()
+
+    def stop(self) -> None:
+        self.stopping = True
+        self.thread.join(0.3)
+
+    def _read_until_stopped(self) -> None:
+        while (ready := self.selector.select(0.05)) or not self.stopping:
+            received = 0
+            for key, _ in ready:
+                if key.fileobj is self.listener:
+                    worker = self.listener.accept()[0].detach()
+                    self.selector.register(worker, selectors.EVENT_READ, self._log)
+                else:
+                    received += self._read(key.fd, key.data)
+            if received < 2**15:
+                time.sleep(0.01)  # waking once for many lines is much cheaper
+
+    def _read(self, source: int, take: Callable[[list[str]], None]) -> int:
+        data = os.read(source, 2**18)
+        whole, _, rest = (self.unfinished.pop(source, b"") + data).rpartition(b"\n")
+        if data and len(rest) < LONGEST_LINE:
+            self.unfinished[source], rest = rest, b""
+        lines = (whole + b"\n" + rest).decode(errors="replace").split("\n")
+        take([line for line in lines if line])
+        if not data:
+            self.selector.unregister(source)
+            os.close(source)
+        return len(data)
+
+    def _log(self, lines: list[str]) -> None:
+        self.output.put([x if x[:2] == '{"' and x[-1] == "}" else _wrap(x) for x in lines])
+
+
+def _wrap(line: str) -> str:
+    for logger, pattern in (("nginx", NGINX_LINE), ("supervisor", SUPERVISOR_LINE)):
+        if match := pattern.match(line):
+            return json_line(LEVELS.get(match[1].lower(), "critical"), logger, match[2])
+    return json_line("info", "stdout", line)

@@ -1,0 +1,57 @@
+"""The shape of a log line. Every process writes JSON; only the relay turns it into text."""
+
+import json
+import logging
+import re
+import time
+from contextvars import ContextVar
+from typing import Any
+
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def json_line(level: str, logger: str, message: str, extra: dict[str, Any] | None = None) -> str:
+    now = time.time()
+    stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03}Z"
+    entry = {"time": stamp, "level": level, "logger": logger, "message": message}
+    # First for the order of the keys, and last so that nothing overwrites them.
+    return json.dumps({**entry, **(extra or {}), **entry}, default=str, separators=(",", ":"))
+
+
+def text_line(line: str) -> str:
+    try:
+        entry = json.loads(line)
+        head = f"{entry.pop('time')[11:23]} {entry.pop('level').upper():7} "
+        head += f"{entry.pop('logger')}: {entry.pop('message')}"
+    except (ValueError, KeyError, TypeError, AttributeError):  # JSON that the app printed itself
+        return _printable(line)
+    trace = str(entry.pop("exception", "") or entry.pop("stack", "")).splitlines()
+    said = ("method", "path", "status") if "duration_ms" in entry else ()
+    head += "".join(f" {name}={value}" for name, value in entry.items() if name not in said)
+    return "\n    ".join(map(_printable, [head, *trace]))
+
+
+def _printable(text: str) -> str:
+    """A request's text must not start a line of its own, or drive the terminal."""
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        extra = {name: value for name, value in vars(record).items() if name not in NOT_EXTRA}
+        if current := request_id.get():
+            extra["request_id"] = current
+        if record.exc_info:
+            extra["exception"] = self.formatException(record.exc_info)
+        if record.stack_info:
+            extra["stack"] = record.stack_info
+        return json_line(record.levelname.lower(), record.name, record.getMessage(), extra)
+
+
+def configure(level: str, handler: logging.Handler) -> None:
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)

@@ -1,0 +1,35 @@
+"""Names for the workers' metric files, which prometheus_client would name by process id.
+
+A scrape reads every file ever made. So a new worker takes over the files of a dead one, and a
+thousand reloads leave no more files than one. A lock says whose files are in use.
+"""
+
+import fcntl
+import itertools
+import os
+from pathlib import Path
+
+
+def claim(folder: Path) -> str:
+    """Take the first free name, for as long as this process lives."""
+    names = (f"w{number}" for number in itertools.count())
+    return next(name for name in names if _take(folder, name) is not None)
+
+
+def forget_dead_workers(folder: Path) -> None:
+    for path in folder.glob("*.lock"):
+        if (lock := _take(folder, path.stem)) is not None:
+            os.close(lock)
+
+
+def _take(folder: Path, name: str) -> int | None:
+    lock = os.open(folder / f"{name}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    # Counts carry on; what the last owner had in flight does not.
+    for gauges in folder.glob(f"gauge_live*_{name}.db"):
+        gauges.unlink()
+    return lock

@@ -1,0 +1,97 @@
+"""Find nginx, fill in its configuration, and have it check the result."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from headroom_runtime.errors import ConfigError
+from headroom_runtime.parsers import join_endpoint
+from headroom_runtime.plan import Plan
+from headroom_runtime.rundir import RunDir, point
+from headroom_runtime.settings import Settings
+
+OLDEST_VERSION = (1, 20, 0)
+
+
+class Nginx:
+    def __init__(self, settings: Settings, plan: Plan, project_root: Path) -> None:
+        self.settings, self.plan, self.source = settings, plan, project_root / "nginx"
+        # Debian leaves sbin off an ordinary user's PATH.
+        program = shutil.which("nginx") or shutil.which("nginx", path=_sbin_folders())
+        if not program:
+            raise ConfigError(
+                "nginx is not on the PATH; install it with `apt install nginx-light`, "
+                "`brew install nginx` or `conda install nginx`"
+            )
+        self.program = str(Path(program).absolute())
+        banner = subprocess.run([program, "-v"], capture_output=True, text=True).stderr
+        found = re.search(r"/(\d+)\.(\d+)\.(\d+)", banner)
+        self.version = tuple(map(int, found.groups())) if found else ()
+        if self.version < OLDEST_VERSION:
+            raise ConfigError(f"nginx 1.20 or later is needed, and {program} says {banner!r}")
+        self.tls_files = {
+            name: Path(path)
+            for name, path in (("crt", settings.tls_cert_file), ("key", settings.tls_key_file))
+            if path
+        }
+
+    def command(self, run: RunDir) -> list[str]:
+        return [self.program, "-p", f"{run.path}/", "-c", "nginx.conf", "-e", "stderr"]
+
+    def render(self, run: RunDir) -> None:
+        # Users' paths are linked to, so that they never need quoting in nginx's syntax.
+        point(run.path / "custom", self.source / "custom")
+        for name, path in self.tls_files.items():
+            point(run.path / f"tls.{name}", path)
+        values = self._values(run)
+        for template in self.source.glob("*.conf"):
+            text = re.sub(r"@(\w+)@", lambda m: str(values.get(m[1], m[0])), template.read_text())
+            (run.path / template.name).write_text(text)
+
+    def complaint(self, run: RunDir) -> str | None:
+        check = subprocess.run([*self.command(run), "-tq"], capture_output=True, cwd=run.path)
+        return check.stderr.decode(errors="replace").strip() if check.returncode else None
+
+    def reloadable_files(self) -> dict[Path, bytes]:
+        paths = [*self.tls_files.values(), *self.source.glob("custom/*.conf")]
+        return {path: path.read_bytes() for path in paths if os.access(path, os.R_OK)}
+
+    def _values(self, run: RunDir) -> dict[str, object]:
+        settings, plan = self.settings, self.plan
+        listen = f"listen {join_endpoint(settings.bind_address, settings.port)} backlog=4096"
+        if settings.bind_address == "::":
+            listen += " ipv6only=off"
+        if self.tls_files:
+            listen += " ssl; http2 on" if self.version >= (1, 25, 1) else " ssl http2"
+            listen += "; include tls.conf"
+        live, proxies = run.generation(run.live.name), settings.trusted_proxies
+        return {
+            "run_dir": run.path,
+            # A root master would hand over to nobody, who cannot enter the run folder.
+            "user": "user root root;" if os.geteuid() == 0 else "",
+            "nginx_workers": plan.nginx_workers,
+            "nginx_connections": plan.nginx_connections,
+            "listen": listen,
+            "worker_sockets": " ".join(
+                f"server unix:{live.socket(slot)} max_fails=0;" for slot in range(plan.workers)
+            ),
+            "max_in_flight": plan.max_in_flight,
+            "max_body_size": settings.max_body_size,
+            "request_timeout": _time(settings.request_timeout),
+            "client_idle_timeout": _time(settings.client_idle_timeout),
+            "graceful_timeout": _time(plan.graceful_timeout),
+            "access_log": int(settings.access_log),
+            "real_ip_from": " ".join(f"set_real_ip_from {network};" for network in proxies),
+            "trusted_networks": " ".join(f"{network} 1;" for network in proxies),
+        }
+
+
+def _sbin_folders() -> str:
+    folders = os.environ.get("PATH", "").split(os.pathsep)
+    return os.pathsep.join(re.sub("/bin$", "/sbin", folder) for folder in folders)
+
+
+def _time(seconds: float) -> str:
+    return f"{max(round(seconds * 1000), 1)}ms"  # to nginx, 0 means for ever

@@ -1,0 +1,1 @@
+"""What runs inside gunicorn. Its master imports some of this, so nothing here imports the app."""

@@ -1,0 +1,22 @@
+"""What the wrappers and nginx.conf agree on."""
+
+PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
+
+# A request this old shows that the worker is behind. From then on requests start in order, a few
+# on each turn of the loop. Started all at once, they would hold up replies, timers and probes.
+BEHIND_AFTER = 0.05
+
+
+def probe_headers(body: bytes) -> list[tuple[str, str]]:
+    return [("content-type", "application/json"), ("content-length", str(len(body)))]
+
+
+def error_headers(status: int) -> list[tuple[str, str]]:
+    """A reply with these has nginx write the JSON error, and count it."""
+    return [("x-accel-redirect", f"/.headroom/{status}"), ("content-length", "0")]
+
+
+def last_words(status: int) -> bytes:
+    """A whole error reply, for a connection that cannot be used again."""
+    lines = [f"HTTP/1.1 {status} Error", *map(": ".join, error_headers(status))]
+    return "\r\n".join([*lines, "connection: close", "", ""]).encode()

@@ -1,0 +1,120 @@
+"""Goes round any WSGI app: probes, queue limit, client address, request id and metrics."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from time import time
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from gevent import get_hub
+from gevent.hub import Waiter
+
+from headroom_runtime.logs import request_id
+from headroom_runtime.worker import metrics
+from headroom_runtime.worker.protocol import BEHIND_AFTER, PROBES, error_headers, probe_headers
+
+log = logging.getLogger("worker")
+
+
+class Queue:
+    """First in, first out, for a few milliseconds on each turn of the loop."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[Waiter] = deque()
+        loop = get_hub().loop
+        self.each_turn = loop.idle(priority=loop.MAXPRI)
+
+    def wait(self) -> None:
+        waiter = Waiter()
+        self.waiting.append(waiter)
+        if not self.each_turn.active:
+            self.each_turn.start(self._admit)
+        waiter.get()
+
+    def _admit(self) -> None:
+        until = time() + 0.005
+        while self.waiting and time() < until:
+            self.waiting.popleft().switch(None)  # returns when that request ends or waits
+        if not self.waiting:
+            self.each_turn.stop()
+
+
+class Wrapper:
+    def __init__(self, app: WSGIApplication, max_queue_time: float) -> None:
+        self.app, self.max_queue_time = app, max_queue_time or float("inf")
+        self.queue = Queue()
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if probe := PROBES.get(environ["PATH_INFO"]):
+            start_response("200 OK", probe_headers(probe))
+            return [probe]
+
+        request_id.set(environ["HTTP_X_REQUEST_ID"])
+        environ["REMOTE_ADDR"] = environ["HTTP_X_FORWARDED_FOR"]
+        if environ["HTTP_HOST"].startswith("["):  # gunicorn splits an IPv6 host at its first colon
+            host, _, port = environ["HTTP_HOST"][1:].partition("]")
+            default = "443" if environ["wsgi.url_scheme"] == "https" else "80"
+            environ["SERVER_NAME"], environ["SERVER_PORT"] = host, port[1:] or default
+        arrived = float(environ["HTTP_X_REQUEST_START"][2:])
+        metrics.IN_FLIGHT.inc()
+        if self.queue.waiting or time() - arrived > BEHIND_AFTER:
+            self.queue.wait()
+        if time() - arrived > self.max_queue_time:
+            metrics.IN_FLIGHT.dec()
+            start_response("503 Service Unavailable", error_headers(503))
+            return []
+        return Exchange(environ, start_response, arrived).run(self.app)
+
+
+class Exchange:
+    """One request. It stands in for the app's body, to learn when the reply has ended."""
+
+    route = metrics.UNMATCHED
+    status = "500"
+    close_body: Callable[[], None] | None = None
+
+    def __init__(self, environ: WSGIEnvironment, respond: StartResponse, arrived: float) -> None:
+        self.environ, self.respond, self.arrived = environ, respond, arrived
+
+    def run(self, app: WSGIApplication) -> Iterable[bytes]:
+        try:
+            body = self.body = app(self.environ, self.start_response)
+        except BaseException as error:
+            self.status = "500"
+            self.close()
+            if isinstance(error, OSError):  # gunicorn would take it for its own socket's
+                raise RuntimeError("the app raised an OSError") from error
+            raise
+        self.close_body = getattr(body, "close", None)
+        if type(body) is self.environ["wsgi.file_wrapper"]:  # gunicorn must see it to use sendfile
+            body.close = self.close  # type: ignore[attr-defined]
+            return body
+        return self
+
+    def start_response(
+        self, status: str, headers: list[tuple[str, str]], exc_info: Any = None
+    ) -> Callable[[bytes], object]:
+        self.status = status[:3]
+        # Flask forgets the request before it returns, so the route is read here.
+        if rule := getattr(self.environ.get("werkzeug.request"), "url_rule", None):
+            self.route = self.environ["SCRIPT_NAME"] + rule.rule
+        for name, _ in headers:
+            if name.lower() in ("content-length", "x-accel-buffering"):
+                return self.respond(status, headers, exc_info)
+        # A reply of unknown length is a stream, which nginx must not hold back.
+        return self.respond(status, [*headers, ("X-Accel-Buffering", "no")], exc_info)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.body)
+
+    def close(self) -> None:
+        try:
+            if self.close_body:
+                self.close_body()
+        except Exception:  # gunicorn would close the connection, which nginx may be reusing
+            log.exception("the app raised an exception after its reply")
+        finally:
+            metrics.IN_FLIGHT.dec()
+            method = self.environ["REQUEST_METHOD"]
+            metrics.observe(method, self.route, self.status, time() - self.arrived)

@@ -1,0 +1,18 @@
+"""The app's own settings. Each field is read from the environment or .env, in upper case."""
+
+from functools import cache
+
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_file=".env", env_file_encoding="utf-8-sig", env_ignore_empty=True, extra="ignore"
+    )
+
+    greeting: str = "Hello"
+
+
+@cache
+def get_settings() -> Settings:
+    return Settings()
