@@ -1,0 +1,3 @@
+from headroom.cli import main
+
+main(prog_name="headroom")

@@ -1,0 +1,81 @@
+"""`headroom check`: one run at one rate, and its verdict."""
+
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from headroom import fleet, machine, verdict
+from headroom.errors import CannotRun
+from headroom.fleet import Fleet
+from headroom.progress import Progress
+from headroom.result import Result
+from headroom.settings import Settings
+from headroom.units import show_rate
+
+
+def check(settings: Settings, progress: Progress) -> Result:
+    if settings.rate is None:
+        raise CannotRun("no rate was given; add --rate 500, or `rate = 500` in capacity.toml")
+    if settings.rate * settings.duration < 1:
+        raise CannotRun(
+            f"{show_rate(settings.rate)} for {settings.duration:g} s is less than one request; "
+            "raise --rate or --duration"
+        )
+    with fleet.start(settings) as workers:
+        return measure(workers, settings, settings.rate, progress, show_rate(settings.rate))
+
+
+def measure(
+    workers: Fleet, settings: Settings, rate: float, progress: Progress, label: str
+) -> Result:
+    started_at = timestamp()
+    with progress.run(label, settings.warmup, settings.duration) as watch:
+        run = workers.run(rate, settings.warmup, settings.duration, watch)
+    ledger = run.ledger
+    result = Result(
+        command="check",
+        url=run.url,
+        started_at=started_at,
+        duration_s=round(run.duration, 3),
+        limits=settings.limits,
+        offered_rate=rate,
+        achieved_rate=round(ledger.total.latency.total / run.duration, 2) if run.duration else 0.0,
+        routes=ledger.routes(),
+        errors=ledger.errors(),
+        timeline=ledger.timeline(),
+        distribution=ledger.distribution(),
+        generator=ledger.generator(),
+        conditions=_conditions(settings),
+        **ledger.total.figures(),
+    )
+    result.warnings = [*ledger.notes, *verdict.few_samples(result)]
+    if cut := run.cut_short:
+        verdict.conclude(result, [verdict.cut_short(cut.code, cut.message)])
+    else:
+        verdict.conclude(result, verdict.judge(result))
+    return result
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def common_conditions(settings: Settings) -> dict[str, str]:
+    return {
+        "timeout": f"{settings.timeout:g} s",
+        "headers": ", ".join(settings.headers) or "none",
+        "certificates": "not verified" if settings.insecure else "verified",
+        "machine": f"{platform.system()} {platform.machine()}, {len(machine.usable_cpus())} CPUs",
+        "headroom": version("headroom-loadtest"),
+    }
+
+
+def _conditions(settings: Settings) -> dict[str, str]:
+    poisson = settings.arrivals == "poisson"
+    return {
+        "traffic": settings.locustfile.name if settings.locustfile else "plain GET",
+        "arrivals": f"Poisson, seed {settings.seed}" if poisson else "even",
+        "warm-up": f"{settings.warmup:g} s",
+        **common_conditions(settings),
+        "engine": f"Locust {version('locust')}, Python {platform.python_version()}",
+    }

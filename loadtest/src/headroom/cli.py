@@ -1,0 +1,173 @@
+"""The command line."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from headroom import config, fleet, interrupt, report, result, verdict
+from headroom.check import check
+from headroom.errors import CannotRun
+from headroom.find import find
+from headroom.peak import peak
+from headroom.progress import Progress
+from headroom.result import Result
+from headroom.settings import OPTIONS, Settings, parse_switch
+from headroom.text import printable
+from headroom.units import show_rate
+
+_EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_COULD_NOT_RUN = 2
+_INTERRUPTED = 130
+
+_LOAD = (
+    *("rate", "duration", "warmup", "p50", "p95", "p99", "max-errors", "timeout"),
+    *("locustfile", "base-url", "header", "insecure", "arrivals", "seed"),
+    *("processes", "workers", "listen"),
+)
+_OUTPUTS = ("baseline", "tolerance", "json", "html", "markdown", "junit")
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _options(*keys: str, **defaults: str) -> Callable[[F], F]:
+    """Declares flags that stay text here, so that they are read just as capacity.toml is."""
+
+    def declare(command: F) -> F:
+        for key in reversed(keys):
+            option = OPTIONS[key]
+            is_flag = option.parse is parse_switch
+            default = None if is_flag else defaults.get(key, option.default)
+            command = click.option(
+                *filter(None, (option.short, f"--{key}")),
+                metavar=option.metavar,
+                help=option.help + (f"  [default: {default}]" if default else ""),
+                multiple=option.repeats,
+                is_flag=is_flag,
+                default=defaults.get(key),
+            )(command)
+        return command
+
+    return declare
+
+
+_config_option = click.option(
+    "--config", "file", metavar="FILE", type=Path, help="Read this in place of capacity.toml."
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        """Left alone, Python would exit 1 on a crash, and that means a failed verdict."""
+        interrupt.catch()
+        try:
+            super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except CannotRun as error:
+            click.echo(f"headroom: {printable(str(error))}", err=True)
+            sys.exit(_INTERRUPTED if interrupt.requested.is_set() else _COULD_NOT_RUN)
+        except Exception:
+            traceback.print_exc()
+            sys.exit(_COULD_NOT_RUN)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="headroom-loadtest")
+def main() -> None:
+    """Find out how much load an HTTP service holds.
+
+    With no URL, check and find read ./capacity.toml, else ./loadtest/capacity.toml.
+
+    Exit status: 0 pass, 1 fail, 2 could not run, 3 inconclusive, 130 interrupted.
+    """
+
+
+@main.command("check")
+@click.argument("url", required=False)
+@_options(*_LOAD, *_OUTPUTS)
+@_config_option
+def check_command(file: Path | None, **flags: Any) -> None:
+    """Does the service hold this rate within the limits?"""
+    _run(check, _settings(flags, file, discover=not flags["url"]))
+
+
+@main.command("find")
+@click.argument("url", required=False)
+@_options(*_LOAD, "max-rate", "target", "utilisation", "values", *_OUTPUTS)
+@_config_option
+def find_command(file: Path | None, **flags: Any) -> None:
+    """Find the highest rate that holds, and size a fleet."""
+    _run(find, _settings(flags, file, discover=not flags["url"]))
+
+
+@main.command("peak")
+@click.argument("url")
+@_options("connections", "duration", "timeout", "expect", "header", "insecure", timeout="2s")
+@_options(*_OUTPUTS)
+def peak_command(**flags: Any) -> None:
+    """Measure the flat-out ceiling of one URL with wrk."""
+    _run(peak, _settings(flags))
+
+
+@main.command("report")
+@click.argument("saved", metavar="RESULT.json", type=Path)
+@_options("html", "markdown", "junit", "values")
+def report_command(saved: Path, **flags: Any) -> None:
+    """Draw the reports of a saved result again."""
+    settings, earlier = _settings(flags), result.read(saved)
+    if settings.values and not earlier.sizing:
+        raise CannotRun(f"{saved} holds no sizing for --values; run `headroom find --target R`")
+    report.publish(earlier, settings)
+
+
+@main.command("worker")
+@click.argument("master", metavar="HOST:PORT")
+@_options("locustfile", "processes")
+def worker_command(master: str, **flags: Any) -> None:
+    """Send load for a check or find that has --listen."""
+    address, settings = config.parse("listen", master, "the master"), _settings(flags)
+    Progress().say(f"working for the master at {master}")
+    fleet.work_for(address, settings)
+    sys.exit(_INTERRUPTED if interrupt.requested.is_set() else 0)
+
+
+def _settings(flags: dict[str, Any], file: Path | None = None, discover: bool = False) -> Settings:
+    if file := file or (config.discover() if discover else None):
+        Progress().say(f"reading {file}")
+    given = {k.replace("_", "-"): v for k, v in flags.items() if v not in (None, (), False)}
+    return config.load(given, file)
+
+
+def _run(command: Callable[[Settings, Progress], Result], settings: Settings) -> NoReturn:
+    baseline = _baseline(settings, command.__name__)
+    report.refuse_unwritable(settings)
+    progress = Progress()
+    if settings.workers and settings.listen:
+        host, port = settings.listen
+        progress.say(f"waiting at {host}:{port} for {settings.workers} of `headroom worker`")
+    outcome = command(settings, progress)
+    if baseline and not outcome.has_reason(*verdict.CUT_SHORT):
+        verdict.conclude(outcome, list(verdict.compare(outcome, baseline, settings.tolerance)))
+    report.publish(outcome, settings)
+    sys.exit(_INTERRUPTED if outcome.has_reason("interrupted") else _EXIT_STATUS[outcome.verdict])
+
+
+def _baseline(settings: Settings, command: str) -> Result | None:
+    """Read before the run, so that a useless baseline costs no time."""
+    if not (file := settings.baseline):
+        return None
+    baseline = result.read(file)
+    if baseline.command != command:
+        raise CannotRun(f"{file} comes from `{baseline.command}`; give a baseline of `{command}`")
+    if not baseline.successes or baseline.has_reason(*verdict.CUT_SHORT):
+        raise CannotRun(f"{file} is of a run that was cut short or had no success; record another")
+    if command == "check" and settings.rate and baseline.offered_rate != settings.rate:
+        raise CannotRun(
+            f"{file} was measured at {show_rate(baseline.offered_rate or 0)}, not "
+            f"{show_rate(settings.rate)}; latencies compare only at the same --rate"
+        )
+    return baseline

@@ -1,0 +1,137 @@
+"""Every change that is made to Locust and its HTTP clients.
+
+These reach inside both packages, which is why pyproject.toml bounds their versions.
+"""
+
+# mypy: disable-error-code="import-untyped"
+import functools
+import logging
+import os
+import select
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gevent
+import geventhttpclient.client
+from gevent import monkey
+from geventhttpclient.connectionpool import ConnectionPool
+from locust import FastHttpUser, TaskSet
+from locust.clients import HttpSession
+from locust.contrib.fasthttp import FastHttpSession, LocustUserAgent
+from locust.stats import RequestStats
+
+from headroom import machine
+from headroom.engine.pool import current_seat
+from headroom.engine.run import TICKET
+from headroom.messages import Job
+
+_poll = monkey.get_original("select", "poll")
+
+
+def install(job: Job) -> None:
+    for session in (HttpSession, FastHttpSession):
+        _replace(session, "request", _paced(session.request, job))
+    _replace(TaskSet, "run", _with_unpaced_first_start(TaskSet.run))
+    _replace(TaskSet, "wait", lambda _: gevent.sleep(0))
+
+    # A silent resend would hide the very drops that a run looks for.
+    _replace(geventhttpclient.client, "_may_retry_after_send_error", lambda _: False)
+    _replace(LocustUserAgent, "_may_retry", lambda *_: False)
+    _replace(LocustUserAgent, "valid_response_codes", frozenset(range(100, 400)))
+    # The original builds a debugging text, and raises if an error's body is not UTF-8.
+    _replace(LocustUserAgent, "_conversation_str", lambda _, __, reply, **___: reply.content)
+    _replace(ConnectionPool, "_is_socket_alive", _is_socket_alive)
+    _replace(FastHttpSession, "__init__", _with_shared_tls(FastHttpSession.__init__, job))
+    _replace(FastHttpUser, "insecure", False)
+    for name in ("network_timeout", "connection_timeout"):
+        _replace(FastHttpUser, name, job.timeout + 1)
+    # What a task raises is reported once, and without secrets.
+    logging.getLogger("locust.user").setLevel(logging.CRITICAL)
+    if job.insecure:
+        warnings.filterwarnings("ignore", "Unverified HTTPS request")
+
+    # Locust's own statistics are closed-loop, cost time, and grow with every distinct URL.
+    for name in ("log_request", "log_error"):
+        _replace(RequestStats, name, lambda *_: None)
+
+
+def _replace(owner: object, name: str, value: object) -> None:
+    getattr(owner, name)  # fails loudly if a new release has moved it
+    setattr(owner, name, value)
+
+
+def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
+    headers = job.headers
+    verify = False if job.insecure else os.environ.get("SSL_CERT_FILE")
+
+    def send(session: Any, *args: Any, **kwargs: Any) -> Any:
+        if headers:
+            own = kwargs.get("headers") or {}
+            named = {name.lower() for name in own}
+            kwargs["headers"] = {k: v for k, v in headers.items() if k.lower() not in named} | dict(
+                own
+            )
+        if verify is not None and getattr(session, "verify", None) is True:
+            kwargs.setdefault("verify", verify)
+        # One deadline for the whole reply: a socket's timeout starts again with every byte.
+        with gevent.Timeout(job.timeout, TimeoutError):
+            return request(session, *args, **kwargs)
+
+    def paced(session: Any, method: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
+        seat = current_seat()
+        if seat is None or seat.run.over:
+            return send(session, method, url, *args, **kwargs)
+        slot = None
+        if seat.paced:
+            name = kwargs.get("name") or (args and args[0]) or session.request_name or url
+            ticket, slot = seat.run.claim(seat, f"{method} {name}")
+            kwargs["context"] = {**(kwargs.get("context") or {}), TICKET: ticket}
+        seat.pool.waiting_for_server += 1
+        try:
+            response = send(session, method, url, *args, **kwargs)
+        finally:
+            seat.pool.waiting_for_server -= 1
+            if slot:
+                seat.run.stamp(slot)
+        status = response.status_code
+        seat.saw_outage |= status in (0, 408, 429) or status >= 500
+        if slot:
+            slot.status = status
+        return response
+
+    return paced
+
+
+def _with_unpaced_first_start(run: Callable[[Any], None]) -> Callable[[Any], None]:
+    """A task set's on_start is a login the first time. On re-entry it is part of the load."""
+
+    def wrapper(task_set: Any) -> None:
+        if (seat := current_seat()) and type(task_set) not in seat.task_sets:
+            seat.task_sets.add(type(task_set))
+            task_set.on_start = seat.unpaced(task_set.on_start)
+        run(task_set)
+
+    return wrapper
+
+
+def _with_shared_tls(init: Callable[..., None], job: Job) -> Callable[..., None]:
+    """Loading the certificate store anew for each user would stall a growing pool."""
+    context = functools.cache(machine.tls_context)
+
+    def wrapper(session: Any, *args: Any, **kwargs: Any) -> None:
+        insecure = kwargs["insecure"] = job.insecure or kwargs.get("insecure", False)
+        if not kwargs.get("ssl_context_factory"):
+            kwargs["ssl_context_factory"] = lambda cafile: context(insecure, cafile)
+        init(session, *args, **kwargs)
+
+    return wrapper
+
+
+def _is_socket_alive(_: object, sock: Any) -> bool:
+    """The original's select() fails from descriptor 1024 up, so a large pool keeps reconnecting."""
+    if sock is None or sock.fileno() < 0:
+        return False
+    poller = _poll()
+    poller.register(sock, select.POLLIN)
+    return not poller.poll(0)

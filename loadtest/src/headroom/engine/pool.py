@@ -1,0 +1,96 @@
+"""The users of one class, and the slots that they share."""
+
+# mypy: disable-error-code="import-untyped"
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import gevent
+from locust import User
+
+if TYPE_CHECKING:
+    from headroom.engine.run import Run
+
+_FIRST_USERS = (2, 50)
+_USERS_AT_ONCE = 25
+
+
+@dataclass
+class Pool:
+    """A free user claims the next slot and sleeps until it is due, so users take turns.
+
+    Each class has its own slots. With shared ones, quick classes would take over the share of
+    slow ones just when the server struggles with those.
+    """
+
+    user_class: type[User]
+    rate: float
+    slots: Iterator[float]
+    cap: int
+    users: int = 0
+    starting: int = 0
+    waiting_for_server: int = 0
+    next_due: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.next_due = next(self.slots, math.inf)
+
+    def claim(self) -> float:
+        due, self.next_due = self.next_due, next(self.slots, math.inf)
+        return due
+
+    def skip(self, before: float) -> int:
+        skipped = 0
+        while self.next_due < before:
+            self.next_due = next(self.slots, math.inf)
+            skipped += 1
+        return skipped
+
+    def first_users(self) -> int:
+        """Few, so that each gets turns enough to reach the later steps of its journey."""
+        least, most = _FIRST_USERS
+        return min(max(math.ceil(self.rate * 0.05), least), most, self.cap)
+
+    def users_lacking(self, until: float) -> int:
+        """How many to add so that the slots before this time are claimed."""
+        if self.next_due > until:
+            return 0
+        # At most a second's worth log in at a time, or a slow login would become a stampede.
+        unclaimed = math.ceil(min(until - self.next_due, 1) * self.rate)
+        return max(0, min(unclaimed - self.starting, self.cap - self.users, _USERS_AT_ONCE))
+
+
+@dataclass
+class Seat:
+    """One user's state, shared with any greenlets that its tasks spawn."""
+
+    run: "Run"
+    pool: Pool
+    starting: bool = True
+    paced: bool = False
+    saw_outage: bool = False
+    task_sets: set[type] = field(default_factory=set)
+
+    def sit(self) -> None:
+        gevent.getcurrent().spawn_tree_locals = {"headroom_seat": self}
+
+    def finish_starting(self) -> None:
+        if self.starting:
+            self.starting = False
+            self.pool.starting -= 1
+
+    def unpaced(self, on_start: Callable[[], Any]) -> Callable[[], None]:
+        def wrapper() -> None:
+            self.paced = False
+            try:
+                on_start()
+            finally:
+                self.paced = True
+
+        return wrapper
+
+
+def current_seat() -> Seat | None:
+    shared = getattr(gevent.getcurrent(), "spawn_tree_locals", None)
+    return shared.get("headroom_seat") if shared else None

@@ -1,0 +1,252 @@
+"""One run on one worker: users claim slots from a timetable, whatever the server does."""
+
+# mypy: disable-error-code="import-untyped"
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gevent
+from gevent.event import Event
+from gevent.pool import Group
+from locust import User
+from locust.env import Environment
+from locust.exception import StopUser
+
+from headroom import machine, timetable
+from headroom.engine import locustfile
+from headroom.engine.clock import TICK, Clock
+from headroom.engine.pool import Pool, Seat, current_seat
+from headroom.engine.recorder import Recorder, Slot
+from headroom.errors import CannotRun
+from headroom.messages import Job
+from headroom.result import Note
+from headroom.tally import Tally
+
+TICKET = "headroom_ticket"
+_REPORT_INTERVAL = 0.25
+_USER_CAP = (2_000, 10_000)
+_SPARE_FILES = 100
+_TIME_FOR_ON_STOP = 2.0
+
+
+class Run:
+    def __init__(self, environment: Environment, job: Job, index: int, notes: list[Note]) -> None:
+        self.recorder = Recorder(job, notes)
+        self.over = False
+        self._environment: Any = environment
+        self._job = job
+        self._pools = list(_pools(environment, job, index))
+        self._clock = Clock(-job.warmup)
+        self._open: dict[int, Slot] = {}
+        self._tickets = itertools.count()
+        self._seats = Group()
+        self._started, self._stopped = Event(), Event()
+        self._problem: str | None = None
+        self._server_was_asked = False
+        self._most_users = 0
+        self._lost = 0.0
+
+    def prepare(self) -> None:
+        """Starts the first users and lets them log in."""
+        self._environment.events.request.add_listener(self._on_request)
+        self._environment.events.user_error.add_listener(self._on_user_error)
+        for pool in self._pools:
+            self._add_users(pool, pool.first_users())
+        deadline = time.monotonic() + self._job.timeout
+        while any(pool.starting for pool in self._pools) and time.monotonic() < deadline:
+            if self._stopped.wait(TICK):
+                break
+        if self._problem:
+            raise CannotRun(self._problem)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def play(self, report: Callable[[Tally, bool], None]) -> None:
+        job = self._job
+        self._clock = clock = Clock(-job.warmup)
+        self._started.set()
+        grower = gevent.spawn(self._grow)
+        last, cpu_at_start = -job.warmup, time.process_time()
+        cpu_share = 0.0
+        while not self._stopped.wait(_REPORT_INTERVAL):
+            now = clock.now()
+            # The generator's figures cover the timetable, not the wait for the last replies.
+            if last < job.duration:
+                self._lost += clock.lost(last, now)
+                cpu_share = (time.process_time() - cpu_at_start) / (now + job.warmup)
+                last = now
+            if now >= job.duration + job.timeout or (now >= job.duration and self._all_answered()):
+                break
+            self._settle(before=now - job.timeout)
+            clock.forget(now - 3 * job.timeout - 1)
+            report(self._tally(cpu_share, last), False)
+        if not self._stopped.is_set():
+            self._close_timetable()
+        grower.kill()
+        self._dismiss_users()
+        if self._problem:
+            raise CannotRun(self._problem)
+        report(self._tally(cpu_share, last), True)
+
+    def claim(self, seat: Seat, route: str) -> tuple[int, Slot]:
+        """Returns when the user's next request is due."""
+        seat.finish_starting()
+        self._server_was_asked = True
+        self._started.wait()
+        if (due := seat.pool.claim()) == math.inf:
+            Event().wait()  # the timetable is used up: rest until dismissed
+        ticket = next(self._tickets)
+        slot = self._open[ticket] = Slot(due, route)
+        if (early := due - self._clock.now()) > 0:
+            gevent.sleep(early)
+        slot.sent = self._clock.now()
+        return ticket, slot
+
+    def stamp(self, slot: Slot) -> float:
+        """Stops the slot's clock: what a with-block then does is not the server's time."""
+        if slot.answered is None:
+            slot.answered = self._clock.now()
+            slot.lost = self._clock.lost(slot.due, slot.answered)
+        return slot.answered
+
+    def _on_request(
+        self, response: Any = None, exception: Any = None, context: Any = None, **_: object
+    ) -> None:
+        status = getattr(response, "status_code", 0)
+        if (slot := self._open.pop((context or {}).get(TICKET, -1), None)) is None:
+            if exception and (seat := current_seat()) and not seat.paced:
+                why = self.recorder.describe(status, exception)
+                self.recorder.note("on_start_failed", f"a request in on_start failed: {why}")
+                self._server_was_asked = True
+            return
+        slot.status = status
+        if exception:
+            self.recorder.fail(slot, self.stamp(slot), exception)
+            return
+        self.recorder.succeed(slot, self.stamp(slot))
+        if status in (301, 302, 303, 307, 308):
+            message = f"{slot.route} answers {status}, so a redirect is all that was measured"
+            self.recorder.note("redirect", message)
+
+    def _on_user_error(self, user_instance: Any, exception: BaseException, **_: object) -> None:
+        if not (seat := current_seat()) or seat.run.over:
+            return
+        self._user_raised(seat, exception)
+        if isinstance(user_instance, User):  # on_start raised; after a task, this is a TaskSet
+            user_instance.on_stop = lambda: None  # type: ignore[method-assign]
+            raise StopUser  # in place of a traceback for every user
+        gevent.sleep(0.1)  # a task that raises before its request must not spin
+
+    def _user_raised(self, seat: Seat, error: BaseException) -> None:
+        problem = f"{seat.pool.user_class.__name__} raised {locustfile.explain(error)}"
+        if seat.saw_outage:
+            # Reading the JSON of a 503 is the server's failure showing, not a broken locustfile.
+            self.recorder.note("task_raised", f"after a request had failed, {problem}")
+        elif not self._problem:
+            self._problem = self.recorder.redact(problem, 500) + "; mend the locustfile"
+            self.stop()
+
+    def _add_users(self, pool: Pool, count: int) -> None:
+        pool.users += count
+        pool.starting += count
+        self._most_users = max(self._most_users, sum(pool.users for pool in self._pools))
+        for _ in range(count):
+            self._seats.spawn(self._live, Seat(self, pool))
+
+    def _live(self, seat: Seat) -> None:
+        seat.sit()
+        try:
+            user: Any = seat.pool.user_class(self._environment)
+            user.on_start = seat.unpaced(user.on_start)
+            user.start(self._environment.runner.user_greenlets).join()
+        except Exception as error:
+            self._user_raised(seat, error)
+        if seat.starting:
+            gevent.sleep(1)  # a failing login is not retried flat out
+        seat.finish_starting()
+        seat.pool.users -= 1
+
+    def _grow(self) -> None:
+        """Adds users only when the loop is idle: when it is busy, more would not help."""
+        held_up = False
+        while True:
+            now, held_up = self._clock.tick(held_up), False
+            for pool in self._pools:
+                self._add_users(pool, pool.users_lacking(now + TICK))
+                if pool.next_due < now and pool.users >= pool.cap:
+                    message = f"all {pool.cap:,} {pool.user_class.__name__} users were busy at once"
+                    self.recorder.note("user_cap", f"{message}; --processes allows more")
+                    # Users asleep in their own tasks are not the server's doing.
+                    held_up |= pool.waiting_for_server < pool.users / 2
+
+    def _all_answered(self) -> bool:
+        return all(pool.next_due == math.inf for pool in self._pools) and all(
+            slot.answered is not None for slot in self._open.values()
+        )
+
+    def _close_timetable(self) -> None:
+        if self._open:
+            gevent.sleep(_REPORT_INTERVAL)  # for with-blocks that have yet to mark their reply
+        self._settle(before=math.inf)
+        if not self._server_was_asked and not any(p.waiting_for_server for p in self._pools):
+            self._problem = self._problem or (
+                "the locustfile's tasks sent no request; they must use self.client"
+            )
+
+    def _settle(self, before: float) -> None:
+        """Records the slots that nothing has happened to since this time."""
+        now = self._clock.now()
+        for pool in self._pools:
+            while (due := pool.next_due) < before:
+                count = pool.skip(min(before, math.floor(due) + 1))
+                self.recorder.drop(due, count, self._clock.mostly_lost(due, now))
+        for ticket, slot in list(self._open.items()):
+            # A request in flight ends by its own timeout, unless the run ends first.
+            if (math.inf if slot.answered is None else slot.answered) > before:
+                continue
+            del self._open[ticket]
+            if slot.sent is None:
+                self.recorder.drop(slot.due, 1, True)
+            elif 0 < slot.status < 400:  # its with-block never reported it
+                self.recorder.succeed(slot, self.stamp(slot))
+            else:
+                self.recorder.fail(slot, self.stamp(slot), None)
+
+    def _dismiss_users(self) -> None:
+        self.over = True
+        self._open.clear()
+        self._seats.kill()
+        users = self._environment.runner.user_greenlets
+        users.kill(timeout=_TIME_FOR_ON_STOP)
+        for user in list(users):
+            user.kill(block=False)
+        gevent.sleep(0)
+        self._environment.events.request.remove_listener(self._on_request)
+        self._environment.events.user_error.remove_listener(self._on_user_error)
+
+    def _tally(self, cpu_share: float, until: float) -> Tally:
+        tally = self.recorder.take()
+        tally.users, tally.cpu_share = self._most_users, cpu_share
+        tally.stalled_share = self._lost / max(until + self._job.warmup, TICK)
+        return tally
+
+
+def _pools(environment: Environment, job: Job, index: int) -> Iterator[Pool]:
+    classes, workers = environment.user_classes, len(job.workers)
+    # Twice what replies at the latency limit would keep busy, so a full pool means a slow server.
+    least, most = _USER_CAP
+    wanted = min(max(2 * job.rate / workers * job.slowest_allowed, least), most)
+    cap = min(wanted, machine.raise_open_files_limit() - _SPARE_FILES)
+    for position, (cls, share) in enumerate(zip(classes, locustfile.shares(classes), strict=True)):
+        rate = job.rate * share / workers
+        if job.arrivals == "poisson":
+            slots = timetable.poisson(
+                rate, -job.warmup, job.duration, f"{job.seed}/{index}/{position}"
+            )
+        else:
+            phase = (index + position / len(classes)) / workers
+            slots = timetable.even(rate, -job.warmup, job.duration, phase)
+        yield Pool(cls, rate, slots, max(math.ceil(cap * share), 2))

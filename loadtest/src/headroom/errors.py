@@ -1,0 +1,5 @@
+"""The one error that users see."""
+
+
+class CannotRun(Exception):
+    """No verdict is possible. The message names the cause and the mend; the exit status is 2."""

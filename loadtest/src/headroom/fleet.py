@@ -1,0 +1,194 @@
+"""Runs load on a Locust master and its workers, here and on other hosts."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from headroom import interrupt
+from headroom.errors import CannotRun
+from headroom.messages import Boot, Go, Hello, Job, Listening, Message, Ready, Report, Stop
+from headroom.processes import Processes
+from headroom.result import Note
+from headroom.settings import Settings
+from headroom.tally import Ledger
+from headroom.text import without_password
+
+_TIME_TO_JOIN = 120.0
+_SILENCE = 10.0
+_TIME_TO_STOP = 4.0
+
+M = TypeVar("M", bound=Message)
+Watcher = Callable[[float, Ledger], None]
+
+
+@dataclass
+class Measurement:
+    url: str
+    ledger: Ledger
+    duration: float = 0.0
+    cut_short: Note | None = None
+
+
+class _CutShort(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        self.note = Note(code, message)
+
+
+def fingerprint(locustfile: Path | None) -> str:
+    return hashlib.sha256(locustfile.read_bytes()).hexdigest() if locustfile else ""
+
+
+def _resolved(locustfile: Path | None) -> str | None:
+    if locustfile and not locustfile.is_file():
+        raise CannotRun(f"there is no locustfile at {locustfile}; check the path")
+    return str(locustfile.absolute()) if locustfile else None
+
+
+class Fleet:
+    """The same workers serve every run, so a search pays for their start once."""
+
+    def __init__(self, settings: Settings, processes: Processes) -> None:
+        self._settings = settings
+        self._processes = processes
+        self._locustfile = _resolved(settings.locustfile)
+        self._workers: list[str] = []
+        self._master = processes.start()
+
+    def run(self, rate: float, warmup: float, duration: float, watch: Watcher) -> Measurement:
+        settings = self._settings
+        url = without_password(settings.address or "")
+        measurement = Measurement(url, Ledger(settings.timeout))
+        try:
+            self._workers = self._workers or self._assemble()
+            job = Job(
+                workers=self._workers,
+                url=settings.address,
+                headers=settings.headers,
+                insecure=settings.insecure,
+                rate=rate,
+                warmup=warmup,
+                duration=duration,
+                timeout=settings.timeout,
+                slowest_allowed=settings.p99 / 1000,
+                arrivals=settings.arrivals,
+                seed=settings.seed,
+            )
+            self._master.send(job)
+            ready = self._gather(Ready, len(job.workers), settings.timeout + _TIME_TO_JOIN)
+            measurement.url = ready[0].url
+            self._follow(job, measurement, watch)
+        except _CutShort as cut:
+            measurement.cut_short = cut.note
+        return measurement
+
+    def _assemble(self) -> list[str]:
+        settings = self._settings
+        if settings.processes == 1 and not settings.workers:
+            self._master.send(Boot("local", self._locustfile, settings.address))
+        else:
+            host, port = settings.listen or ("127.0.0.1", 0)
+            self._master.send(Boot("master", self._locustfile, settings.address, (host, port)))
+            local = [self._processes.start() for _ in range(settings.processes)]
+            port = self._gather(Listening, 1, _TIME_TO_JOIN)[0].port
+            host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+            for process in local:
+                process.send(Boot("worker", self._locustfile, settings.address, (host, port)))
+        joined = self._gather(Hello, settings.processes + settings.workers, _TIME_TO_JOIN)
+        for hello in joined:
+            if hello.fingerprint != fingerprint(settings.locustfile):
+                raise CannotRun(
+                    f"the worker on {_host(hello.worker)} would send something else; give every "
+                    "`headroom worker` the same locustfile as this command, or none if it has none"
+                )
+        return [hello.worker for hello in joined]
+
+    def _gather(self, kind: type[M], count: int, patience: float) -> list[M]:
+        deadline = time.monotonic() + patience
+        gathered: list[M] = []
+        while len(gathered) < count:
+            gathered += [m for m in self._processes.receive() if isinstance(m, kind)]
+            self._raise_if_cut_short()
+            if time.monotonic() > deadline:
+                raise CannotRun(
+                    f"only {len(gathered)} of {count} workers answered in {patience:g} s; "
+                    "check that each is running and can reach the --listen address"
+                )
+        return gathered[:count]
+
+    def _raise_if_cut_short(self) -> None:
+        if interrupt.requested.is_set():
+            raise _CutShort("interrupted", interrupt.MESSAGE)
+        for status in self._processes.exit_statuses:
+            if status < 0:
+                raise _CutShort("worker_lost", f"a load process was killed by signal {-status}")
+            raise CannotRun(f"a load process ended early with status {status}; see above for why")
+
+    def _follow(self, job: Job, measurement: Measurement, watch: Watcher) -> None:
+        self._master.send(Go())
+        started = time.monotonic()
+        last_heard = dict.fromkeys(job.workers, started)
+
+        def take_reports() -> None:
+            for report in self._processes.receive():
+                if isinstance(report, Report) and report.worker in last_heard:
+                    measurement.ledger.add(report.worker, report.tally)
+                    last_heard[report.worker] = time.monotonic()
+                    if report.final:
+                        del last_heard[report.worker]
+
+        try:
+            while last_heard:
+                looked = time.monotonic()
+                take_reports()
+                self._raise_if_cut_short()
+                watch(time.monotonic() - started, measurement.ledger)
+                for worker, heard in last_heard.items():
+                    if looked - heard > _SILENCE:
+                        message = f"the worker on {_host(worker)} was silent for {_SILENCE:g} s"
+                        raise _CutShort("worker_lost", message)
+            measurement.duration = job.duration
+        except _CutShort:
+            stopped = time.monotonic()
+            measurement.duration = min(max(stopped - started - job.warmup, 0), job.duration)
+            self._master.send(Stop())
+            while last_heard and time.monotonic() < stopped + _TIME_TO_STOP:
+                take_reports()
+            raise
+
+
+def _host(worker: str) -> str:
+    """Locust names a worker by its host and a random suffix."""
+    return worker.rpartition("_")[0]
+
+
+@contextmanager
+def start(settings: Settings) -> Iterator[Fleet]:
+    if not settings.address and not settings.locustfile:
+        raise CannotRun(
+            "there is nothing to load; give a URL, or run this where capacity.toml "
+            "or loadtest/capacity.toml names a locustfile"
+        )
+    if settings.processes + settings.workers == 0:
+        raise CannotRun("--processes 0 sends nothing; raise it, or add --workers")
+    if settings.workers and not settings.listen:
+        raise CannotRun("--workers needs an address that they can reach; add --listen HOST:5557")
+    with Processes() as processes:
+        yield Fleet(settings, processes)
+
+
+def work_for(master: tuple[str, int], settings: Settings) -> None:
+    """Lends this machine to a master elsewhere, until that one is done."""
+    locustfile = _resolved(settings.locustfile)
+    with Processes() as processes:
+        for _ in range(settings.processes):
+            processes.start().send(Boot("worker", locustfile, master=master))
+        while len(processes.exit_statuses) < settings.processes:
+            if interrupt.requested.is_set():
+                return
+            processes.receive()
+        if any(processes.exit_statuses):
+            raise CannotRun("a load process ended early; see above for why")

@@ -1,0 +1,56 @@
+"""Draws a result: on the terminal, and in the files that were asked for."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from headroom.errors import CannotRun
+from headroom.report import helm, junit, markdown, terminal
+from headroom.result import Result, to_json
+from headroom.settings import Settings
+
+
+def _html(result: Result) -> str:
+    from headroom.report import html  # slow to import, and most runs do without it
+
+    return html.render(result)
+
+
+_RENDERERS: dict[str, Callable[[Result], str | None]] = {
+    "json": to_json,
+    "html": _html,
+    "markdown": markdown.render,
+    "junit": junit.render,
+    "values": helm.render,
+}
+
+
+def _files(settings: Settings) -> dict[str, Path]:
+    return {flag: path for flag in _RENDERERS if (path := getattr(settings, flag))}
+
+
+def refuse_unwritable(settings: Settings) -> None:
+    """Asked before a run, so that a mistyped path does not cost its result."""
+    files = _files(settings)
+    for flag, path in files.items():
+        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+            raise CannotRun(f"--{flag}: cannot write a file at {path}; choose another path")
+        if list(files.values()).count(path) > 1:
+            raise CannotRun(f"--{flag}: another report also goes to {path}; give each its own")
+
+
+def publish(result: Result, settings: Settings) -> None:
+    """One file that cannot be written does not stop the others."""
+    problems = []
+    for flag, path in _files(settings).items():
+        if (text := _RENDERERS[flag](result)) is None:
+            continue
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        except OSError as error:
+            problems.append(f"--{flag}: cannot write {path}: {error.strerror}")
+    terminal.show(result)
+    if problems:
+        raise CannotRun("; ".join(problems))

@@ -1,0 +1,178 @@
+"""The report's charts, as SVG. Only numbers and fixed words go into them."""
+
+# mypy: disable-error-code="import-untyped"
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pygal
+from pygal.style import Style
+
+from headroom.result import Result, Second
+from headroom.units import show_number, show_rate
+
+_BLUE, _GREY, _RED, _GREEN = "#2563eb", "#64748b", "#dc2626", "#15803d"
+_MOST_POINTS = 300
+
+Points = Sequence[tuple[float, float | None]]
+
+
+@dataclass
+class Chart:
+    title: str
+    caption: str
+    svg: str
+
+
+@dataclass
+class _Line:
+    name: str
+    colour: str
+    points: Points
+    guide: bool = False
+
+
+def draw(result: Result) -> Iterator[Chart]:
+    at = f" at {show_rate(result.offered_rate or 0)}" if result.steps else ""
+    if any(step.latency_ms for step in result.steps):
+        yield _against_rate(result)
+    seconds = [second for second in result.timeline if second.second >= 0]
+    if any(second.p99_ms for second in seconds):
+        yield _latency_over_time(seconds, result, at)
+    if seconds:
+        yield _errors_over_time(seconds, at)
+    if result.distribution:
+        yield _distribution(result, at)
+
+
+def _against_rate(result: Result) -> Chart:
+    measured = sorted(
+        (step.offered_rate, step.latency_ms.p50, step.latency_ms.p99)
+        for step in result.steps
+        if step.latency_ms
+    )
+    lines = [
+        _Line("p99", _BLUE, [(rate, p99) for rate, _, p99 in measured]),
+        _Line("p50", _GREY, [(rate, p50) for rate, p50, _ in measured]),
+        *_limit(result, 0, measured[-1][0]),
+    ]
+    ticks = _decades(lines)
+    caption = "Each dot is one step."
+    if result.capacity:
+        name = "knee" if result.limited_by == "server" else "held"
+        upright = [(result.capacity, ticks[0]), (result.capacity, ticks[-1])]
+        lines.append(_Line(f"{name} {show_rate(result.capacity)}", _GREEN, upright, guide=True))
+        caption += " The upright line is the highest rate that held the limits."
+    svg = _plot(lines, "requests a second", "ms", logarithmic_ticks=ticks)
+    return Chart("Latency against rate", caption, svg)
+
+
+def _latency_over_time(seconds: list[Second], result: Result, at: str) -> Chart:
+    lines = [
+        _Line("p99", _BLUE, _thinned([(s.second, s.p99_ms) for s in seconds])),
+        _Line("p50", _GREY, _thinned([(s.second, s.p50_ms) for s in seconds])),
+        *_limit(result, 0, seconds[-1].second),
+    ]
+    svg = _plot(lines, "seconds", "ms", logarithmic_ticks=_decades(lines))
+    return Chart(f"Latency over time{at}", "By the second in which each request was due.", svg)
+
+
+def _errors_over_time(seconds: list[Second], at: str) -> Chart:
+    lines = [
+        _Line("due", _GREY, _thinned([(s.second, s.requests) for s in seconds])),
+        _Line("failed", _RED, _thinned([(s.second, s.failures) for s in seconds])),
+    ]
+    svg = _plot(lines, "seconds", "requests a second")
+    return Chart(f"Errors over time{at}", "Requests never sent or never answered count too.", svg)
+
+
+def _distribution(result: Result, at: str) -> Chart:
+    def nines(percent: float) -> float:
+        return -math.log10(1 - percent / 100)
+
+    points = [(nines(percent), ms) for percent, ms in result.distribution]
+    marked = (p for p in (50, 90, 99, 99.9, 99.99) if nines(p) <= points[-1][0])
+    labels = [{"value": nines(percent), "label": f"{percent:g}"} for percent in marked]
+    svg = _plot([_Line("latency", _BLUE, points)], "percentile", "ms", x_labels=labels)
+    return Chart(f"Distribution{at}", "Successful requests, with the tail stretched out.", svg)
+
+
+def _limit(result: Result, start: float, end: float) -> list[_Line]:
+    limit = result.limits.p99_ms
+    return [_Line("p99 limit", _RED, [(start, limit), (end, limit)], guide=True)] if limit else []
+
+
+def _thinned(points: Points) -> Points:
+    """Keeps the worst of each stretch, so that a long run's spikes survive."""
+    size = math.ceil(len(points) / _MOST_POINTS)
+    stretches = (points[start : start + size] for start in range(0, len(points), size))
+    return [max(stretch, key=lambda point: point[1] or 0) for stretch in stretches]
+
+
+def _decades(lines: list[_Line]) -> list[float]:
+    powers = [math.log10(y) for line in lines for _, y in line.points if y]
+    return [10.0**power for power in range(math.floor(min(powers)), math.floor(max(powers)) + 2)]
+
+
+def _plot(
+    lines: list[_Line],
+    x_title: str,
+    y_title: str,
+    logarithmic_ticks: list[float] | None = None,
+    **options: Any,
+) -> str:
+    sizes = ("label", "major_label", "legend", "title")
+    style = Style(
+        background="transparent",
+        plot_background="transparent",
+        foreground="#475569",
+        foreground_strong="#475569",
+        foreground_subtle="#cbd5e1",
+        guide_stroke_color="#e2e8f0",
+        major_guide_stroke_color="#e2e8f0",
+        font_family="system-ui, sans-serif",
+        colors=[line.colour for line in lines],
+        opacity=1,
+        stroke_opacity=1,
+        **{f"{name}_font_size": 14 for name in sizes},
+    )
+    if logarithmic_ticks:
+        # pygal's own logarithmic mode would bend the x axis too.
+        ticks = [{"value": math.log10(y), "label": show_number(y)} for y in logarithmic_ticks]
+        options |= {"y_labels": ticks, "range": (ticks[0]["value"], ticks[-1]["value"])}
+    else:
+        options["range"] = (0, max(y or 0 for line in lines for _, y in line.points) * 1.1 or 1)
+    chart = pygal.XY(
+        style=style,
+        width=480,
+        height=300,
+        margin=10,
+        margin_right=24,
+        js=[],
+        x_title=x_title,
+        y_title=y_title,
+        value_formatter=show_number,
+        x_value_formatter=show_number,
+        max_scale=6,
+        truncate_label=-1,
+        truncate_legend=-1,
+        legend_at_bottom=True,
+        legend_at_bottom_columns=4,
+        allow_interruptions=True,
+        **options,
+    )
+    for line in lines:
+        chart.add(
+            line.name,
+            [(x, math.log10(y) if y and logarithmic_ticks else y) for x, y in line.points],
+            show_dots=not line.guide and len(line.points) <= 60,
+            stroke_style={"width": 2, "dasharray": "6, 4" if line.guide else "none"},
+        )
+    tree = chart.render_tree()
+    for parent in list(tree.iter()):
+        for child in list(parent):
+            # These only serve pygal's tooltips, which need a script from the network.
+            if child.tag in ("script", "desc", "title"):
+                parent.remove(child)
+    return str(pygal.etree.etree.tostring(tree, encoding="unicode"))

@@ -1,0 +1,31 @@
+"""A summary for a CI job's page or a pull request."""
+
+import re
+
+from headroom.report import summary
+from headroom.result import Result
+from headroom.text import printable
+
+
+def _text(text: str) -> str:
+    """Escapes whatever could start markup, a link, a mention or a new cell."""
+    return re.sub(r"[\\`*_\[\]<>|&~#@$!]|:(?=\S)|(?<=www)\.", r"\\\g<0>", printable(text))
+
+
+def _row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def render(result: Result) -> str:
+    lines = [f"## {result.verdict.upper()}: {_text(summary.headline(result))}", ""]
+    lines += [f"{_text(result.url)}, {_text(result.started_at)}", ""]
+    lines += [f"- **{c.verdict}**: {_text(c.message)}" for c in summary.checks(result)]
+    lines += [f"- warning: {_text(warning.message)}" for warning in result.warnings]
+    if result.sizing:
+        lines += ["", f"### {_text(summary.sizing_title(result))}", ""]
+        lines += [f"- {_text(step)}" for step in result.sizing.arithmetic]
+    for table in summary.tables(result, most_rows=25):
+        rule = ["--:" if index in table.numeric else "---" for index in range(len(table.columns))]
+        lines += ["", f"### {table.title}", "", _row(table.columns), _row(rule)]
+        lines += [_row([_text(cell) for cell in row]) for row in table.rows]
+    return "\n".join([*lines, "", f"**Next:** {summary.advice(result)}", ""])

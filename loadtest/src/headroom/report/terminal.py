@@ -1,0 +1,54 @@
+"""The result on the terminal: figures first, so that the verdict is what stays in sight."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from headroom.report import summary
+from headroom.result import Result
+from headroom.text import printable
+
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_MARKS = {"pass": "ok", "fail": "FAILED", "inconclusive": "unsure"}
+
+
+def show(result: Result) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # a log has no edge to wrap at
+
+    def line(label: str, style: str, text: str) -> None:
+        console.print(Text.assemble((label, style), printable(text)), soft_wrap=True)
+
+    for table in summary.tables(result, most_rows=15):
+        console.print()
+        line(table.title, "bold", "")
+        console.print(_drawn(table))
+    if result.sizing:
+        console.print()
+        line(summary.sizing_title(result), "bold", "")
+        for step in result.sizing.arithmetic:
+            line("  ", "", step)
+    console.print()
+    for warning in result.warnings:
+        line("warning: ", "yellow", warning.message)
+    if result.warnings:
+        console.print()
+    style = f"bold {_COLOURS[result.verdict]}"
+    line(result.verdict.upper(), style, f"  {result.url}: {summary.headline(result)}")
+    for check in summary.checks(result):
+        line(f"  {_MARKS[check.verdict]:<7}", _COLOURS[check.verdict], check.message)
+    line("Next: ", "bold", summary.advice(result))
+
+
+def _drawn(table: summary.Table) -> Table:
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, header_style="dim")
+    for index, column in enumerate(table.columns):
+        numeric = index in table.numeric
+        drawn.add_column(
+            column, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold"
+        )
+    for row in table.rows:
+        drawn.add_row(*map(Text, row))
+    return drawn

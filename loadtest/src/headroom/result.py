@@ -1,0 +1,156 @@
+"""The result of a run: the JSON file, from which every report is drawn.
+
+Later versions must read today's files, so a new field needs a default.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from headroom.errors import CannotRun
+
+FORMAT = 1
+PERCENTILES = {"p50": 50, "p95": 95, "p99": 99}
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+class Limits(Struct, omit_defaults=True):
+    p50_ms: float | None = None
+    p95_ms: float | None = None
+    p99_ms: float | None = None
+    max_errors: float | None = None
+    routes: dict[str, "Limits"] = {}
+
+    def percentiles(self) -> dict[str, float]:
+        limits = {name: getattr(self, f"{name}_ms") for name in PERCENTILES}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+
+class Note(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Check(Struct):
+    """One question that the verdict asked, and its answer."""
+
+    code: str
+    name: str
+    verdict: Verdict
+    message: str
+
+
+class Latency(Struct):
+    p50: float
+    p95: float
+    p99: float
+    max: float
+    mean: float = 0.0
+
+
+class Figures(Struct, kw_only=True):
+    requests: int
+    failures: int
+    latency_ms: Latency | None
+    # What the generator may have caused: these failures, and latency beyond the best case.
+    generator_failures: int = 0
+    best_case_ms: Latency | None = None
+
+    @property
+    def successes(self) -> int:
+        return self.requests - self.failures
+
+
+class Route(Figures, kw_only=True):
+    name: str
+
+
+class Error(Struct):
+    route: str
+    message: str
+    count: int
+
+
+class Second(Struct):
+    """The requests that were due in one second. The warm-up's seconds are negative."""
+
+    second: int
+    requests: int
+    failures: int
+    p50_ms: float | None
+    p99_ms: float | None
+
+
+class Generator(Struct):
+    processes: int = 1
+    users: int = 0
+    cpu_share: float = 0.0
+    stalled_share: float = 0.0
+
+
+class Step(Figures, kw_only=True):
+    offered_rate: float
+    achieved_rate: float
+    verdict: Verdict
+    reasons: list[Note]
+
+
+class Sizing(Struct):
+    target: float
+    utilisation: float
+    replicas: int
+    max_in_flight: int
+    arithmetic: list[str]
+
+
+class Result(Figures, kw_only=True):
+    format: int = FORMAT
+    command: str
+    url: str
+    started_at: str
+    duration_s: float
+    limits: Limits
+    offered_rate: float | None
+    achieved_rate: float
+    verdict: Verdict = "inconclusive"
+    reasons: list[Note] = []
+    warnings: list[Note] = []
+    checks: list[Check] = []
+    routes: list[Route] = []
+    errors: list[Error] = []
+    timeline: list[Second] = []
+    distribution: list[tuple[float, float]] = []
+    generator: Generator | None = None
+    conditions: dict[str, str] = {}
+
+    capacity: float | None = None
+    limited_by: str | None = None
+    bracket: tuple[float, float | None] | None = None
+    steps: list[Step] = []
+    sizing: Sizing | None = None
+
+    def has_reason(self, *codes: str) -> bool:
+        return any(reason.code in codes for reason in self.reasons)
+
+
+def to_json(result: Result) -> str:
+    return msgspec.json.format(msgspec.json.encode(result)).decode() + "\n"
+
+
+class _Header(Struct):
+    format: int
+
+
+def read(file: Path) -> Result:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        if (found := msgspec.json.decode(text, type=_Header).format) != FORMAT:
+            raise CannotRun(f"{file} has format {found}; this headroom reads format {FORMAT}")
+        return msgspec.json.decode(text, type=Result)
+    except OSError as error:
+        raise CannotRun(f"cannot read {file}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise CannotRun(f"{file} is not a result written by --json: {error}") from None

@@ -1,0 +1,174 @@
+"""Every option, once: its flag, its key in capacity.toml, its default and how it is read."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+from urllib.parse import urlsplit
+
+from headroom import units
+from headroom.result import Limits
+from headroom.text import without_password
+
+
+@dataclass(frozen=True)
+class Option:
+    parse: Callable[[str], Any]
+    metavar: str
+    help: str
+    default: str | None = None
+    short: str | None = None
+    repeats: bool = False
+
+
+def parse_url(text: str) -> str:
+    text = text.strip()
+    if "://" not in text:
+        mend = without_password(f"http://{text}")
+        raise ValueError(f"the scheme is missing; write {mend}, or the same with https")
+    # A password with a slash in it hides from the usual mask.
+    shown = re.sub(r"://.*@", "://***@", text)
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in text or not text.isprintable():
+        raise ValueError(
+            f'"{shown}" is not an HTTP address; write it like http://127.0.0.1:8000/path, '
+            "with spaces and other special characters percent-encoded"
+        )
+    return parts._replace(fragment="").geturl()
+
+
+def parse_header(text: str) -> tuple[str, str]:
+    name, colon, value = (part.strip() for part in text.partition(":"))
+    # No message here quotes the text, which may be a credential.
+    if not colon or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("a name and a colon must come first; write it like 'X-Api-Key: value'")
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError(f"the value of {name} must be one line of ASCII; encode the rest")
+    return name, value
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", text.strip())
+    if not match or not 0 < int(match[2]) < 65536:
+        raise ValueError(f'"{text}" is not a host and a port; write it like 10.0.0.5:5557')
+    return match[1], int(match[2])
+
+
+def parse_arrivals(text: str) -> str:
+    if (word := text.strip().lower()) not in ("even", "poisson"):
+        raise ValueError(f'"{text}" is not a kind of arrivals; write even or poisson')
+    return word
+
+
+def parse_switch(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise ValueError(f'"{text}" is neither true nor false; write one of those')
+    return word == "true"
+
+
+def parse_path(text: str) -> Path:
+    if not text.strip():
+        raise ValueError("the file name is empty")
+    return Path(text.strip()).expanduser()
+
+
+def _file(help: str, short: str | None = None) -> Option:
+    return Option(parse_path, "FILE", help, short=short)
+
+
+def _percentile(share: str, default: str | None = None) -> Option:
+    return Option(units.milliseconds, "TIME", f"{share} of replies must come within this.", default)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Times are in seconds, except the percentiles' limits, which are in milliseconds."""
+
+    url: Annotated[str | None, Option(parse_url, "URL", "What to GET, or the locustfile's host.")]
+    base_url: Annotated[
+        str | None, Option(parse_url, "URL", "The host; capacity.toml is still read.")
+    ]
+    locustfile: Annotated[Path | None, _file("What to send.", "-f")]
+    header: Annotated[
+        list[tuple[str, str]],
+        Option(parse_header, "'NAME: VALUE'", "Send with every request.", None, "-H", True),
+    ]
+    insecure: Annotated[bool, Option(parse_switch, "", "Accept any TLS certificate.", "false")]
+
+    rate: Annotated[
+        float | None, Option(units.rate, "R", "Requests a second; for find, the first step.")
+    ]
+    duration: Annotated[
+        float, Option(units.positive_seconds, "TIME", "How long to measure (each step).", "30s")
+    ]
+    warmup: Annotated[float, Option(units.seconds, "TIME", "Unjudged load before that.", "5s")]
+    timeout: Annotated[
+        float, Option(units.positive_seconds, "TIME", "When a request has failed.", "10s")
+    ]
+    arrivals: Annotated[str, Option(parse_arrivals, "even|poisson", "How to space them.", "even")]
+    seed: Annotated[int, Option(units.count, "N", "Seed of the Poisson timetable.", "1")]
+
+    p50: Annotated[float | None, _percentile("50%")]
+    p95: Annotated[float | None, _percentile("95%")]
+    p99: Annotated[float, _percentile("99%", "250ms")]
+    max_errors: Annotated[float, Option(units.share, "PERCENT", "How many may fail.", "0.1%")]
+    baseline: Annotated[Path | None, _file("Fail if worse than this earlier JSON result.")]
+    tolerance: Annotated[
+        float, Option(units.share, "PERCENT", "How much worse than the baseline is fine.", "10%")
+    ]
+
+    processes: Annotated[int, Option(units.count, "N", "Load processes on this machine.", "1")]
+    workers: Annotated[
+        int, Option(units.count, "N", "Also wait for N `headroom worker` processes.", "0")
+    ]
+    listen: Annotated[
+        tuple[str, int] | None, Option(parse_address, "HOST:PORT", "Where those workers connect.")
+    ]
+
+    max_rate: Annotated[float | None, Option(units.rate, "R", "Never offer more than this.")]
+    target: Annotated[float | None, Option(units.rate, "R", "Size a fleet for this rate.")]
+    utilisation: Annotated[
+        float, Option(units.positive_share, "PERCENT", "How busy its replicas may be.", "70%")
+    ]
+    values: Annotated[Path | None, _file("Write the sizing as Helm values.")]
+
+    connections: Annotated[int, Option(units.count, "N", "Connections to keep busy.", "2000")]
+    expect: Annotated[str | None, Option(str, "TEXT", "Every body must contain this.")]
+
+    json: Annotated[Path | None, _file("Write the result as JSON.")]
+    html: Annotated[Path | None, _file("Write a report that needs no network.")]
+    markdown: Annotated[Path | None, _file("Write a summary for CI.")]
+    junit: Annotated[Path | None, _file("Write JUnit XML.")]
+
+    routes: dict[str, Limits]
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return dict(self.header)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.p50, self.p95, self.p99, self.max_errors, self.routes)
+
+    @property
+    def address(self) -> str | None:
+        """The host for a locustfile, or else the whole URL to GET."""
+        if self.locustfile:
+            host = self.base_url or self.url
+            return host and host.rstrip("/")
+        if self.base_url and self.url:
+            base = urlsplit(self.base_url)
+            return urlsplit(self.url)._replace(scheme=base.scheme, netloc=base.netloc).geturl()
+        return self.base_url or self.url
+
+
+OPTIONS: dict[str, Option] = {
+    name.replace("_", "-"): hint.__metadata__[0]
+    for name, hint in get_type_hints(Settings, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}

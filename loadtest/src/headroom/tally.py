@@ -1,0 +1,143 @@
+"""Counts what happened to each request. Workers send tallies; a Ledger adds them up."""
+
+import math
+from collections import Counter, defaultdict
+from typing import Any
+
+from msgspec import Struct
+
+from headroom.histogram import Histogram, bucket
+from headroom.result import Error, Generator, Latency, Note, Route, Second
+
+NOT_SENT = "(not sent)"
+_DISTRIBUTION = (1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99)
+
+
+class Counts(Struct):
+    latency: Histogram
+    best_case: Histogram
+    failures: int = 0
+    generator_failures: int = 0
+
+    @classmethod
+    def empty(cls) -> "Counts":
+        return cls(Histogram(), Histogram())
+
+    def merge(self, other: "Counts") -> None:
+        self.latency.merge(other.latency)
+        self.best_case.merge(other.best_case)
+        self.failures += other.failures
+        self.generator_failures += other.generator_failures
+
+    def figures(self) -> dict[str, Any]:
+        """The fields of `result.Figures`."""
+        return {
+            "requests": self.latency.total + self.failures,
+            "failures": self.failures,
+            "latency_ms": _latency(self.latency),
+            "generator_failures": self.generator_failures,
+            "best_case_ms": _latency(self.best_case),
+        }
+
+    def as_second(self, second: int) -> Second:
+        latency = _latency(self.latency)
+        p50, p99 = (latency.p50, latency.p99) if latency else (None, None)
+        return Second(second, self.latency.total + self.failures, self.failures, p50, p99)
+
+
+def _latency(histogram: Histogram) -> Latency | None:
+    if not histogram.counts:
+        return None
+    p50, p95, p99, slowest = map(histogram.percentile, (50, 95, 99, 100))
+    return Latency(p50, p95, p99, slowest, histogram.mean())
+
+
+class Tally(Struct):
+    """What one worker saw since its last report. Requests count under the time they were due."""
+
+    routes: dict[str, Counts] = {}
+    seconds: dict[int, Counts] = {}
+    errors: dict[str, dict[str, int]] = {}
+    notes: list[Note] = []
+    # These describe the worker's run so far, not the last interval.
+    users: int = 0
+    cpu_share: float = 0.0
+    stalled_share: float = 0.0
+
+    def succeed(self, route: str, due: float, ms: float, best_case_ms: float) -> None:
+        key = bucket(ms)
+        _counts(self.seconds, math.floor(due)).latency.add(key)
+        if due >= 0:
+            counts = _counts(self.routes, route)
+            counts.latency.add(key)
+            counts.best_case.add(key if best_case_ms == ms else bucket(best_case_ms))
+
+    def fail(self, route: str, due: float, why: str, by_generator: bool, count: int = 1) -> None:
+        _counts(self.seconds, math.floor(due)).failures += count
+        if due >= 0:
+            counts = _counts(self.routes, route)
+            counts.failures += count
+            counts.generator_failures += count * by_generator
+            errors = self.errors.setdefault(route, {})
+            errors[why] = errors.get(why, 0) + count
+
+
+def _counts(table: dict[Any, Counts], key: str | int) -> Counts:
+    return table.get(key) or table.setdefault(key, Counts.empty())
+
+
+class Ledger:
+    """The sum of all tallies of one run."""
+
+    def __init__(self, timeout: float) -> None:
+        # A slot may wait one timeout to be sent, one for its reply, and one in a with-block.
+        self._open_for = math.ceil(3 * timeout) + 15
+        self._routes: defaultdict[str, Counts] = defaultdict(Counts.empty)
+        self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts.empty)
+        self._closed_seconds: dict[int, Second] = {}
+        self._errors: Counter[tuple[str, str]] = Counter()
+        self._workers: dict[str, Tally] = {}
+        self.total = Counts.empty()
+        self.notes: list[Note] = []
+
+    def add(self, worker: str, tally: Tally) -> None:
+        self._workers[worker] = tally
+        self.notes += [note for note in tally.notes if note not in self.notes]
+        for route, counts in tally.routes.items():
+            self._routes[route].merge(counts)
+            self.total.merge(counts)
+        for route, errors in tally.errors.items():
+            self._errors.update({(route, why): count for why, count in errors.items()})
+        for second, counts in tally.seconds.items():
+            if second not in self._closed_seconds:
+                self._open_seconds[second].merge(counts)
+        # Histograms of old seconds shrink to a few numbers, so that long runs stay small.
+        horizon = max(self._open_seconds, default=0) - self._open_for
+        for second in [second for second in self._open_seconds if second < horizon]:
+            self._closed_seconds[second] = self._open_seconds.pop(second).as_second(second)
+
+    def routes(self) -> list[Route]:
+        routes = (Route(name=name, **counts.figures()) for name, counts in self._routes.items())
+        return sorted(routes, key=lambda route: (-route.requests, route.name))
+
+    def errors(self) -> list[Error]:
+        return [Error(route, why, count) for (route, why), count in self._errors.most_common()]
+
+    def timeline(self) -> list[Second]:
+        recent = {second: counts.as_second(second) for second, counts in self._open_seconds.items()}
+        return [point for _, point in sorted((self._closed_seconds | recent).items())]
+
+    def distribution(self) -> list[tuple[float, float]]:
+        """Percentiles, as far into the tail as there are samples."""
+        histogram = self.total.latency
+        reached = (p for p in _DISTRIBUTION if histogram.total * (100 - p) / 100 >= 0.999)
+        return [(percent, histogram.percentile(percent)) for percent in reached]
+
+    def generator(self) -> Generator:
+        tallies = self._workers.values()
+        return Generator(
+            processes=len(tallies),
+            users=sum(tally.users for tally in tallies),
+            cpu_share=round(max((tally.cpu_share for tally in tallies), default=0.0), 3),
+            stalled_share=round(max((tally.stalled_share for tally in tallies), default=0.0), 3),
+        )

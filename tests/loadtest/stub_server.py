@@ -1,0 +1,107 @@
+"""A real HTTP server that misbehaves on request: stub_server.py HOST [CERTIFICATE KEY].
+
+It prints its port. A request's query says how to answer it:
+
+    status=500      answer with this status
+    delay=0.1       wait first
+    capacity=200    serve this many a second, in order, and queue the rest
+    shed=0.2        with capacity: answer 503 in place of queueing for longer than this
+    freeze=9,2      9 s after the first request, stop everything for 2 s
+    hang=1          from 1 s after the first request, never answer
+    drop=10         close the connection in place of every 10th answer
+    drip=1          send a body that never ends
+    binary=1        send a body that is not UTF-8
+
+The body echoes the request's headers. GET /seen returns what has arrived.
+"""
+
+import asyncio
+import json
+import resource
+import ssl
+import sys
+import time
+from collections import Counter
+from urllib.parse import parse_qsl
+
+
+class Stub:
+    def __init__(self):
+        self.paths = Counter()
+        self.times = []
+        self.headers = {}
+        self.connections = 0
+        self.busy_until = 0.0
+        self.frozen = False
+
+    async def connection(self, reader, writer):
+        self.connections += 1
+        try:
+            while await self.request(reader, writer):
+                pass
+        except (OSError, asyncio.IncompleteReadError):
+            pass
+        writer.close()
+
+    async def request(self, reader, writer):
+        first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        headers = {k.lower(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
+        await reader.readexactly(int(headers.get("content-length", 0)))
+        path, _, query = first.split()[1].partition("?")
+        if path == "/seen":
+            names = ("paths", "times", "headers", "connections")
+            return reply(writer, 200, json.dumps({n: getattr(self, n) for n in names}).encode())
+        self.paths[path] += 1
+        self.times.append(time.monotonic())
+        self.headers = headers
+        return await self.answer(writer, dict(parse_qsl(query)), headers)
+
+    async def answer(self, writer, ask, headers):
+        now = time.monotonic()
+        age = now - self.times[0]
+        if "freeze" in ask and not self.frozen:
+            after, length = map(float, ask["freeze"].split(","))
+            if age >= after:
+                self.frozen = True
+                time.sleep(length)
+        if "hang" in ask and age >= float(ask["hang"]):
+            await asyncio.sleep(3600)
+        if "drop" in ask and len(self.times) % int(ask["drop"]) == 0:
+            return False
+        if "drip" in ask:
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
+            while True:
+                writer.write(b".")
+                await writer.drain()
+                await asyncio.sleep(0.1)
+        if "capacity" in ask:
+            if self.busy_until - now > float(ask.get("shed", "inf")):
+                return reply(writer, 503, b"busy")
+            self.busy_until = max(self.busy_until, now) + 1 / float(ask["capacity"])
+            await asyncio.sleep(self.busy_until - now)
+        if "delay" in ask:
+            await asyncio.sleep(float(ask["delay"]))
+        body = b"\xff\xfe" if "binary" in ask else json.dumps({"hello": headers}).encode()
+        return reply(writer, int(ask.get("status", 200)), body)
+
+
+def reply(writer, status, body):
+    head = f"HTTP/1.1 {status} Stub\r\nLocation: /moved\r\nContent-Length: {len(body)}\r\n\r\n"
+    writer.write(head.encode() + body)
+    return True
+
+
+async def serve(host, *certificate):
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 10_240), most_files))
+    tls = None
+    if certificate:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*certificate)
+    server = await asyncio.start_server(Stub().connection, host, 0, backlog=4096, ssl=tls)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(*sys.argv[1:]))
