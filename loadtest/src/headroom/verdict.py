@@ -76,7 +76,7 @@ def _limit_checks(figures: Figures, limits: Limits, prefix: str) -> Iterator[Che
         verdict = _answer(measured <= limit, at_best <= limit)
         message = f"{prefix}{name} is {show_ms(measured)}; the limit is {show_ms(limit)}"
         if verdict == "inconclusive":
-            message += f" (without the generator's delay it may be {show_ms(at_best)})"
+            message += ", but the generator's own delay could account for that"
         yield Check(name, prefix + name, verdict, message)
 
 

@@ -23,6 +23,7 @@ from locust.stats import RequestStats
 
 from headroom import machine
 from headroom.engine.pool import current_seat
+from headroom.engine.recorder import is_outage
 from headroom.engine.run import TICKET
 from headroom.messages import Job
 
@@ -94,10 +95,9 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
             seat.pool.waiting_for_server -= 1
             if slot:
                 seat.run.stamp(slot)
-        status = response.status_code
-        seat.saw_outage |= status in (0, 408, 429) or status >= 500
+        seat.saw_outage |= is_outage(response.status_code)
         if slot:
-            slot.status = status
+            slot.reply = response
         return response
 
     return paced

@@ -13,6 +13,7 @@ from headroom.tally import NOT_SENT, Tally
 from headroom.text import Redactor
 
 _MOST_NAMES = 100
+_UNANSWERED = "no answer by the end of the run"
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
 
 
@@ -24,7 +25,23 @@ class Slot:
     answered: float | None = None
     lost: float = 0.0
     """Seconds from `due` to `answered` in which the generator was stalled."""
-    status: int = 0
+    reply: Any = None
+
+    @property
+    def status(self) -> int:
+        return getattr(self.reply, "status_code", 0)
+
+    @property
+    def looks_good(self) -> bool:
+        """For a reply that the locustfile never got to mark. Its with-block may expect a 404."""
+        if getattr(self.reply, "_entered", False):
+            return not is_outage(self.status)
+        return 0 < self.status < 400
+
+
+def is_outage(status: int) -> bool:
+    """The server's trouble, as opposed to the request's."""
+    return status in (0, 408, 429) or status >= 500
 
 
 class Recorder:
@@ -54,11 +71,11 @@ class Recorder:
         self._tally.succeed(self._route(slot.route), slot.due, took * 1000, best_case * 1000)
 
     def fail(self, slot: Slot, now: float, error: BaseException | None) -> None:
-        """Without an error, the status says what went wrong."""
+        """With neither an error nor a status, the run ended before the reply came."""
         cause = _root_cause(error) if error else None
         why = self.describe(slot.status, error)
         by_generator = getattr(cause, "errno", None) in _OUT_OF_RESOURCES or (
-            why == self._no_answer and slot.lost > (now - slot.due) / 2
+            why in (self._no_answer, _UNANSWERED) and slot.lost > (now - slot.due) / 2
         )
         if why not in self._errors and len(self._errors) >= _MOST_NAMES:
             why = "(other errors)"
@@ -74,8 +91,9 @@ class Recorder:
             return self.redact(str(error))
         if status >= 400:
             return f"HTTP {status}"
-        cause = _root_cause(error) if error else TimeoutError()
-        if isinstance(cause, TimeoutError):
+        if error is None:
+            return _UNANSWERED
+        if isinstance(cause := _root_cause(error), TimeoutError):
             return self._no_answer
         text = getattr(cause, "strerror", None) or re.sub(r" at 0x\w+", "", str(cause))
         return self.redact(f"{type(cause).__name__}: {text}")

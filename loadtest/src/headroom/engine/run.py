@@ -122,7 +122,7 @@ class Run:
                 self.recorder.note("on_start_failed", f"a request in on_start failed: {why}")
                 self._server_was_asked = True
             return
-        slot.status = status
+        slot.reply = response
         if exception:
             self.recorder.fail(slot, self.stamp(slot), exception)
             return
@@ -210,7 +210,7 @@ class Run:
             del self._open[ticket]
             if slot.sent is None:
                 self.recorder.drop(slot.due, 1, True)
-            elif 0 < slot.status < 400:  # its with-block never reported it
+            elif slot.looks_good:
                 self.recorder.succeed(slot, self.stamp(slot))
             else:
                 self.recorder.fail(slot, self.stamp(slot), None)

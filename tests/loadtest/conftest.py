@@ -1,0 +1,142 @@
+"""Real servers and the real command, each in a process of its own."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+HERE = Path(__file__).parent
+HEADROOM = str(Path(sys.executable).with_name("headroom"))
+
+
+@dataclass
+class Server:
+    url: str
+    process: subprocess.Popen
+
+    def seen(self):
+        with urllib.request.urlopen(f"{self.url}/seen", timeout=30) as reply:
+            return json.load(reply)
+
+    def wait_for_requests(self, count):
+        deadline = time.monotonic() + 60
+        while len(self.seen()["times"]) < count:
+            assert time.monotonic() < deadline, "the load never came"
+            time.sleep(0.1)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+    result: dict | None
+
+    @property
+    def reasons(self):
+        return [reason["code"] for reason in self.result["reasons"]]
+
+    @property
+    def warnings(self):
+        return [warning["code"] for warning in self.result["warnings"]]
+
+    @property
+    def routes(self):
+        return {route["name"]: route for route in self.result["routes"]}
+
+
+class Headroom:
+    """Runs the command in a scratch folder."""
+
+    def __init__(self, folder, spawn):
+        self.folder = folder
+        self._spawn = spawn
+
+    def __call__(self, *args, **options):
+        return self.finish(self.start(*args, **options))
+
+    def quick(self, *args, **options):
+        """A short check, with a latency limit that a busy machine cannot break."""
+        usual = "--rate 50 --duration 2s --warmup 0 --p99 5s"
+        return self("check", *usual.split(), *args, **options)
+
+    def start(self, *args, prefix=(), env=None):
+        (self.folder / "result.json").unlink(missing_ok=True)
+        output = ["--json", "result.json"] if args[0] in ("check", "find", "peak") else []
+        return self._spawn(
+            [*prefix, HEADROOM, args[0], *output, *map(str, args[1:])],
+            cwd=self.folder,
+            env=os.environ | (env or {}),
+            stderr=subprocess.PIPE,
+        )
+
+    def finish(self, process):
+        out, err = process.communicate(timeout=150)
+        print(out, err)
+        saved = self.folder / "result.json"
+        result = json.loads(saved.read_text()) if saved.exists() else None
+        return Outcome(process.returncode, out, err, result)
+
+    def locustfile(self, source):
+        path = self.folder / "locustfile.py"
+        path.write_text("from locust import *\n" + textwrap.dedent(source))
+        return path
+
+
+@pytest.fixture
+def spawn():
+    """Starts a process that is ended, with its children, after the test."""
+    started = []
+
+    def start(command, **options):
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.poll() is None:
+            for child in psutil.Process(process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
+            process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def start_server(spawn):
+    def start(host="127.0.0.1", certificate=(), prefix=()):
+        process = spawn([*prefix, sys.executable, HERE / "stub_server.py", host, *certificate])
+        scheme = "https" if certificate else "http"
+        return Server(f"{scheme}://{host}:{int(process.stdout.readline())}", process)
+
+    return start
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()
+
+
+@pytest.fixture
+def headroom(tmp_path, spawn):
+    return Headroom(tmp_path, spawn)
+
+
+@pytest.fixture
+def fixtures():
+    """Files of format 1. Later versions must read them, so never write them again."""
+    return HERE / "fixtures"
+
+
+@pytest.fixture(params=["FastHttpUser", "HttpUser"])
+def user_class(request):
+    return request.param

@@ -1,0 +1,77 @@
+"""`headroom find` against real servers."""
+
+import signal
+
+import pytest
+import yaml
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("capacity", [200, 1500])
+def test_it_lands_within_ten_per_cent_of_a_known_capacity(headroom, server, capacity):
+    url = f"{server.url}/?capacity={capacity}&shed=0.15"
+    sizing = ["--target=3000", "--values=values.yaml"]
+    run = headroom("find", url, "--duration=2s", "--warmup=1s", *sizing)
+
+    found = run.result
+    assert (run.status, found["limited_by"]) == (0, "server")
+    assert found["capacity"] == pytest.approx(capacity, rel=0.1)
+    assert len(found["steps"]) <= 12
+    low, high = found["bracket"]
+    assert low == found["capacity"] < high
+    at_capacity = [step["verdict"] for step in found["steps"] if step["offered_rate"] == low]
+    assert at_capacity.count("pass") == 2
+    values = yaml.safe_load((headroom.folder / "values.yaml").read_text())
+    assert (
+        (values["replicaCount"] - 1) * low * 0.7 >= 3000 > (values["replicaCount"] - 2) * low * 0.7
+    )
+
+
+@pytest.mark.alone
+def test_it_waits_for_an_overloaded_server_to_recover(headroom, server):
+    # The step at 300/s leaves a queue that outlasts its own timeout by seconds.
+    options = "--rate=300 --duration=1s --warmup=0 --timeout=1s --max-rate=300"
+    command = headroom.start("find", f"{server.url}/?capacity=70", *options.split())
+    said = [next(line for line in command.stderr if f"step {n}" in line) for n in (1, 2)]
+    command.send_signal(signal.SIGINT)
+    run = headroom.finish(command)
+
+    assert "300/s" in said[0]
+    assert (run.status, run.reasons) == (130, ["interrupted"])
+    assert [step["verdict"] for step in run.result["steps"]] == ["fail"]
+    times = server.seen()["times"]
+    assert times[310] - times[299] > 1
+
+
+def test_it_says_when_max_rate_set_the_limit(headroom, server):
+    options = "--rate=20 --max-rate=50 --duration=1s --warmup=0 --p99=5s --target=100"
+    run = headroom("find", server.url, *options.split())
+
+    assert (run.status, run.result["capacity"], run.result["limited_by"]) == (0, 50, "max_rate")
+    assert "sized_from_floor" in run.warnings
+
+
+@pytest.mark.alone
+def test_it_says_when_the_generator_set_the_limit(headroom, server):
+    locustfile = headroom.locustfile("""
+        import time
+        class Thinker(FastHttpUser):
+            @task
+            def think(self):
+                until = time.perf_counter() + 0.01
+                while time.perf_counter() < until:
+                    pass
+                self.client.get("/")
+    """)
+    options = "--rate=50 --max-rate=140 --duration=1s --warmup=0 --timeout=2s --p99=100ms"
+    run = headroom("find", server.url, "-f", locustfile, *options.split())
+
+    assert (run.status, run.result["limited_by"]) == (3, "generator")
+    assert 50 <= run.result["capacity"] < 140
+
+
+def test_a_server_that_holds_no_rate_has_capacity_zero(headroom, server):
+    run = headroom("find", f"{server.url}/?status=500", "--duration=1s", "--warmup=0", "--target=9")
+
+    assert (run.status, run.result["capacity"], run.result["limited_by"]) == (1, 0, "server")
+    assert (len(run.result["steps"]), run.result["sizing"]) == (2, None)

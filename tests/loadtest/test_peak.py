@@ -1,0 +1,65 @@
+"""`headroom peak` with the real wrk, which by itself exits 0 on every fault here."""
+
+import signal
+
+import psutil
+import pytest
+
+SHORT = ("--connections=4", "--duration=1s")
+
+
+def test_a_healthy_server_passes_and_gets_the_headers(headroom, server):
+    awkward = '"]] %s \\'
+    url = server.url.replace("://", "://ann:secret-word@")
+    run = headroom(
+        "peak", url, *SHORT, "--timeout=9s", "-H", f"X-Key: {awkward}", "--expect", '{"hello'
+    )
+
+    seen = server.seen()
+    assert (run.status, run.result["failures"]) == (0, 0)
+    assert 0 <= len(seen["times"]) - run.result["requests"] <= 4
+    assert seen["headers"]["x-key"] == awkward
+    assert seen["headers"]["authorization"] == "Basic YW5uOnNlY3JldC13b3Jk"
+    assert "not comparable" in run.out
+    assert "secret-word" not in run.out + str(run.result)
+
+
+@pytest.mark.parametrize(
+    ("query", "options", "reason"),
+    [
+        ("status=500", "", "status"),
+        ("status=302", "", "status"),
+        ("", "--expect=h.llo", "body"),
+        ("drop=10", "", "connection"),
+        ("hang=0", "", "no_answer"),
+        ("delay=3", "--duration=4s", "timeout"),
+        ("hang=0.5", "--duration=5s --timeout=1s", "no_answer"),
+    ],
+)
+def test_a_fault_fails_it(headroom, server, query, options, reason):
+    run = headroom("peak", f"{server.url}/?{query}", *SHORT, *options.split())
+
+    assert run.status == 1
+    assert reason in run.reasons
+    assert run.result["failures"] > 0
+    assert run.result["latency_ms"] is None or run.result["latency_ms"]["max"] > 0
+
+
+def test_an_interrupt_leaves_a_partial_result_and_no_wrk(headroom, server):
+    command = headroom.start(
+        "peak", f"{server.url}/?delay=0.01", "--connections=4", "--duration=5m"
+    )
+    server.wait_for_requests(20)
+    (wrk,) = psutil.Process(command.pid).children()
+    command.send_signal(signal.SIGINT)
+    run = headroom.finish(command)
+
+    assert (run.status, run.reasons, wrk.is_running()) == (130, ["interrupted"], False)
+    assert run.result["requests"] > 0
+
+
+def test_a_missing_wrk_is_named(headroom, server):
+    run = headroom("peak", server.url, env={"PATH": str(headroom.folder)})
+
+    assert run.status == 2
+    assert "wrk is not installed" in run.err
