@@ -33,9 +33,11 @@ PLAIN_PARTS = {
         "runtime/headroom_runtime/worker/protocol.py",
         "runtime/headroom_runtime/worker/watchdog.py",
     ],
+    "postgres": ["docs/database.md", "runtime/headroom_runtime/postgres/*.py"],
     "flask": [
         "runtime/headroom_runtime/worker/gevent_worker.py",
         "runtime/headroom_runtime/worker/wsgi.py",
+        "runtime/headroom_runtime/worker/wsgi_connection.py",
     ],
     "fastapi": [
         "runtime/headroom_runtime/worker/asgi.py",
@@ -46,7 +48,10 @@ PLAIN_PARTS = {
 
 def chosen_parts() -> list[str]:
     """Where two parts have the same file, the earlier wins."""
-    return [ANSWERS["framework"], "always"]
+    general = [ANSWERS["framework"], *(["kubernetes"] if ANSWERS["kubernetes"] else []), "always"]
+    if ANSWERS["database"] == "none":
+        return general
+    return [*(f"{part}-postgres" for part in general[:-1]), "postgres", *general]
 
 
 def files(root: Path, pattern: str) -> Iterator[tuple[Path, Path]]:

@@ -9,6 +9,8 @@ export URL
 # $(call load,COMMAND): run `headroom COMMAND` against URL, or else against a `serve` of its own.
 load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(BIN)/python -m headroom_runtime.trial $(HEADROOM) $1)
 
+include $(wildcard make/*.mk)
+
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 

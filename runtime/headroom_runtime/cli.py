@@ -11,7 +11,7 @@ import os
 import resource
 import shutil
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from headroom_runtime import cpus, logs
 from headroom_runtime.errors import ConfigError, ServiceError
@@ -68,11 +68,19 @@ def _in_effect(settings: Settings, plan: Plan) -> dict[str, object]:
     }
 
 
+def _tune_for_children(plan: Plan) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, plan.open_files), hard))
+    # On a busy core, nginx and a worker would otherwise interrupt each other on every request.
+    # This keeps their share of the CPU, and lets each finish a few requests first. Linux only.
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def _serve(project: Project, nginx: Nginx, reload: bool) -> int:
     settings, plan = nginx.settings, nginx.plan
     signals = Signals()
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, plan.open_files), hard))
+    _tune_for_children(plan)
     output = Output(plan.log_format)
     logs.configure(plan.log_level, output)
     try:

@@ -33,22 +33,23 @@ class Output(logging.Handler):
         super().__init__()
         self.as_text = log_format == "text"
         self.changed = threading.Condition()
-        self.lines: deque[bytes] = deque()
+        self.blocks: deque[bytes] = deque()
         self.queued_bytes = self.dropped = 0
         threading.Thread(target=self._write_forever, daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.put([self.format(record)])
+        self.put(self.format(record) + "\n")
 
-    def put(self, json_lines: list[str]) -> None:
+    def put(self, json_lines: str) -> None:
+        if self.as_text:
+            json_lines = "".join(text_line(line) + "\n" for line in json_lines.split("\n")[:-1])
+        block = json_lines.encode(errors="backslashreplace")
         with self.changed:
-            for line in json_lines:
-                if self.queued_bytes > MOST_QUEUED_BYTES:
-                    self.dropped += 1
-                    continue
-                shown = text_line(line) if self.as_text else line
-                self.lines.append(shown.encode(errors="backslashreplace") + b"\n")
-                self.queued_bytes += len(self.lines[-1])
+            if self.queued_bytes > MOST_QUEUED_BYTES:
+                self.dropped += block.count(b"\n")
+                return
+            self.blocks.append(block)
+            self.queued_bytes += len(block)
             self.changed.notify_all()
 
     def wait_until_written(self, timeout: float) -> None:
@@ -58,26 +59,26 @@ class Output(logging.Handler):
     def _write_forever(self) -> None:
         while True:
             with self.changed:
-                self.changed.wait_for(lambda: self.lines)
-                batch = self.lines.popleft()
-                # A pipe takes this much whole or not at all, so exiting never cuts a line.
-                while self.lines and len(batch) + len(self.lines[0]) <= select.PIPE_BUF:
-                    batch += self.lines.popleft()
+                self.changed.wait_for(lambda: self.blocks)
+                block = self.blocks.popleft()
             with suppress(OSError):  # the reader left, or the disk is full: keep serving
-                _write_all(batch)
+                _write_lines(block)
             with self.changed:
-                self.queued_bytes -= len(batch)
+                self.queued_bytes -= len(block)
                 if self.dropped and self.queued_bytes < MOST_QUEUED_BYTES // 2:
                     message = f"dropped {self.dropped} log lines: standard output was not read"
                     self.dropped = 0
-                    self.put([json_line("warning", "serve", message)])
+                    self.put(json_line("warning", "serve", message) + "\n")
                 self.changed.notify_all()
 
 
-def _write_all(data: bytes) -> None:
-    while data:
+def _write_lines(block: bytes) -> None:
+    start = 0
+    while start < len(block):
+        # A pipe takes this much whole or not at all, so exiting while it is full cuts no line.
+        end = block.rfind(b"\n", start, start + select.PIPE_BUF) + 1 or block.find(b"\n", start) + 1
         try:
-            data = data[os.write(1, data) :]
+            start += os.write(1, block[start:end])
         except BlockingIOError:
             select.select([], [1], [])
 
@@ -94,7 +95,7 @@ class Relay:
         self.selector = selectors.DefaultSelector()
         self.unfinished: dict[int, bytes] = {}
         self.stopping = False
-        for path, take in ((run.log_pipe, self._log), (run.error_pipe, self.proxy_errors.update)):
+        for path, take in ((run.log_pipe, self._log), (run.error_pipe, self._count)):
             os.mkfifo(path)
             pipe = os.open(path, os.O_RDWR)  # as a writer too, so that it never reads as ended
             with suppress(AttributeError, OSError):
@@ -120,26 +121,34 @@ class Relay:
                     self.selector.register(worker, selectors.EVENT_READ, self._log)
                 else:
                     received += self._read(key.fd, key.data)
-            if received < 2**15:
-                time.sleep(0.01)  # waking once for many lines is much cheaper
+            if received < 2**16:
+                time.sleep(0.05)  # waking once for many lines is much cheaper
 
-    def _read(self, source: int, take: Callable[[list[str]], None]) -> int:
+    def _read(self, source: int, take: Callable[[str], None]) -> int:
         data = os.read(source, 2**18)
-        whole, _, rest = (self.unfinished.pop(source, b"") + data).rpartition(b"\n")
+        whole, newline, rest = (self.unfinished.pop(source, b"") + data).rpartition(b"\n")
         if data and len(rest) < LONGEST_LINE:
             self.unfinished[source], rest = rest, b""
-        lines = (whole + b"\n" + rest).decode(errors="replace").split("\n")
-        take([line for line in lines if line])
+        if lines := whole + newline + (rest and rest + b"\n"):
+            take(lines.decode(errors="replace"))
         if not data:
             self.selector.unregister(source)
             os.close(source)
         return len(data)
 
-    def _log(self, lines: list[str]) -> None:
-        self.output.put([x if x[:2] == '{"' and x[-1] == "}" else _wrap(x) for x in lines])
+    def _count(self, statuses: str) -> None:
+        self.proxy_errors.update(statuses.split())
+
+    def _log(self, lines: str) -> None:
+        count = lines.count("\n")
+        if ("\n" + lines).count('\n{"') != count or lines.count("}\n") != count:
+            lines = "".join(_as_json(line) + "\n" for line in lines.split("\n") if line)
+        self.output.put(lines)
 
 
-def _wrap(line: str) -> str:
+def _as_json(line: str) -> str:
+    if line.startswith('{"') and line.endswith("}"):
+        return line
     for logger, pattern in (("nginx", NGINX_LINE), ("supervisor", SUPERVISOR_LINE)):
         if match := pattern.match(line):
             return json_line(LEVELS.get(match[1].lower(), "critical"), logger, match[2])

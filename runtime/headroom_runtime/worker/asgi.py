@@ -10,7 +10,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headroom_runtime.logs import request_id
 from headroom_runtime.worker import metrics
-from headroom_runtime.worker.protocol import BEHIND_AFTER, PROBES, error_headers, probe_headers
+from headroom_runtime.worker.protocol import (
+    BEHIND_AFTER,
+    PROBES,
+    error_headers,
+    probe_headers,
+    public_address,
+)
 
 log = logging.getLogger("worker")
 
@@ -55,15 +61,16 @@ class Wrapper:
         headers = dict(scope["headers"])
         request_id.set(headers[b"x-request-id"].decode())
         scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
-        secure = "s" if headers[b"x-forwarded-proto"] == b"https" else ""
+        scheme = scope["scheme"] = headers[b"x-forwarded-proto"].decode()
+        host, port = public_address(headers[b"host"].decode("latin-1"), scheme)
+        scope["server"] = (host, int(port))
         if scope["type"] == "websocket":
-            scope["scheme"] = "ws" + secure
+            scope["scheme"] = scheme.replace("http", "ws")
             return await self.app(scope, receive, send)
-        scope["scheme"] = "http" + secure
 
         arrived = float(headers[b"x-request-start"][2:])
         expires = arrived + self.max_queue_time
-        metrics.IN_FLIGHT.inc()
+        metrics.in_flight.add(1)
         try:
             if self.queue.waiting or time() - arrived > BEHIND_AFTER:
                 await self.queue.wait(expires)
@@ -72,7 +79,7 @@ class Wrapper:
             else:
                 await self._run(scope, receive, send, arrived)
         finally:
-            metrics.IN_FLIGHT.dec()
+            metrics.in_flight.add(-1)
 
     async def _run(self, scope: Scope, receive: Receive, send: Send, arrived: float) -> None:
         status, ended = None, False
@@ -84,13 +91,12 @@ class Wrapper:
             nonlocal status, ended
             if message["type"] == "http.response.start":
                 status = message["status"]
-                headers = list(message.get("headers", ()))
+                headers = message["headers"] = list(message.get("headers", ()))
                 for name, _ in headers:
                     if name.lower() in (b"content-length", b"x-accel-buffering"):
                         break
                 else:  # a reply of unknown length is a stream, which nginx must not hold back
                     headers.append((b"x-accel-buffering", b"no"))
-                message = {**message, "headers": headers}
             elif not message.get("more_body"):  # now, as background tasks may follow
                 ended = True
                 observe()

@@ -1,19 +1,16 @@
 """gunicorn's gevent worker, made fair to every connection and safe to stop."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import Any
 
 import gevent
 from gevent.pool import Pool
 from gevent.server import StreamServer
-from gunicorn.http.errors import ParseException
 from gunicorn.workers.ggevent import GeventWorker
 
 from headroom_runtime.worker.base import PLAN, SlotWorker
-from headroom_runtime.worker.protocol import last_words
 from headroom_runtime.worker.watchdog import Watchdog
+from headroom_runtime.worker.wsgi_connection import serve_connection
 
 
 class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
@@ -28,7 +25,7 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
         servers = []
         for listener in (*self.sockets, self.open_own_socket()):
             servers.append(
-                StreamServer(listener, partial(self.handle, listener), spawn=connections)
+                StreamServer(listener, partial(serve_connection, self), spawn=connections)
             )
             servers[-1].start()
         self.watchdog = Watchdog()
@@ -53,22 +50,3 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
         self.tmp.notify()
         self.watchdog.beat()
         gevent.sleep(0.1)
-
-    def timeout_ctx(self) -> AbstractContextManager[None]:
-        return nullcontext()  # only nginx closes idle connections
-
-    def handle_request(self, listener_name: str, req: Any, sock: Any, addr: Any) -> None:
-        super().handle_request(listener_name, req, sock, addr)
-        # Go to the back of the line: a busy connection's next request is often there already,
-        # and reading it at once would keep all the others waiting.
-        if self.alive:
-            sock._wait(sock._read_event)
-
-    def handle_error(self, req: Any, client: Any, addr: Any, exc: BaseException) -> None:
-        if isinstance(exc, gevent.GreenletExit):
-            return
-        malformed = req is None and isinstance(exc, ParseException)
-        if not malformed:
-            self.log.error("the app raised an exception", exc_info=exc)
-        with suppress(OSError):
-            client.sendall(last_words(400 if malformed else 500))

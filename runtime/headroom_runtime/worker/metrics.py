@@ -1,36 +1,61 @@
-"""The request metrics. Import this before the app, so that the app's own share the files."""
+"""The request metrics. Import this before the app, so that the app's own are summed too.
+
+They are written straight to prometheus_client's files. Only the event loop does so, so they need
+none of the locks that make its Histogram and Gauge cost five times as much.
+"""
 
 import os
+from bisect import bisect_left
+from functools import cache
+from typing import Any
 
-from prometheus_client import Gauge, Histogram, values
+from prometheus_client import values
+from prometheus_client.mmap_dict import MmapedDict, mmap_key
 
 from headroom_runtime.metric_files import claim
 from headroom_runtime.rundir import RunDir
 
-_name, _pid = claim(RunDir.inherited().metrics), os.getpid()
+# Labels come from fixed sets, or a scanner could add a series with every request.
+METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
+UNMATCHED = "unmatched"
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+DURATION = "http_request_duration_seconds"
+DURATION_HELP = "From nginx passing a request on, through its wait for a worker, to the reply's end"
+IN_FLIGHT = "http_requests_in_flight"
+
+_folder, _pid = RunDir.inherited().metrics, os.getpid()
+_name = claim(_folder)
 # A process that the app forks must not write to the worker's files.
 values.ValueClass = values.MultiProcessValue(  # type: ignore[no-untyped-call]
     lambda: _name if os.getpid() == _pid else os.getpid()
 )
+_durations = MmapedDict(_folder / f"histogram_http_{_name}.db")  # type: ignore[no-untyped-call]
+_gauges = MmapedDict(_folder / f"gauge_livesum_http_{_name}.db")  # type: ignore[no-untyped-call]
 
-# Labels come from fixed sets, or a scanner could add a series with every request.
-METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
-UNMATCHED = "unmatched"
 
-IN_FLIGHT = Gauge(
-    "http_requests_in_flight", "Requests that workers hold", multiprocess_mode="livesum"
-)
-DURATION = Histogram(
-    "http_request_duration_seconds",
-    "From nginx passing a request on, through its wait for a worker, to the end of the reply",
-    ("method", "route", "status"),
-    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
-)
-_series: dict[tuple[str, str, str | int], Histogram] = {}
+class Cell:
+    def __init__(self, file: Any, key: str) -> None:
+        self.write, self.key, self.value = file.write_value, key, file.read_value(key)[0]
+
+    def add(self, amount: float) -> None:
+        self.value += amount
+        self.write(self.key, self.value, 0)
+
+
+in_flight = Cell(_gauges, mmap_key(IN_FLIGHT, IN_FLIGHT, [], [], "Requests that workers hold"))
+
+
+@cache
+def _series(method: str, route: str, status: str | int) -> tuple[list[Cell], Cell]:
+    def cell(suffix: str, **more: str) -> Cell:
+        labels = {"method": method, "route": route, "status": str(status), **more}
+        key = mmap_key(DURATION, DURATION + suffix, [*labels], [*labels.values()], DURATION_HELP)
+        return Cell(_durations, key)
+
+    return [cell("_bucket", le=str(bound)) for bound in (*BUCKETS, "+Inf")], cell("_sum")
 
 
 def observe(method: str, route: str, status: str | int, seconds: float) -> None:
-    key = (method if method in METHODS else "other", route, status)
-    if (series := _series.get(key)) is None:  # `labels` takes a lock, and checks its arguments
-        series = _series[key] = DURATION.labels(*key)
-    series.observe(max(seconds, 0))
+    buckets, total = _series(method if method in METHODS else "other", route, status)
+    buckets[bisect_left(BUCKETS, seconds)].add(1)
+    total.add(seconds if seconds > 0 else 0)  # the clock may have been set back

@@ -1,10 +1,21 @@
 """What the wrappers and nginx.conf agree on."""
 
+import re
+from functools import lru_cache
+
 PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
 
 # A request this old shows that the worker is behind. From then on requests start in order, a few
 # on each turn of the loop. Started all at once, they would hold up replies, timers and probes.
 BEHIND_AFTER = 0.05
+
+
+@lru_cache(64)
+def public_address(host_header: str, scheme: str) -> tuple[str, str]:
+    """The host and port that the client asked for. A unix socket has neither."""
+    if match := re.fullmatch(r"(.*):([0-9]{1,5})", host_header):
+        return match[1].strip("[]"), match[2]
+    return host_header.strip("[]"), "443" if scheme == "https" else "80"
 
 
 def probe_headers(body: bytes) -> list[tuple[str, str]]:

@@ -17,6 +17,13 @@ from headroom_runtime.worker.watchdog import Watchdog
 
 
 class Protocol(HttpToolsProtocol):
+    def on_response_complete(self) -> None:
+        """Start no idle timer: only nginx closes idle connections."""
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
     def send_400_response(self, msg: str) -> None:
         self.transport.write(last_words(400))
         self.transport.close()
@@ -26,7 +33,6 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
     CONFIG_KWARGS: ClassVar[dict[str, Any]] = {
         "loop": "uvloop",
         "http": Protocol,
-        "timeout_keep_alive": 86400,  # only nginx closes idle connections
         "timeout_graceful_shutdown": 0.1,  # by then `shutdown` below has waited
         "ws_ping_interval": PLAN.websocket_ping,
         # nginx and the wrapper see to these.

@@ -12,9 +12,19 @@ from gevent.hub import Waiter
 
 from headroom_runtime.logs import request_id
 from headroom_runtime.worker import metrics
-from headroom_runtime.worker.protocol import BEHIND_AFTER, PROBES, error_headers, probe_headers
+from headroom_runtime.worker.protocol import (
+    BEHIND_AFTER,
+    PROBES,
+    error_headers,
+    probe_headers,
+    public_address,
+)
 
 log = logging.getLogger("worker")
+
+
+def _ignore(_: object) -> None:
+    pass
 
 
 class Queue:
@@ -52,16 +62,15 @@ class Wrapper:
 
         request_id.set(environ["HTTP_X_REQUEST_ID"])
         environ["REMOTE_ADDR"] = environ["HTTP_X_FORWARDED_FOR"]
-        if environ["HTTP_HOST"].startswith("["):  # gunicorn splits an IPv6 host at its first colon
-            host, _, port = environ["HTTP_HOST"][1:].partition("]")
-            default = "443" if environ["wsgi.url_scheme"] == "https" else "80"
-            environ["SERVER_NAME"], environ["SERVER_PORT"] = host, port[1:] or default
+        server = public_address(environ["HTTP_HOST"], environ["wsgi.url_scheme"])
+        environ["SERVER_NAME"], environ["SERVER_PORT"] = server
+        environ["wsgi.early_hints"] = _ignore  # most nginx versions take a 103 for the reply
         arrived = float(environ["HTTP_X_REQUEST_START"][2:])
-        metrics.IN_FLIGHT.inc()
+        metrics.in_flight.add(1)
         if self.queue.waiting or time() - arrived > BEHIND_AFTER:
             self.queue.wait()
         if time() - arrived > self.max_queue_time:
-            metrics.IN_FLIGHT.dec()
+            metrics.in_flight.add(-1)
             start_response("503 Service Unavailable", error_headers(503))
             return []
         return Exchange(environ, start_response, arrived).run(self.app)
@@ -80,11 +89,9 @@ class Exchange:
     def run(self, app: WSGIApplication) -> Iterable[bytes]:
         try:
             body = self.body = app(self.environ, self.start_response)
-        except BaseException as error:
+        except BaseException:
             self.status = "500"
             self.close()
-            if isinstance(error, OSError):  # gunicorn would take it for its own socket's
-                raise RuntimeError("the app raised an OSError") from error
             raise
         self.close_body = getattr(body, "close", None)
         if type(body) is self.environ["wsgi.file_wrapper"]:  # gunicorn must see it to use sendfile
@@ -112,9 +119,9 @@ class Exchange:
         try:
             if self.close_body:
                 self.close_body()
-        except Exception:  # gunicorn would close the connection, which nginx may be reusing
+        except Exception:  # the reply is whole, and nginx may be reusing the connection
             log.exception("the app raised an exception after its reply")
         finally:
-            metrics.IN_FLIGHT.dec()
+            metrics.in_flight.add(-1)
             method = self.environ["REQUEST_METHOD"]
             metrics.observe(method, self.route, self.status, time() - self.arrived)

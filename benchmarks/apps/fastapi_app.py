@@ -1,0 +1,28 @@
+"""The bare app that every FastAPI stack serves."""
+
+import asyncio
+
+from fastapi import FastAPI
+
+from .work import HELLO, burn_cpu
+
+app = FastAPI()
+
+
+@app.get("/hello")
+@app.get("/healthz")
+async def hello() -> dict[str, str]:
+    return HELLO
+
+
+@app.get("/wait")
+async def wait() -> dict[str, str]:
+    await asyncio.sleep(0.1)
+    return HELLO
+
+
+@app.get("/work")
+async def work() -> dict[str, str]:
+    burn_cpu(0.002)
+    await asyncio.sleep(0.02)
+    return HELLO

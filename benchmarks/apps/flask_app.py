@@ -1,0 +1,28 @@
+"""The bare app that every Flask stack serves."""
+
+import time
+
+from flask import Flask
+
+from .work import HELLO, burn_cpu
+
+app = Flask(__name__)
+
+
+@app.get("/hello")
+@app.get("/healthz")
+def hello() -> dict[str, str]:
+    return HELLO
+
+
+@app.get("/wait")
+def wait() -> dict[str, str]:
+    time.sleep(0.1)
+    return HELLO
+
+
+@app.get("/work")
+def work() -> dict[str, str]:
+    burn_cpu(0.002)
+    time.sleep(0.02)
+    return HELLO

@@ -1,0 +1,69 @@
+"""Run workloads on both stacks in turn, and judge the medians."""
+
+import argparse
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from statistics import median
+
+from benchmarks.stacks import FRAMEWORKS, Stack
+from benchmarks.wrk import Result, Workload, run_wrk
+
+Starter = Callable[[], AbstractContextManager[Stack]]
+
+
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--framework", choices=FRAMEWORKS, action="append", dest="frameworks")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=6, help="of each run")
+    options = parser.parse_args()
+    options.frameworks = options.frameworks or FRAMEWORKS
+    return options
+
+
+@dataclass(frozen=True)
+class Summary:
+    rate: float
+    lowest_rate: float
+    highest_rate: float
+    p99_ms: float
+    max_ms: float
+    errors: int
+
+    @classmethod
+    def of(cls, runs: Sequence[Result]) -> "Summary":
+        rates = [run.rate for run in runs]
+        p99, worst = median(run.p99_ms for run in runs), max(run.max_ms for run in runs)
+        return cls(median(rates), min(rates), max(rates), p99, worst, sum(r.errors for r in runs))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rate:7,.0f} req/s ({self.lowest_rate:,.0f}-{self.highest_rate:,.0f})"
+            f"  p99 {self.p99_ms:,.0f} ms  slowest {self.max_ms:,.0f} ms  errors {self.errors}"
+        )
+
+
+def compare(
+    stacks: Mapping[str, Starter], workloads: Sequence[Workload], runs: int, seconds: int
+) -> dict[tuple[Workload, str], Summary]:
+    """The stacks take turns to go first, so that a drift in the machine favours neither."""
+    results = defaultdict(list)
+    for number in range(runs):
+        for name in sorted(stacks, reverse=number % 2 == 1):
+            print(f"run {number + 1} of {runs}: {name}", file=sys.stderr)
+            with stacks[name]() as stack:
+                run_wrk(stack.url, workloads[0], 1)  # warm up
+                for workload in workloads:
+                    results[workload, name].append(run_wrk(stack.url, workload, seconds))
+    summaries = {(w, name): Summary.of(results[w, name]) for w in workloads for name in stacks}
+    for (workload, name), summary in summaries.items():
+        print(f"  {workload.name:12} {name:9}{summary}")
+    return summaries
+
+
+def judge(claim: str, holds: bool) -> bool:
+    print(f"  {'met   ' if holds else 'MISSED'} {claim}", flush=True)
+    return holds

@@ -1,0 +1,39 @@
+"""The generated stack beside the textbook one. Exits 1 if a target is missed."""
+
+import sys
+from functools import partial
+
+from benchmarks.compare import compare, judge, parse_options
+from benchmarks.stacks import generate, ours, textbook
+from benchmarks.wrk import Workload
+
+HELLO = Workload("small reply", "/hello", 64)
+WAIT = Workload("100 ms wait", "/wait", 2000)
+LEAST_SPEEDUP = {"flask": 1.3, "fastapi": 1.5}
+
+
+def main() -> int:
+    options = parse_options(__doc__)
+    met = []
+    for framework in options.frameworks:
+        print(framework)
+        with generate(framework) as service:
+            stacks = {"textbook": partial(textbook, service), "ours": partial(ours, service)}
+            got = compare(stacks, [HELLO, WAIT], options.runs, options.seconds)
+        hello, wait = (got[w, "ours"].rate / got[w, "textbook"].rate for w in (HELLO, WAIT))
+        p99 = got[HELLO, "ours"].p99_ms / got[HELLO, "textbook"].p99_ms
+        least, errors = (
+            LEAST_SPEEDUP[framework],
+            got[WAIT, "ours"].errors + got[HELLO, "ours"].errors,
+        )
+        met += [
+            judge(f"small reply: {hello:.2f} times the req/s (at least {least})", hello >= least),
+            judge(f"small reply: {p99:.2f} times the p99 (at most 1.5)", p99 <= 1.5),
+            judge(f"100 ms wait: {wait:.2f} times the req/s (above 1)", wait > 1),
+            judge(f"{errors} errors or replies later than 5 s (none)", errors == 0),
+        ]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,56 @@
+"""Generate and install real projects."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FRAMEWORKS = ["flask", "fastapi"]
+# A generated project must not find this repository's environment, or make's.
+ENVIRON = {
+    name: value
+    for name, value in os.environ.items()
+    if name not in ("VIRTUAL_ENV", "MAKEFLAGS", "MAKELEVEL", "PORT", "DATABASE_URL")
+}
+
+
+def cookiecutter(output, *flags, template=ROOT, **answers):
+    command = [sys.executable, "-m", "cookiecutter", str(template), "--no-input", "-o", str(output)]
+    command += [*flags, *(f"{name}={value}" for name, value in answers.items())]
+    return subprocess.run(command, capture_output=True, text=True, env=ENVIRON)
+
+
+def generate(output, *flags, **answers):
+    """The new project's folder. Its slug is "shop" unless given."""
+    answers.setdefault("project_slug", "shop")
+    result = cookiecutter(output, *flags, **answers)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return Path(output, answers["project_slug"])
+
+
+def run(command, cwd, check=True, **environ):
+    result = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=ENVIRON | environ,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert not check or result.returncode == 0, result.stdout[-6000:]
+    return result
+
+
+def installed(shared_folder, framework, database="none"):
+    """One installed project for each set of answers, shared by all the test processes."""
+    output = shared_folder / f"{framework}-{database}"
+    with Path(f"{output}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (output / "ready").exists():
+            project = generate(output, "-f", framework=framework, database=database)
+            run(["uv", "sync", "--quiet"], project)
+            (output / "ready").touch()
+    return output / "shop"
