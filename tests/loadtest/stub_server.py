@@ -8,8 +8,10 @@ It prints its port. A request's query says how to answer it:
     shed=0.2        with capacity: answer 503 in place of queueing for longer than this
     freeze=9,2      9 s after the first request, stop everything for 2 s
     hang=1          from 1 s after the first request, never answer
+    stuck=5         never answer the first 5 requests
     drop=10         close the connection in place of every 10th answer
     drip=1          send a body that never ends
+    cookie=a        set the cookie session=a
     binary=1        send a body that is not UTF-8
 
 The body echoes the request's headers. GET /seen returns what has arrived.
@@ -64,7 +66,7 @@ class Stub:
             if age >= after:
                 self.frozen = True
                 time.sleep(length)
-        if "hang" in ask and age >= float(ask["hang"]):
+        if age >= float(ask.get("hang", "inf")) or len(self.times) <= int(ask.get("stuck", 0)):
             await asyncio.sleep(3600)
         if "drop" in ask and len(self.times) % int(ask["drop"]) == 0:
             return False
@@ -82,11 +84,12 @@ class Stub:
         if "delay" in ask:
             await asyncio.sleep(float(ask["delay"]))
         body = b"\xff\xfe" if "binary" in ask else json.dumps({"hello": headers}).encode()
-        return reply(writer, int(ask.get("status", 200)), body)
+        cookie = f"Set-Cookie: session={ask['cookie']}\r\n" if "cookie" in ask else ""
+        return reply(writer, int(ask.get("status", 200)), body, f"Location: /moved\r\n{cookie}")
 
 
-def reply(writer, status, body):
-    head = f"HTTP/1.1 {status} Stub\r\nLocation: /moved\r\nContent-Length: {len(body)}\r\n\r\n"
+def reply(writer, status, body, headers=""):
+    head = f"HTTP/1.1 {status} Stub\r\n{headers}Content-Length: {len(body)}\r\n\r\n"
     writer.write(head.encode() + body)
     return True
 

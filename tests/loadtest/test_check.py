@@ -27,7 +27,7 @@ def test_a_healthy_server_passes_and_receives_the_rate_within_two_per_cent(headr
 
     assert (run.status, run.result["verdict"], run.reasons) == (0, "pass", [])
     assert (run.result["requests"], run.result["failures"]) == (1500, 0)
-    assert run.result["achieved_rate"] == run.result["offered_rate"] == 300
+    assert run.result["achieved_rate"] == pytest.approx(300, rel=0.02)
     times = server.seen()["times"]
     assert len(times) == 1800
     assert (times[-50] - times[49]) == pytest.approx(1701 / 300, rel=0.02)
@@ -44,6 +44,20 @@ def test_a_slow_server_still_receives_the_whole_rate(headroom, server):
     assert times[-1] - times[0] < 4
     assert run.result["generator"]["users"] >= 50
     assert run.result["latency_ms"]["p50"] >= 990
+
+
+def test_a_growing_queue_fails_inside_loose_limits_and_lowers_the_achieved_rate(headroom, server):
+    run = headroom.quick(f"{server.url}/?capacity=30", "--duration=3s")
+
+    assert (run.status, run.reasons, run.result["failures"]) == (1, ["falling_behind"], 0)
+    assert run.result["achieved_rate"] == pytest.approx(30, rel=0.15)
+
+
+def test_a_token_in_place_of_a_user_name_is_sent_and_masked(headroom, server):
+    run = headroom.quick(server.url.replace("://", "://token:@"), "--duration=200ms")
+
+    assert server.seen()["headers"]["authorization"] == "Basic dG9rZW46"
+    assert run.result["url"] == server.url.replace("://", "://***@")
 
 
 def test_a_server_that_answers_500_fails(headroom, server, user_class):

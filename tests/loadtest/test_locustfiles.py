@@ -28,7 +28,7 @@ def test_a_journey_with_a_login_runs_in_order_at_the_request_rate(headroom, serv
             tasks = [Journey]
 
             def on_start(self):
-                self.client.post("/login")
+                self.client.post("/login?cookie=ann")
 
             def on_stop(self):
                 self.client.post("/logout")
@@ -41,6 +41,7 @@ def test_a_journey_with_a_login_runs_in_order_at_the_request_rate(headroom, serv
     assert 0 <= paths["/basket"] - paths["/pay"] <= users
     assert paths["/pay"] == run.routes["POST /pay"]["requests"] >= 30
     assert paths["/login"] == paths["/welcome"] == paths["/logout"] == users
+    assert server.seen()["headers"]["cookie"] == "session=ann"
     assert "wait_time" in run.warnings
 
 
@@ -135,6 +136,32 @@ def test_events_fire_and_locusts_own_configuration_is_not_read(headroom, server,
     assert server.seen()["paths"] == {"/blue": 10}
     events = [line.split()[1] for line in run.err.splitlines() if line.startswith("event")]
     assert events == ["init", "test_start", "test_stop", "quitting"]
+
+
+def test_a_locustfiles_own_timeout_is_not_reported_as_ours(headroom, server):
+    locustfile = headroom.locustfile("""
+        class Impatient(HttpUser):
+            tasks = [lambda user: user.client.get("/?hang=0", timeout=0.2)]
+    """)
+    run = headroom.quick(server.url, "-f", locustfile, "--duration=200ms")
+
+    assert "timeout=0.2" in run.result["errors"][0]["message"]
+
+
+def test_users_asleep_in_their_tasks_are_not_blamed_on_the_server(headroom, server):
+    locustfile = headroom.locustfile("""
+        import time
+        class Sleeper(FastHttpUser):
+            @task
+            def doze(self):
+                self.client.get("/")
+                time.sleep(60)
+    """)
+    few_files = ["prlimit", "--nofile=120"]
+    run = headroom.quick(server.url, "-f", locustfile, "--timeout=2s", prefix=few_files)
+
+    assert (run.status, run.reasons[0], run.result["failures"]) == (3, "generator", 80)
+    assert "user_cap" in run.warnings
 
 
 def test_endless_distinct_urls_do_not_make_endless_routes(headroom, server):

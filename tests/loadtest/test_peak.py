@@ -45,6 +45,14 @@ def test_a_fault_fails_it(headroom, server, query, options, reason):
     assert run.result["latency_ms"] is None or run.result["latency_ms"]["max"] > 0
 
 
+def test_connections_that_hang_while_others_are_served_earn_a_warning(headroom, server):
+    url = f"{server.url}/?stuck=18&delay=0.05"
+    options = ("--connections=20", "--duration=2s")
+
+    assert "idle_connections" in headroom("peak", url, *options).warnings
+    assert "idle_connections" not in headroom("peak", url, *options).warnings
+
+
 def test_an_interrupt_leaves_a_partial_result_and_no_wrk(headroom, server):
     command = headroom.start(
         "peak", f"{server.url}/?delay=0.01", "--connections=4", "--duration=5m"

@@ -39,7 +39,7 @@ def measure(
         duration_s=round(run.duration, 3),
         limits=settings.limits,
         offered_rate=rate,
-        achieved_rate=round(ledger.total.latency.total / run.duration, 2) if run.duration else 0.0,
+        achieved_rate=ledger.achieved_rate(run.duration),
         routes=ledger.routes(),
         errors=ledger.errors(),
         timeline=ledger.timeline(),

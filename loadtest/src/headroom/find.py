@@ -76,7 +76,9 @@ def _recover(
     deadline = time.monotonic() + (_TIME_TO_RECOVER if held else _TIME_TO_SETTLE)
     while time.monotonic() < deadline:
         run = measure(workers, trickle, rate, progress, "letting the server recover")
-        if run.verdict == "pass" or run.has_reason(*verdict.CUT_SHORT):
+        # Too few requests for the real limits: one slow route would always break those.
+        quick = run.latency_ms and run.latency_ms.p50 <= settings.p99
+        if (quick and run.failures <= run.requests / 5) or run.has_reason(*verdict.CUT_SHORT):
             return _ending(run)
     if not held:
         return None
@@ -105,10 +107,10 @@ def _summarise(
     if found.passes == 1:
         message = f"{show_rate(found.low)} passed once, but the search ended before a second run"
         result.warnings.append(Note("unconfirmed", message))
-    if settings.target and found.low and result.latency_ms and not ending:
-        result.sizing = sizing.size(
-            found.low, result.latency_ms.mean, settings.target, settings.utilisation
-        )
+    if settings.target and found.low and not ending:
+        # Near the capacity, latency is mostly queueing; the quickest step shows the work itself.
+        work_ms = min(s.latency_ms.mean for s in steps if s.verdict == "pass" and s.latency_ms)
+        result.sizing = sizing.size(found.low, work_ms, settings.target, settings.utilisation)
         if result.limited_by != "server":
             message = (
                 "the server may hold more: the replicas may be too many, MAX_IN_FLIGHT too low"

@@ -1,6 +1,5 @@
 """Runs load on a Locust master and its workers, here and on other hosts."""
 
-import hashlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from headroom import interrupt
+from headroom import interrupt, messages
 from headroom.errors import CannotRun
 from headroom.messages import Boot, Go, Hello, Job, Listening, Message, Ready, Report, Stop
 from headroom.processes import Processes
@@ -36,10 +35,6 @@ class Measurement:
 class _CutShort(Exception):
     def __init__(self, code: str, message: str) -> None:
         self.note = Note(code, message)
-
-
-def fingerprint(locustfile: Path | None) -> str:
-    return hashlib.sha256(locustfile.read_bytes()).hexdigest() if locustfile else ""
 
 
 def _resolved(locustfile: Path | None) -> str | None:
@@ -99,7 +94,7 @@ class Fleet:
                 process.send(Boot("worker", self._locustfile, settings.address, (host, port)))
         joined = self._gather(Hello, settings.processes + settings.workers, _TIME_TO_JOIN)
         for hello in joined:
-            if hello.fingerprint != fingerprint(settings.locustfile):
+            if hello.fingerprint != messages.fingerprint(self._locustfile):
                 raise CannotRun(
                     f"the worker on {_host(hello.worker)} would send something else; give every "
                     "`headroom worker` the same locustfile as this command, or none if it has none"

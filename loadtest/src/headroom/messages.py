@@ -1,5 +1,8 @@
 """What the command and its Locust processes say to each other, one JSON line at a time."""
 
+import hashlib
+from pathlib import Path
+
 import msgspec
 from msgspec import Struct
 
@@ -65,6 +68,11 @@ class Failed(Struct, tag=True):
 
 Message = Boot | Job | Go | Stop | Listening | Hello | Ready | Report | Failed
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
+
+
+def fingerprint(locustfile: str | None) -> str:
+    """Shows whether two hosts would send the same traffic."""
+    return hashlib.sha256(Path(locustfile).read_bytes()).hexdigest() if locustfile else ""
 
 
 def encode(message: Message) -> bytes:

@@ -5,7 +5,9 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import msgspec
@@ -48,27 +50,14 @@ class _Totals(msgspec.Struct):
 def peak(settings: Settings, progress: Progress) -> Result:
     url = settings.address or ""
     command = _command(url, settings)
-    warnings = [_CLOSED_LOOP, *machine.probe(url, settings.insecure)]
+    notes = machine.probe(url, settings.insecure)
     started_at = timestamp()
     totals = _run(command, _environment(url, settings), settings, progress)
 
     route = Redactor(url, settings.headers)(f"GET {urlsplit(url).path or '/'}")
-    # wrk says nothing of a reply that never comes. Lua's clock counts whole seconds.
-    hung = not totals.replies or totals.silence > settings.timeout + 1
-    problems = [
-        ("status", totals.bad_status, f"a status other than 2xx, such as {totals.last_bad_status}"),
-        ("body", totals.bad_body, "the body lacks the --expect text"),
-        ("timeout", totals.late, f"the reply took over {settings.timeout:g} s"),
-        ("connection", totals.socket_errors, "the connection failed"),
-        ("no_answer", hung * settings.connections, f"no answer in the last {totals.silence:.0f} s"),
-    ]
-    # A late reply may be a bad one too; wrk does not say.
-    successes = max(totals.replies - totals.bad_status - totals.bad_body - totals.late, 0)
-    requests = totals.replies + totals.socket_errors + hung * settings.connections
-    failures = requests - successes
-    latency = (
-        Latency(totals.p50, totals.p95, totals.p99, totals.max, totals.mean) if successes else None
-    )
+    problems = _problems(totals, settings)
+    figures = _figures(totals, settings)
+    successes = figures["requests"] - figures["failures"]
     result = Result(
         command="peak",
         url=without_password(url),
@@ -77,29 +66,64 @@ def peak(settings: Settings, progress: Progress) -> Result:
         limits=Limits(max_errors=0.0),
         offered_rate=None,
         achieved_rate=round(successes / totals.seconds, 2) if successes else 0.0,
-        requests=requests,
-        failures=failures,
-        latency_ms=latency,
-        routes=[Route(name=route, requests=requests, failures=failures, latency_ms=latency)],
-        errors=[Error(route, message, count) for _, count, message in problems if count],
-        warnings=warnings,
+        routes=[Route(name=route, **figures)],
+        errors=[Error(route, message, count) for _, count, message in problems],
+        warnings=[_CLOSED_LOOP, *notes, *_idle_connections(totals, settings)],
         conditions={
             "connections": f"{settings.connections:,}",
             **common_conditions(settings),
             "engine": "wrk",
         },
+        **figures,
     )
-    checks = [
-        Check(code, code, "fail", f"{count:,} requests: {message}")
-        for code, count, message in problems
-        if count
-    ] or [
-        Check("errors", "errors", "pass", f"all {totals.replies:,} replies were good and in time")
-    ]
     if interrupt.requested.is_set():
         checks = [verdict.cut_short("interrupted", interrupt.MESSAGE)]
+    elif problems:
+        checks = [Check(code, code, "fail", f"{n:,} requests: {why}") for code, n, why in problems]
+    else:
+        checks = [Check("errors", "errors", "pass", f"all {successes:,} replies were good")]
     verdict.conclude(result, checks)
     return result
+
+
+def _unanswered(totals: _Totals, settings: Settings) -> int:
+    """wrk says nothing of a reply that never comes. Lua's clock counts whole seconds."""
+    hung = not totals.replies or totals.silence > settings.timeout + 1
+    return settings.connections if hung else 0
+
+
+def _problems(totals: _Totals, settings: Settings) -> list[tuple[str, int, str]]:
+    possible = [
+        ("status", totals.bad_status, f"a status other than 2xx, such as {totals.last_bad_status}"),
+        ("body", totals.bad_body, "the body lacks the --expect text"),
+        ("timeout", totals.late, f"the reply took over {settings.timeout:g} s"),
+        ("connection", totals.socket_errors, "the connection failed"),
+        ("no_answer", _unanswered(totals, settings), f"no answer for {totals.silence:.0f} s"),
+    ]
+    return [(code, count, message) for code, count, message in possible if count]
+
+
+def _figures(totals: _Totals, settings: Settings) -> dict[str, Any]:
+    # A late reply may be a bad one too; wrk does not say.
+    successes = max(totals.replies - totals.bad_status - totals.bad_body - totals.late, 0)
+    requests = totals.replies + totals.socket_errors + _unanswered(totals, settings)
+    latency = Latency(totals.p50, totals.p95, totals.p99, totals.max, totals.mean)
+    return {
+        "requests": requests,
+        "failures": requests - successes,
+        "latency_ms": latency if successes else None,
+    }
+
+
+def _idle_connections(totals: _Totals, settings: Settings) -> Iterator[Note]:
+    """Little's law shows connections that hang while others are served."""
+    if totals.replies and not totals.late:
+        active = totals.replies / totals.seconds * totals.mean / 1000
+        if active < settings.connections / 3:
+            message = (
+                f"only about {active:,.0f} connections were served at a time; the rest may hang"
+            )
+            yield Note("idle_connections", message)
 
 
 def _command(url: str, settings: Settings) -> list[str]:

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from headroom import units
 from headroom.result import Limits
-from headroom.text import without_password
 
 
 @dataclass(frozen=True)
@@ -24,11 +23,10 @@ class Option:
 
 def parse_url(text: str) -> str:
     text = text.strip()
+    # In a malformed URL there is no telling where a password ends, so mask generously.
+    shown = re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", text)
     if "://" not in text:
-        mend = without_password(f"http://{text}")
-        raise ValueError(f"the scheme is missing; write {mend}, or the same with https")
-    # A password with a slash in it hides from the usual mask.
-    shown = re.sub(r"://.*@", "://***@", text)
+        raise ValueError(f"the scheme is missing; write http://{shown}, or the same with https")
     try:
         parts = urlsplit(text)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -127,6 +127,14 @@ class Ledger:
         recent = {second: counts.as_second(second) for second, counts in self._open_seconds.items()}
         return [point for _, point in sorted((self._closed_seconds | recent).items())]
 
+    def achieved_rate(self, duration: float) -> float:
+        """Successes a second. If a queue grew, they took longer to come than to ask for."""
+        medians = [(s.second, s.p50_ms) for s in self.timeline() if s.second >= 0 and s.p50_ms]
+        if len(medians) > 1:
+            (start, first_ms), (end, last_ms) = medians[0], medians[-1]
+            duration *= 1 + max(last_ms - first_ms, 0) / 1000 / (end - start)
+        return round(self.total.latency.total / duration, 2) if duration else 0.0
+
     def distribution(self) -> list[tuple[float, float]]:
         """Percentiles, as far into the tail as there are samples."""
         histogram = self.total.latency

@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 def without_password(text: str) -> str:
     """Masks the password of every URL in the text, or the user name where it stands alone."""
-    return re.sub(r"(://)([^/\s:@]*:)?[^/\s]*@", rf"\1\2{_MASK}@", text)
+    return re.sub(r"(://)([^/\s:]*:(?!@))?[^/\s?]*@", rf"\1\2{_MASK}@", text)
 
 
 def basic_credentials(url: str) -> str | None:
@@ -32,7 +32,8 @@ class Redactor:
     """Removes a run's header values and URL password from text that may echo them."""
 
     def __init__(self, url: str | None, headers: Mapping[str, str]) -> None:
-        password = urlsplit(url or "").password or ""
+        parts = urlsplit(url or "")
+        password = parts.password or parts.username or ""
         secrets = {password, unquote(password), basic_credentials(url or "") or ""}
         for value in headers.values():
             secrets.update([value, *re.split(r"[\s;,=]+", value)])

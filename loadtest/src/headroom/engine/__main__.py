@@ -69,6 +69,7 @@ def serve(channel: Channel, boot: Boot) -> None:
     events.init.fire(environment=environment, runner=runner, web_ui=None)
     # Collections then skip Locust's own objects, which would cost tens of milliseconds each time.
     gc.freeze()
+    gc.set_threshold(20_000)  # and come rarely, since each walks every user in the pool
     worker = None if boot.role == "master" else Worker(environment, boot)
     if not worker:
         channel.send(messages.encode(Listening(runner.server.port)))

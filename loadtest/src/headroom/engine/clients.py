@@ -5,12 +5,15 @@ These reach inside both packages, which is why pyproject.toml bounds their versi
 
 # mypy: disable-error-code="import-untyped"
 import functools
+import itertools
 import logging
 import os
 import select
 import warnings
 from collections.abc import Callable
+from http.cookiejar import CookieJar
 from typing import Any
+from urllib.parse import urlsplit
 
 import gevent
 import geventhttpclient.client
@@ -18,23 +21,26 @@ from gevent import monkey
 from geventhttpclient.connectionpool import ConnectionPool
 from locust import FastHttpUser, TaskSet
 from locust.clients import HttpSession
+from locust.contrib import fasthttp
 from locust.contrib.fasthttp import FastHttpSession, LocustUserAgent
 from locust.stats import RequestStats
 
 from headroom import machine
 from headroom.engine.pool import current_seat
-from headroom.engine.recorder import is_outage
+from headroom.engine.recorder import NoAnswer, is_outage
 from headroom.engine.run import TICKET
 from headroom.messages import Job
+from headroom.text import basic_credentials
 
 _poll = monkey.get_original("select", "poll")
+_tasks_done = itertools.count()
 
 
 def install(job: Job) -> None:
     for session in (HttpSession, FastHttpSession):
         _replace(session, "request", _paced(session.request, job))
     _replace(TaskSet, "run", _with_unpaced_first_start(TaskSet.run))
-    _replace(TaskSet, "wait", lambda _: gevent.sleep(0))
+    _replace(TaskSet, "wait", _yield_now_and_then)
 
     # A silent resend would hide the very drops that a run looks for.
     _replace(geventhttpclient.client, "_may_retry_after_send_error", lambda _: False)
@@ -52,6 +58,7 @@ def install(job: Job) -> None:
     if job.insecure:
         warnings.filterwarnings("ignore", "Unverified HTTPS request")
 
+    _replace(fasthttp, "CookieJar", _LazyCookieJar)
     # Locust's own statistics are closed-loop, cost time, and grow with every distinct URL.
     for name in ("log_request", "log_error"):
         _replace(RequestStats, name, lambda *_: None)
@@ -64,6 +71,9 @@ def _replace(owner: object, name: str, value: object) -> None:
 
 def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
     headers = job.headers
+    # Locust sends the credentials of a URL only if it has both parts.
+    if (credentials := basic_credentials(job.url or "")) and not urlsplit(job.url or "").password:
+        headers = {"Authorization": f"Basic {credentials}", **headers}
     verify = False if job.insecure else os.environ.get("SSL_CERT_FILE")
 
     def send(session: Any, *args: Any, **kwargs: Any) -> Any:
@@ -76,7 +86,7 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
         if verify is not None and getattr(session, "verify", None) is True:
             kwargs.setdefault("verify", verify)
         # One deadline for the whole reply: a socket's timeout starts again with every byte.
-        with gevent.Timeout(job.timeout, TimeoutError):
+        with gevent.Timeout(job.timeout, NoAnswer):
             return request(session, *args, **kwargs)
 
     def paced(session: Any, method: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
@@ -101,6 +111,30 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
         return response
 
     return paced
+
+
+def _yield_now_and_then(_: object) -> None:
+    """Stands in for wait_time. Only a task that never waits for anything needs even this."""
+    if next(_tasks_done) % 8 == 0:
+        gevent.sleep(0)
+
+
+class _LazyCookieJar(CookieJar):
+    """Skips the jar's locks and URL parsing for as long as there is no cookie."""
+
+    used = False
+
+    def set_cookie(self, cookie: Any) -> None:
+        self.used = True
+        super().set_cookie(cookie)
+
+    def add_cookie_header(self, request: Any) -> None:
+        if self.used:
+            super().add_cookie_header(request)
+
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        if "set-cookie" in response.headers:
+            super().extract_cookies(response, request)
 
 
 def _with_unpaced_first_start(run: Callable[[Any], None]) -> Callable[[Any], None]:

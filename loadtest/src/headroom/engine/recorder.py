@@ -17,6 +17,10 @@ _UNANSWERED = "no answer by the end of the run"
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
 
 
+class NoAnswer(TimeoutError):
+    """--timeout ran out. Both clients treat it as a socket's own timeout."""
+
+
 @dataclass(slots=True)
 class Slot:
     due: float
@@ -93,7 +97,7 @@ class Recorder:
             return f"HTTP {status}"
         if error is None:
             return _UNANSWERED
-        if isinstance(cause := _root_cause(error), TimeoutError):
+        if isinstance(cause := _root_cause(error), NoAnswer):
             return self._no_answer
         text = getattr(cause, "strerror", None) or re.sub(r" at 0x\w+", "", str(cause))
         return self.redact(f"{type(cause).__name__}: {text}")
@@ -107,8 +111,11 @@ class Recorder:
         return "(other routes)"
 
 
-def _root_cause(error: Any) -> BaseException:
-    """Both HTTP clients wrap the socket's error, some of them several times."""
-    for _ in range(8):
-        error = getattr(error, "original", None) or error.__context__ or error
-    return error  # type: ignore[no-any-return]
+def _root_cause(error: BaseException) -> BaseException:
+    """Both HTTP clients wrap the socket's error, sometimes several times."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, NoAnswer) or getattr(cause, "errno", None):
+            return cause
+        cause = getattr(cause, "original", None) or cause.__context__
+    return error

@@ -3,7 +3,6 @@
 # mypy: disable-error-code="import-untyped"
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -14,7 +13,6 @@ from headroom import machine, messages
 from headroom.engine import clients, locustfile
 from headroom.engine.run import Run
 from headroom.errors import CannotRun
-from headroom.fleet import fingerprint
 from headroom.messages import Boot, Failed, Go, Hello, Job, Message, Ready, Report, Stop
 from headroom.result import Note
 from headroom.settings import parse_url
@@ -34,8 +32,7 @@ class Worker:
         self._run: Run | None = None
         self._running: Any = None
         self._runner.register_message(TO_WORKER, self._obey)
-        path = Path(boot.locustfile) if boot.locustfile else None
-        self._send(Hello(self._name, fingerprint(path)))
+        self._send(Hello(self._name, messages.fingerprint(boot.locustfile)))
 
     def stop(self) -> None:
         if self._run:

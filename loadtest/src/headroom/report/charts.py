@@ -2,11 +2,13 @@
 
 # mypy: disable-error-code="import-untyped"
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pygal
+from pygal.etree import etree
 from pygal.style import Style
 
 from headroom.result import Result, Second
@@ -19,18 +21,19 @@ Points = Sequence[tuple[float, float | None]]
 
 
 @dataclass
-class Chart:
-    title: str
-    caption: str
-    svg: str
-
-
-@dataclass
-class _Line:
+class Line:
     name: str
     colour: str
     points: Points
     guide: bool = False
+
+
+@dataclass
+class Chart:
+    title: str
+    caption: str
+    lines: list[Line]
+    svg: str
 
 
 def draw(result: Result) -> Iterator[Chart]:
@@ -53,8 +56,8 @@ def _against_rate(result: Result) -> Chart:
         if step.latency_ms
     )
     lines = [
-        _Line("p99", _BLUE, [(rate, p99) for rate, _, p99 in measured]),
-        _Line("p50", _GREY, [(rate, p50) for rate, p50, _ in measured]),
+        Line("p99", _BLUE, [(rate, p99) for rate, _, p99 in measured]),
+        Line("p50", _GREY, [(rate, p50) for rate, p50, _ in measured]),
         *_limit(result, 0, measured[-1][0]),
     ]
     ticks = _decades(lines)
@@ -62,29 +65,33 @@ def _against_rate(result: Result) -> Chart:
     if result.capacity:
         name = "knee" if result.limited_by == "server" else "held"
         upright = [(result.capacity, ticks[0]), (result.capacity, ticks[-1])]
-        lines.append(_Line(f"{name} {show_rate(result.capacity)}", _GREEN, upright, guide=True))
+        lines.append(Line(f"{name} {show_rate(result.capacity)}", _GREEN, upright, guide=True))
         caption += " The upright line is the highest rate that held the limits."
     svg = _plot(lines, "requests a second", "ms", logarithmic_ticks=ticks)
-    return Chart("Latency against rate", caption, svg)
+    return Chart("Latency against rate", caption, lines, svg)
 
 
 def _latency_over_time(seconds: list[Second], result: Result, at: str) -> Chart:
     lines = [
-        _Line("p99", _BLUE, _thinned([(s.second, s.p99_ms) for s in seconds])),
-        _Line("p50", _GREY, _thinned([(s.second, s.p50_ms) for s in seconds])),
+        Line("p99", _BLUE, _thinned([(s.second, s.p99_ms) for s in seconds])),
+        Line("p50", _GREY, _thinned([(s.second, s.p50_ms) for s in seconds])),
         *_limit(result, 0, seconds[-1].second),
     ]
     svg = _plot(lines, "seconds", "ms", logarithmic_ticks=_decades(lines))
-    return Chart(f"Latency over time{at}", "By the second in which each request was due.", svg)
+    return Chart(
+        f"Latency over time{at}", "By the second in which each request was due.", lines, svg
+    )
 
 
 def _errors_over_time(seconds: list[Second], at: str) -> Chart:
     lines = [
-        _Line("due", _GREY, _thinned([(s.second, s.requests) for s in seconds])),
-        _Line("failed", _RED, _thinned([(s.second, s.failures) for s in seconds])),
+        Line("due", _GREY, _thinned([(s.second, s.requests) for s in seconds])),
+        Line("failed", _RED, _thinned([(s.second, s.failures) for s in seconds])),
     ]
     svg = _plot(lines, "seconds", "requests a second")
-    return Chart(f"Errors over time{at}", "Requests never sent or never answered count too.", svg)
+    return Chart(
+        f"Errors over time{at}", "Requests never sent or never answered count too.", lines, svg
+    )
 
 
 def _distribution(result: Result, at: str) -> Chart:
@@ -94,13 +101,16 @@ def _distribution(result: Result, at: str) -> Chart:
     points = [(nines(percent), ms) for percent, ms in result.distribution]
     marked = (p for p in (50, 90, 99, 99.9, 99.99) if nines(p) <= points[-1][0])
     labels = [{"value": nines(percent), "label": f"{percent:g}"} for percent in marked]
-    svg = _plot([_Line("latency", _BLUE, points)], "percentile", "ms", x_labels=labels)
-    return Chart(f"Distribution{at}", "Successful requests, with the tail stretched out.", svg)
+    lines = [Line("latency", _BLUE, points)]
+    svg = _plot(lines, "percentile", "ms", x_labels=labels)
+    return Chart(
+        f"Distribution{at}", "Successful requests, with the tail stretched out.", lines, svg
+    )
 
 
-def _limit(result: Result, start: float, end: float) -> list[_Line]:
+def _limit(result: Result, start: float, end: float) -> list[Line]:
     limit = result.limits.p99_ms
-    return [_Line("p99 limit", _RED, [(start, limit), (end, limit)], guide=True)] if limit else []
+    return [Line("p99 limit", _RED, [(start, limit), (end, limit)], guide=True)] if limit else []
 
 
 def _thinned(points: Points) -> Points:
@@ -110,19 +120,19 @@ def _thinned(points: Points) -> Points:
     return [max(stretch, key=lambda point: point[1] or 0) for stretch in stretches]
 
 
-def _decades(lines: list[_Line]) -> list[float]:
+def _decades(lines: list[Line]) -> list[float]:
     powers = [math.log10(y) for line in lines for _, y in line.points if y]
     return [10.0**power for power in range(math.floor(min(powers)), math.floor(max(powers)) + 2)]
 
 
 def _plot(
-    lines: list[_Line],
+    lines: list[Line],
     x_title: str,
     y_title: str,
     logarithmic_ticks: list[float] | None = None,
     **options: Any,
 ) -> str:
-    sizes = ("label", "major_label", "legend", "title")
+    sizes = ("label", "major_label", "title")
     style = Style(
         background="transparent",
         plot_background="transparent",
@@ -146,7 +156,7 @@ def _plot(
     chart = pygal.XY(
         style=style,
         width=480,
-        height=300,
+        height=270,
         margin=10,
         margin_right=24,
         js=[],
@@ -156,12 +166,11 @@ def _plot(
         x_value_formatter=show_number,
         max_scale=6,
         truncate_label=-1,
-        truncate_legend=-1,
-        legend_at_bottom=True,
-        legend_at_bottom_columns=4,
+        show_legend=False,  # the page draws one that can wrap
         allow_interruptions=True,
         **options,
     )
+    chart.uuid = f"{zlib.crc32(repr(lines).encode()):x}"  # or else random
     for line in lines:
         chart.add(
             line.name,
@@ -172,7 +181,7 @@ def _plot(
     tree = chart.render_tree()
     for parent in list(tree.iter()):
         for child in list(parent):
-            # These only serve pygal's tooltips, which need a script from the network.
-            if child.tag in ("script", "desc", "title"):
+            # Tooltips would need a script from the network.
+            if child.tag in ("script", "desc", "title", etree.Comment):
                 parent.remove(child)
-    return str(pygal.etree.etree.tostring(tree, encoding="unicode"))
+    return str(etree.tostring(tree, encoding="unicode"))

@@ -9,7 +9,7 @@ from headroom.text import printable
 
 def _text(text: str) -> str:
     """Escapes whatever could start markup, a link, a mention or a new cell."""
-    return re.sub(r"[\\`*_\[\]<>|&~#@$!]|:(?=\S)|(?<=www)\.", r"\\\g<0>", printable(text))
+    return re.sub(r"[\\`*_\[\]<>|&~#@$!]|:(?=//|[a-z])|(?<=www)\.", r"\\\g<0>", printable(text))
 
 
 def _row(cells: list[str]) -> str:
