@@ -34,6 +34,8 @@ PLAIN_PARTS = {
         "runtime/headroom_runtime/worker/watchdog.py",
     ],
     "postgres": ["docs/database.md", "runtime/headroom_runtime/postgres/*.py"],
+    "kubernetes": ["k8s/.helmignore", "k8s/templates/*", "k8s/templates/tests/*"],
+    "kubernetes-postgres": ["k8s/templates/database/*"],
     "flask": [
         "runtime/headroom_runtime/worker/gevent_worker.py",
         "runtime/headroom_runtime/worker/wsgi.py",

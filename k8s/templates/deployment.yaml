@@ -1,0 +1,60 @@
+{{- $settings := include "service.settings" . | fromJson -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "service.metadata" . | nindent 2 }}
+spec:
+  {{- /* Under an autoscaler, each upgrade would set the count back. */}}
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ int .Values.replicaCount }}
+  {{- end }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: {{ .Values.maxSurge }}
+  selector:
+    matchLabels:
+      {{- include "service.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "service.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/secrets" (include "service.secretsChecksum" .)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      {{- include "service.pod" . | nindent 6 }}
+      serviceAccountName: {{ include "service.accountName" . | quote }}
+      terminationGracePeriodSeconds: {{ include "service.gracePeriod" . }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.topologyKeys }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - topologyKey: {{ quote . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash] # pods that a rollout is replacing do not count
+          labelSelector:
+            matchLabels:
+              {{- include "service.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: app
+          {{- include "service.container" . | nindent 10 }}
+          {{- include "service.environment" . | nindent 10 }}
+          ports:
+            - name: http
+              containerPort: {{ atoi $settings.PORT }}
+            {{- with regexFind "[0-9]+$" $settings.METRICS_BIND }}
+            - name: metrics
+              containerPort: {{ atoi . }}
+            {{- end }}
+          {{- $scheme := dict "httpGet" (dict "scheme" (include "service.scheme" . | upper)) }}
+          {{- range $name, $probe := pick .Values "startupProbe" "readinessProbe" "livenessProbe" }}
+          {{ $name }}:
+            {{- merge (deepCopy $probe) $scheme | toYaml | nindent 12 }}
+          {{- end }}

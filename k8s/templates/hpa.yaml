@@ -1,0 +1,29 @@
+{{- if .Values.autoscaling.enabled }}
+{{- $hpa := .Values.autoscaling }}
+{{- if gt (int $hpa.minReplicas) (int $hpa.maxReplicas) }}
+{{- fail (printf "autoscaling: minReplicas (%v) is above maxReplicas (%v); raise maxReplicas" $hpa.minReplicas $hpa.maxReplicas) }}
+{{- end }}
+{{- if not ((.Values.resources).requests).cpu }}
+{{- fail "autoscaling: its target is a share of resources.requests.cpu; set that" }}
+{{- end -}}
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "service.metadata" . | nindent 2 }}
+spec:
+  scaleTargetRef:
+    apiVersion: apps/v1
+    kind: Deployment
+    name: {{ include "service.fullname" . | quote }}
+  minReplicas: {{ $hpa.minReplicas }}
+  maxReplicas: {{ $hpa.maxReplicas }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target:
+          type: Utilization
+          averageUtilization: {{ $hpa.targetCPUUtilizationPercentage }}
+  behavior:
+    {{- toYaml $hpa.behavior | nindent 4 }}
+{{- end }}

@@ -1,0 +1,33 @@
+{{- if .Values.serviceMonitor.enabled -}}
+# A Service of its own, as the main one may be public.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "service.fullname" . }}-metrics
+  labels:
+    {{- include "service.labels" . | nindent 4 }}
+    app.kubernetes.io/component: metrics
+spec:
+  clusterIP: None
+  selector:
+    {{- include "service.selectorLabels" . | nindent 4 }}
+  ports:
+    - name: metrics
+      port: 9464
+      targetPort: metrics
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "service.fullname" . | quote }}
+  labels:
+    {{- merge (include "service.labels" . | fromYaml) .Values.serviceMonitor.labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "service.releaseLabels" . | nindent 6 }}
+      app.kubernetes.io/component: metrics
+  endpoints:
+    - port: metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+{{- end }}

@@ -1,0 +1,19 @@
+.PHONY: deploy manifests
+
+RELEASE ?= {{ cookiecutter.project_slug }}
+NAMESPACE ?= default
+# The context must be typed: neither the environment's nor kubectl's current one counts.
+# $(value) and the shell's quotes keep any name as text.
+override CONTEXT := $(if $(filter command line,$(origin CONTEXT)),$(value CONTEXT))
+deploy: export KUBE_CONTEXT := $(CONTEXT)
+
+chart = "$(RELEASE)" k8s --namespace "$(NAMESPACE)" $(if $(VALUES),--values "$(VALUES)") \
+	--set-string "image.repository=$(IMAGE),image.tag=$(TAG)"
+
+deploy: ## install or upgrade the chart: CONTEXT=... [NAMESPACE=...] [TAG=...] [VALUES=file]
+	@test -n "$$KUBE_CONTEXT" || { echo "Name the cluster: make deploy CONTEXT=... (see kubectl config get-contexts)" >&2; exit 2; }
+	@echo "Deploying $(IMAGE):$(TAG) as $(RELEASE), to namespace $(NAMESPACE) of $$KUBE_CONTEXT"
+	@helm upgrade --install $(chart) --kube-context "$$KUBE_CONTEXT" --create-namespace --wait --timeout 10m $(ARGS)
+
+manifests: ## print the chart as plain YAML [NAMESPACE=...] [TAG=...] [VALUES=file]
+	@helm template $(chart) --skip-tests $(ARGS)
