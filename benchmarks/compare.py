@@ -14,14 +14,10 @@ from benchmarks.wrk import Result, Workload, run_wrk
 Starter = Callable[[], AbstractContextManager[Stack]]
 
 
-def parse_options(description: str | None) -> argparse.Namespace:
+def option_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--framework", choices=FRAMEWORKS, action="append", dest="frameworks")
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=6, help="of each run")
-    options = parser.parse_args()
-    options.frameworks = options.frameworks or FRAMEWORKS
-    return options
+    return parser
 
 
 @dataclass(frozen=True)

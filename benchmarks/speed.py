@@ -3,8 +3,8 @@
 import sys
 from functools import partial
 
-from benchmarks.compare import compare, judge, parse_options
-from benchmarks.stacks import generate, ours, textbook
+from benchmarks.compare import compare, judge, option_parser
+from benchmarks.stacks import FRAMEWORKS, generate, ours, textbook
 from benchmarks.wrk import Workload
 
 HELLO = Workload("small reply", "/hello", 64)
@@ -13,9 +13,12 @@ LEAST_SPEEDUP = {"flask": 1.3, "fastapi": 1.5}
 
 
 def main() -> int:
-    options = parse_options(__doc__)
+    parser = option_parser(__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=6, help="of each run")
+    options = parser.parse_args()
     met = []
-    for framework in options.frameworks:
+    for framework in options.frameworks or FRAMEWORKS:
         print(framework)
         with generate(framework) as service:
             stacks = {"textbook": partial(textbook, service), "ours": partial(ours, service)}

@@ -21,16 +21,9 @@ import psutil
 ROOT = Path(__file__).parent.parent
 FRAMEWORKS = ("flask", "fastapi")
 TEXTBOOK_WORKER = {"flask": "gevent", "fastapi": "uvicorn_worker.UvicornWorker"}
+SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
 _ports = itertools.count(10000 + os.getpid() % 40 * 500)
-
-
-def cores() -> tuple[int, int]:
-    """One core for the server, and another for the load."""
-    usable = sorted(os.sched_getaffinity(0))
-    if len(usable) < 2:
-        raise SystemExit("the benchmarks need two cores: one for the server, one for the load")
-    return usable[0], usable[-1]
 
 
 def pinned(core: int, *command: str | Path) -> list[str]:
@@ -56,6 +49,8 @@ class Service:
 
 @contextmanager
 def generate(framework: str, **answers: str) -> Iterator[Service]:
+    if SERVER_CORE == LOAD_CORE:
+        raise SystemExit("the benchmarks need two cores: one for the server, one for the load")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     with tempfile.TemporaryDirectory() as folder:
@@ -118,7 +113,7 @@ def _running(
 ) -> Iterator[psutil.Process]:
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            pinned(cores()[0], *command),
+            pinned(SERVER_CORE, *command),
             cwd=service.root,
             env={**os.environ, **environ},
             stdout=log,

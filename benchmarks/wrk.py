@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.stacks import cores, pinned
+from benchmarks.stacks import LOAD_CORE, pinned
 
 
 @dataclass(frozen=True)
@@ -29,5 +29,5 @@ def run_wrk(url: str, workload: Workload, seconds: int) -> Result:
     command = ["wrk", "-t1", f"-c{workload.connections}", f"-d{seconds}s", "--timeout=5s"]
     command += ["-s", str(Path(__file__).with_suffix(".lua")), url + workload.path]
     command += ["--", workload.expect, *([workload.post] if workload.post else [])]
-    output = subprocess.check_output(pinned(cores()[1], *command), text=True)
+    output = subprocess.check_output(pinned(LOAD_CORE, *command), text=True)
     return Result(**json.loads(output.splitlines()[-1]))

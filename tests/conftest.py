@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.projects import FRAMEWORKS, installed
+from tests.support.serving import Serve
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,3 +25,24 @@ def framework(request):
 def project(shared_folder, framework):
     """Installed and shared: tests must not change it."""
     return installed(shared_folder, framework)
+
+
+@pytest.fixture
+def serve(project, framework, tmp_path):
+    """Not started yet."""
+    serve = Serve(project, framework, tmp_path)
+    yield serve
+    serve.close()
+    if serve.log_file.exists():
+        print(
+            *(x[:1500] for x in serve.lines_of("serve.log")[:5000] if '"access"' not in x[:99]),
+            sep="\n",
+        )
+
+
+@pytest.fixture(scope="module")
+def running(project, framework, tmp_path_factory):
+    """Started with the default limits, for the tests of a module to share."""
+    serve = Serve(project, framework, tmp_path_factory.mktemp("running"))
+    yield serve.start()
+    serve.close()

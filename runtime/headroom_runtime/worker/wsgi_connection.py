@@ -47,7 +47,7 @@ class WholeRequest:
         self.environ = constants.copy()
 
     def parse(self, data: bytes) -> bool:
-        parser, environ = HttpRequestParser(self), self.environ  # type: ignore[arg-type]
+        parser, environ = HttpRequestParser(self), self.environ
         try:
             parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):

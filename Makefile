@@ -1,0 +1,41 @@
+.DEFAULT_GOAL := help
+.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator soak
+
+# Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
+
+help:
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+tools:
+	@scripts/install-tools.sh
+	@uv sync --quiet
+
+demo: tools ## generate a service, serve it, load it and print a verdict [ANSWERS="framework=fastapi"]
+	@scripts/demo.sh $(ANSWERS)
+
+lint: tools ## check style and types
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+test: lint ## run every test that needs no cluster
+	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze
+	@scripts/install-chart-tools.sh
+	.venv/bin/pytest --ignore tests/cluster -n 3 -m "not alone"
+	.venv/bin/pytest --ignore tests/cluster -m alone
+
+test-cluster: tools ## test the image, compose and the chart on a real engine and cluster
+	scripts/test-cluster.sh
+
+bench: tools ## speed, beside the textbook stack [ARGS="--framework flask --runs 1"]
+	@.venv/bin/python -m benchmarks.speed $(ARGS)
+
+bench-overload: tools ## three times its capacity, beside the textbook stack
+	@.venv/bin/python -m benchmarks.overload $(ARGS)
+
+bench-generator: tools ## the load tool, beside stock Locust
+	@.venv/bin/python -m benchmarks.generator $(ARGS)
+
+soak: tools ## ten minutes of load and reloads; memory and open files before and after
+	@.venv/bin/python -m benchmarks.soak $(ARGS)

@@ -1,0 +1,148 @@
+import asyncio
+import itertools
+import os
+from contextlib import asynccontextmanager
+
+import common
+import release
+from fastapi import APIRouter, FastAPI, Request, Response, WebSocket
+from fastapi.responses import FileResponse, RedirectResponse, StreamingResponse
+from prometheus_client import Counter
+
+
+@asynccontextmanager
+async def lifespan(_app):
+    getattr(release, "on_startup", lambda: None)()
+    yield
+    common.append("shutdowns", os.getpid())
+
+
+app = FastAPI(lifespan=lifespan)
+METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PROPFIND"]
+SALES = Counter("sales", "A metric of the app's own")
+
+
+@app.api_route("/work", methods=["GET", "POST"])
+async def work(request: Request, block: float = 0, wait: float = 0):
+    if request.method == "POST":
+        common.append("posts", f"{(await request.body()).decode()} {os.getpid()}")
+    if block:
+        common.hog_the_loop(block)
+    if wait:
+        await asyncio.sleep(wait)
+    return common.identity()
+
+
+@app.api_route("/echo/{rest:path}", methods=METHODS)
+async def echo(request: Request, rest: str):
+    return {
+        "method": request.method,
+        "rest": rest,
+        "query": request.scope["query_string"].decode("latin-1"),
+        "headers": sorted(map(list, request.headers.items())),
+        "client": request.client.host,
+        "url": str(request.url),
+        "server": list(request.scope["server"]),
+        **common.describe(await request.body()),
+    }
+
+
+@app.get("/status/{code}")
+async def status(code: int, pad: int = 0):
+    reply = Response(b"" if code in (204, 304) else b"\x00\xff body", code)
+    for name, value in [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2"), ("X-Accent", "caf\xe9")]:
+        reply.headers.append(name, value)
+    reply.headers["X-Frame-Options"] = "DENY"
+    reply.headers["X-Padding"] = "p" * pad
+    return reply
+
+
+@app.get("/stream")
+async def stream(gap: float = 0, count: int = 0):
+    async def events():
+        for index in range(count) if count else itertools.count():
+            yield f"data: {index}\n\n"
+            await asyncio.sleep(gap)
+
+    return StreamingResponse(events(), media_type="text/event-stream")
+
+
+@app.get("/broken-stream")
+async def broken_stream():
+    async def events():
+        yield "first"
+        await asyncio.sleep(0.1)
+        raise RuntimeError("mid-stream")
+
+    return StreamingResponse(events())
+
+
+@app.get("/download")
+async def download(mb: int):
+    async def chunks():
+        for _ in range(mb * 16):
+            yield b"x" * 2**16
+
+    headers = {"Content-Length": str(mb * 2**20)}
+    return StreamingResponse(chunks(), headers=headers, media_type="text/plain")
+
+
+@app.post("/upload")
+async def upload(request: Request):
+    return {"size": sum([len(chunk) async for chunk in request.stream()])}
+
+
+@app.post("/unread")
+async def unread():
+    return Response("no", 401)
+
+
+@app.get("/file")
+async def file():
+    return FileResponse(common.__file__, media_type="text/plain")
+
+
+@app.get("/folder/")
+async def folder():
+    return RedirectResponse("/elsewhere")
+
+
+@app.get("/log")
+def log(text: str):
+    common.log.warning("saw %s", text, extra={"order": 7})
+    return {"setting": os.environ.get("FLAVOUR")}
+
+
+@app.get("/noise")
+async def noise(size: int):
+    common.make_noise(size)
+    return {}
+
+
+@app.api_route("/crash", methods=["GET", "POST"])
+async def crash():
+    raise OSError("a crash in the handler")
+
+
+@app.websocket("/ws")
+async def websocket(socket: WebSocket):
+    await socket.accept()
+    async for text in socket.iter_text():
+        await socket.send_text(f"{socket.url.scheme} {socket.client.host} {text}")
+
+
+items = APIRouter()
+
+
+@items.get("/items/{id}")
+async def item(id: str):
+    SALES.inc()
+    return {"id": id}
+
+
+app.include_router(items, prefix="/v1")
+
+
+async def bare(scope, receive, send):
+    if scope["type"] == "http":
+        raise OSError("a crash outside any framework")

@@ -1,0 +1,105 @@
+import asyncio
+import re
+import resource
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.projects import ROOT
+from tests.support.serving import wait_for
+from tests.support.traffic import Traffic, posts_run
+
+
+def assert_refused(reply):
+    assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+    assert reply.json()["request_id"] == reply.headers["X-Request-ID"]
+
+
+def in_flight(serve, count):
+    wait_for(lambda: serve.metric("http_requests_in_flight") == count)
+
+
+def test_beyond_max_in_flight_requests_are_refused_but_probes_are_not(serve):
+    serve.start(MAX_IN_FLIGHT=3)
+    with ThreadPoolExecutor() as pool:
+        held = [pool.submit(serve.get, "/work?wait=2") for _ in range(3)]
+        in_flight(serve, 3)
+        assert_refused(serve.post("/work", "1"))
+        assert serve.get("/healthz").status == serve.get("/readyz").status == 200
+    assert [reply.result().status for reply in held] == [200] * 3
+    assert posts_run(serve) == []
+    assert serve.get("/work").status == 200
+    assert serve.metric("proxy_errors_total", status="503") == 1
+    assert serve.logged('"status":503')[0]["method"] == "POST"
+
+
+@pytest.mark.parametrize(("limit", "runs"), [("500ms", False), ("0", True)])
+def test_a_request_that_queued_too_long_is_refused_and_not_run(serve, limit, runs):
+    serve.start(MAX_QUEUE_TIME=limit, WEB_CONCURRENCY=1)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(serve.get, "/work?block=2.8")
+        in_flight(serve, 1)
+        probe = pool.submit(serve.get, "/healthz")
+        reply = serve.post("/work", "1")
+    assert probe.result().status == 200
+    assert bool(posts_run(serve)) == runs
+    if not runs:
+        assert_refused(reply)
+        wait_for(lambda: serve.metric("proxy_errors_total", status="503") == 1)
+    in_flight(serve, 0)
+
+
+def test_the_documented_include_gives_one_route_its_own_limit_on_sighup(serve):
+    example = re.search("```nginx\n(.*?)```", (ROOT / "nginx/custom/README.md").read_text(), re.S)
+    serve.start()
+    (serve.folder / "nginx/custom/mine.conf").write_text(example[1].replace("/reports/", "/work"))
+    with Traffic(serve.port, "/echo/x") as traffic, ThreadPoolExecutor() as pool:
+        serve.reload()
+        held = [pool.submit(serve.get, "/work?wait=3") for _ in range(5)]
+        assert sorted(reply.result().status for reply in held) == [200] * 4 + [503]
+    assert traffic.failures == []
+
+
+async def burst(port, paths):
+    async def get(path):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+        reply = await reader.read()
+        writer.close()
+        return int(reply[9:12]), asyncio.get_running_loop().time()
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return await asyncio.gather(*map(get, paths))
+
+
+@pytest.mark.alone
+def test_the_defaults_refuse_nothing_at_2000_waiting_requests(serve):
+    serve.start(WEB_CONCURRENCY="", APP_CPUS=1)
+    with Traffic(serve.port, gap=0) as busy:  # kept-alive connections must not starve the new ones
+        replies = asyncio.run(burst(serve.port, ["/work?wait=3"] * 2000))
+    assert Counter(status for status, _ in replies) == {200: 2000}
+    assert busy.failures == []
+
+
+def test_a_probe_overtakes_the_queue(serve):
+    serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME=0)
+    with ThreadPoolExecutor() as pool:
+        queue = pool.submit(asyncio.run, burst(serve.port, ["/work?block=0.01"] * 400))
+        wait_for(lambda: serve.metric("http_requests_in_flight") > 150)
+        assert serve.get("/healthz").status == 200
+        assert serve.metric("http_requests_in_flight") > 50
+    assert {status for status, _ in queue.result()} == {200}
+
+
+def test_busy_connections_take_turns_and_workers_share_the_load(serve):
+    serve.start(ACCESS_LOG="off")
+    with Traffic(serve.port, "/work?block=0.002", clients=12, gap=0) as traffic:
+        traffic.let_run(1500)
+    # Counted in other replies, not in seconds, so that a slow machine changes nothing.
+    ends = [exchange.ended for exchange in traffic.exchanges]
+    overtaken = sorted(sum(e.sent < end < e.ended for end in ends) for e in traffic.exchanges)
+    assert overtaken[int(len(overtaken) * 0.99)] < 100
+    shares = Counter(exchange.body["pid"] for exchange in traffic.exchanges)
+    assert min(shares.values()) > len(traffic.exchanges) / 4 and len(shares) == 2

@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headroom_runtime.cpus import cgroup_quota
+from headroom_runtime.errors import ConfigError
+from headroom_runtime.plan import Machine, make_plan
+from headroom_runtime.project import Project
+from headroom_runtime.settings import Settings
+
+PROJECT = Project(Path(), "shop.app:create_app()", "wsgi")
+
+
+def plan(affinity=2, quota=None, open_files=2**20, **settings):
+    return make_plan(Settings(**settings), PROJECT, Machine(affinity, quota, open_files, False))
+
+
+@pytest.mark.parametrize(
+    ("given_", "workers", "reason"),
+    [
+        ({"affinity": 64, "quota": 2}, 5, "quota 2"),
+        ({"affinity": 64, "quota": 0.5}, 3, "quota 0.5"),
+        ({"affinity": 1, "quota": 4}, 3, "affinity 1"),
+        ({"affinity": 64, "quota": 16}, 33, "quota 16"),
+        ({"affinity": 64}, 17, "capped"),
+        ({"app_cpus": 2.5}, 7, "APP_CPUS"),
+        ({"web_concurrency": 4}, 4, "WEB_CONCURRENCY"),
+    ],
+)
+def test_workers_follow_the_usable_cpus_and_say_why(given_, workers, reason):
+    assert plan(**given_).workers == workers
+    assert reason in plan(**given_).explanation
+
+
+@given(
+    st.integers(1, 256),
+    st.integers(256, 2**20),
+    st.floats(0, 3600),
+    st.floats(0, 3600),
+    st.floats(0.001, 3600),
+)
+def test_the_numbers_keep_their_order(cpus, files, delay, graceful, timeout):
+    p = plan(
+        app_cpus=cpus,
+        open_files=files,
+        drain_delay=delay,
+        graceful_timeout=graceful,
+        request_timeout=timeout,
+    )
+    assert delay + graceful < p.stop_time <= delay + graceful + 3.3  # of the 5 s that are promised
+    assert graceful < p.gunicorn_stop_time
+    assert p.websocket_ping < timeout < p.worker_timeout
+    assert 0 < 2 * p.max_in_flight < p.nginx_connections < p.open_files <= files
+
+
+def test_more_requests_than_open_files_allow_are_refused():
+    with pytest.raises(ConfigError, match=r"MAX_IN_FLIGHT.*320.*ulimit"):
+        plan(open_files=1024, max_in_flight=1000)
+
+
+V2 = "29 23 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw"
+V1 = "33 25 0:28 /docker/a /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct"
+
+
+@pytest.mark.parametrize(
+    ("group", "mount", "files", "quota"),
+    [
+        ("0::/", V2, {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/", V2, {"cpu.max": "max 100000"}, None),
+        ("0::/a/b", V2, {"a/cpu.max": "50000 100000", "a/b/cpu.max": "200000 100000"}, 0.5),
+        ("0::/a/b", V2, {}, None),
+        (
+            "3:cpuset:/x\n2:cpu,cpuacct:/docker/a",
+            V1,
+            {"cpu,cpuacct/cpu.cfs_quota_us": "25000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            0.25,
+        ),
+        (
+            "2:cpu,cpuacct:/docker/a",
+            V1,
+            {"cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            None,
+        ),
+    ],
+)
+def test_the_tightest_cgroup_quota_counts(tmp_path, group, mount, files, quota):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/self/cgroup": group, "proc/self/mountinfo": mount}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cgroup_quota(tmp_path) == quota
+
+
+def test_without_cgroups_there_is_no_quota(tmp_path):
+    assert cgroup_quota(tmp_path) is None

@@ -1,0 +1,82 @@
+import dataclasses
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headroom_runtime.errors import ConfigError
+from headroom_runtime.project import with_dotenv
+from headroom_runtime.settings import Settings
+from tests.support.projects import ROOT
+
+NAMES = [field.name.upper() for field in dataclasses.fields(Settings)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("REQUEST_TIMEOUT", "30", 30),
+        ("REQUEST_TIMEOUT", " 1.5 s ", 1.5),
+        ("REQUEST_TIMEOUT", "500ms", 0.5),
+        ("MAX_QUEUE_TIME", "0", 0),
+        ("MAX_BODY_SIZE", "10M", 10 * 2**20),
+        ("MAX_BODY_SIZE", "1g", 2**30),
+        ("MAX_BODY_SIZE", "512", 512),
+        ("APP_CPUS", "250m", 0.25),
+        ("ACCESS_LOG", "False", False),
+        ("LOG_LEVEL", "DEBUG", "debug"),
+        ("METRICS_BIND", "off", None),
+        ("METRICS_BIND", "[::1]:9464", "[::1]:9464"),
+        ("BIND_ADDRESS", "localhost", "127.0.0.1"),
+        ("TRUSTED_PROXIES", "10.1.2.3/8, ::1", ("10.0.0.0/8", "::1/128")),
+        ("PORT", "", 8000),
+    ],
+)
+def test_a_setting_reads_as_people_write_it(name, text, value):
+    assert getattr(Settings.read({name: text}), name.lower()) == value
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("MAX_BODY_SIZE", "ten megs"),
+        ("MAX_BODY_SIZE", "0"),
+        ("PORT", "tcp://10.0.0.1:80"),
+        ("PORT", "70000"),
+        ("WEB_CONCURRENCY", "0"),
+        ("APP_CPUS", "nan"),
+        ("REQUEST_TIMEOUT", "0"),
+        ("DRAIN_DELAY", "-1"),
+        ("BIND_ADDRESS", "::1%x; include /etc/passwd"),
+        ("TRUSTED_PROXIES", "fe80::1%x;"),
+        ("APP_MODULE", "--reload"),
+        ("TLS_CERT_FILE", "/no/such/file"),
+        ("METRICS_BIND", "0.0.0.0:8000"),
+        ("LOG_FORMAT", "xml\nsecond line"),
+    ],
+)
+def test_a_bad_setting_is_one_line_that_names_it(name, text):
+    with pytest.raises(ConfigError, match=f"^{name}: [^\n]+$"):
+        Settings.read({name: text})
+
+
+@given(
+    st.sampled_from(NAMES), st.text() | st.from_regex(r"[0-9.:%a-z\[\]/ ]{1,12}", fullmatch=True)
+)
+def test_any_text_is_a_value_or_a_clear_error(name, text):
+    try:
+        assert isinstance(Settings.read({name: text}), Settings)
+    except ConfigError as error:
+        assert name in str(error)
+
+
+def test_the_environment_beats_dotenv_unless_it_is_empty(tmp_path):
+    (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfA=file\r\nexport B="file"\r\nC=p${A}\r\nD=\r\n')
+    assert with_dotenv(tmp_path, {"A": "env", "B": ""}) == {"A": "env", "B": "file", "C": "p${A}"}
+
+
+def test_the_manual_lists_exactly_the_settings():
+    manual = (ROOT / "docs/settings.md").read_text()
+    rows = "".join(re.findall(r"^\| (`[A-Z].*?) \|", manual, re.MULTILINE))
+    assert sorted(re.findall("`([A-Z_]+)`", rows)) == sorted(NAMES)
