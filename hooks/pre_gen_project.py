@@ -17,9 +17,9 @@ TAKEN = """
     httpx httpx2 idna iniconfig itsdangerous jinja2 librt loadtest locust mako markupsafe
     migrations mypy mypy_extensions mypyc nginx opentelemetry opentelemetry_api packaging pathspec
     pip pluggy prometheus_client psycopg psycopg_binary py pydantic pydantic_core
-    pydantic_settings pygments pytest python_dotenv ruff runtime setuptools sniffio sqlalchemy src
-    starlette supervisor test tests truststore typing_extensions typing_inspection tzdata uvicorn
-    uvicorn_worker uvloop websockets werkzeug zope zope_event zope_interface
+    pydantic_settings pygments pytest python_dotenv ruff runtime setuptools sniffio spectree
+    sqlalchemy src starlette supervisor test tests truststore typing_extensions typing_inspection
+    tzdata uvicorn uvicorn_worker uvloop websockets werkzeug zope zope_event zope_interface
 """
 # Standard modules that the Python running this hook may be too old or too new to know.
 OTHER_PYTHONS = """

@@ -7,8 +7,9 @@ HEADROOM := loadtest/.venv/bin/headroom
 override URL := $(value URL)
 export URL
 # $(call load,COMMAND): run `headroom COMMAND` against URL, or else against a `serve` of its own.
-load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(BIN)/python -m headroom_runtime.trial $(HEADROOM) $1)
+load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(TRIAL_WITH) $(BIN)/python -m headroom_runtime.trial $(HEADROOM) $1)
 
+# These may set SERVE_WITH and TRIAL_WITH, to commands that start what the service needs.
 include $(wildcard make/*.mk)
 
 help:
@@ -22,10 +23,10 @@ install-loadtest: install
 	@uv sync --quiet --project loadtest
 
 dev: install ## serve with one worker, and reload on change
-	@WEB_CONCURRENCY=1 GRACEFUL_TIMEOUT=2s exec $(BIN)/serve --reload
+	@WEB_CONCURRENCY=1 GRACEFUL_TIMEOUT=2s exec $(SERVE_WITH) $(BIN)/serve --reload
 
 serve: install ## serve as in production
-	@exec $(BIN)/serve
+	@exec $(SERVE_WITH) $(BIN)/serve
 
 test: install ## run the tests
 	$(BIN)/pytest

@@ -12,6 +12,7 @@ import resource
 import shutil
 import sys
 from contextlib import ExitStack, suppress
+from importlib import import_module
 
 from headroom_runtime import cpus, logs
 from headroom_runtime.errors import ConfigError, ServiceError
@@ -37,10 +38,14 @@ def main() -> int:
     arguments = parser.parse_args()
     try:
         project = find_project()
-        settings = Settings.read(with_dotenv(project.root, os.environ))
+        environ = with_dotenv(project.root, os.environ)
+        settings = Settings.read(environ)
         plan = make_plan(settings, project, _machine())
+        config = _in_effect(settings, plan)
+        for module in map(import_module, project.extensions):
+            config |= module.in_effect(environ, plan.workers, starting=not arguments.print_config)
         if arguments.print_config:
-            print(json.dumps(_in_effect(settings, plan), indent=2))
+            print(json.dumps(config, indent=2))
             return 0
         nginx = Nginx(settings, plan, project.root)
         preflight(settings)

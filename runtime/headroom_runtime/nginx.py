@@ -81,6 +81,7 @@ class Nginx:
             "max_body_size": settings.max_body_size,
             "request_timeout": _time(settings.request_timeout),
             "client_idle_timeout": _time(settings.client_idle_timeout),
+            "client_max_age": _time(settings.client_max_age or 86400),
             "graceful_timeout": _time(plan.graceful_timeout),
             "access_log": int(settings.access_log),
             "real_ip_from": " ".join(f"set_real_ip_from {network};" for network in proxies),

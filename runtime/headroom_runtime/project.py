@@ -15,6 +15,7 @@ class Project:
     root: Path
     app: str
     interface: str
+    extensions: tuple[str, ...] = ()  # modules with more settings for `serve` to check and show
 
 
 def find_project() -> Project:
@@ -31,7 +32,7 @@ def find_project() -> Project:
             continue
         if "app" not in table or table.get("interface") not in ("wsgi", "asgi"):
             raise ConfigError(f'{path}: [tool.headroom] needs app, and interface "wsgi" or "asgi"')
-        return Project(folder, table["app"], table["interface"])
+        return Project(folder, table["app"], table["interface"], tuple(table.get("extensions", ())))
     raise ConfigError("no pyproject.toml with [tool.headroom] here; run it in the project's folder")
 
 

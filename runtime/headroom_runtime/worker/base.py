@@ -51,6 +51,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
             channel.connect(str(RUN.log_socket))
             os.dup2(channel.fileno(), 1)
             os.dup2(channel.fileno(), 2)
+        os.environ["HEADROOM_WORKER"] = f"{self.slot}/{PLAN.workers}"  # to divide a budget by
         if GENERATION.boot_failed.exists():
             time.sleep(1)  # do not spin on an app that cannot start
         try:

@@ -8,15 +8,18 @@ from fastapi.responses import JSONResponse
 from fastapi.utils import is_body_allowed_for_status_code
 from starlette.exceptions import HTTPException
 
-from . import DESCRIPTION, TITLE
-from .routes import example
+from . import DESCRIPTION, TITLE{{ ", db" if cookiecutter.database == "postgres" }}
+from .routes import {{ "books, " if cookiecutter.database == "postgres" }}example
 from .settings import get_settings
 
 
 def create_app() -> FastAPI:
     get_settings()  # a bad setting should stop the start, not a request
-    app = FastAPI(title=TITLE, description=DESCRIPTION)
+    app = FastAPI(title=TITLE, description=DESCRIPTION{{ ", lifespan=db.lifespan" if cookiecutter.database == "postgres" }})
     app.include_router(example.routes)
+{%- if cookiecutter.database == "postgres" %}
+    app.include_router(books.routes)
+{%- endif %}
     app.exception_handler(HTTPException)(http_error)
     app.exception_handler(RequestValidationError)(invalid_input)
     app.exception_handler(Exception)(crash)

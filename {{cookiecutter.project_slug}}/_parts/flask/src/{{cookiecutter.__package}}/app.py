@@ -3,8 +3,9 @@
 from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
-from .inputs import InvalidInput
-from .routes import example
+{% if cookiecutter.database == "postgres" %}from . import db, openapi
+{% endif %}from .inputs import InvalidInput
+from .routes import {{ "books, " if cookiecutter.database == "postgres" }}example
 from .settings import get_settings
 
 
@@ -12,6 +13,11 @@ def create_app() -> Flask:
     get_settings()  # a bad setting should stop the start, not a request
     app = Flask(__name__, static_folder=None)
     app.register_blueprint(example.routes)
+{%- if cookiecutter.database == "postgres" %}
+    app.register_blueprint(books.routes)
+    app.register_blueprint(openapi.routes)
+    db.get_pool()  # it connects only when a request needs it
+{%- endif %}
     # Flask logs any other exception, and turns it into a 500 that comes here too.
     app.register_error_handler(HTTPException, http_error)
     return app

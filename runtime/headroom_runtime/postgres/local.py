@@ -1,0 +1,133 @@
+"""A PostgreSQL for development, from the installed binaries. It has no TCP port."""
+
+import fcntl
+import os
+import pwd
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from headroom_runtime.errors import ConfigError
+
+
+def binaries() -> Path:
+    if found := shutil.which("initdb"):
+        return Path(found).resolve().parent
+    # Debian and Red Hat keep them off the PATH.
+    others = [*Path("/usr").glob("lib/postgresql/*/bin"), *Path("/usr").glob("pgsql-*/bin")]
+    if servers := [folder for folder in others if (folder / "initdb").exists()]:
+        return max(servers, key=lambda folder: float(folder.parent.name.removeprefix("pgsql-")))
+    raise ConfigError(
+        "PostgreSQL is not installed; install it (apt install postgresql, or brew install "
+        "postgresql), or set DATABASE_URL"
+    )
+
+
+def _owner() -> pwd.struct_passwd | None:
+    """Whom root hands it to, as PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return None
+    with suppress(KeyError):
+        return pwd.getpwnam("postgres")
+    return pwd.getpwnam("nobody")
+
+
+def _private_folder(parent: str) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="headroom-postgres-", dir=parent))
+    if owner := _owner():
+        os.chown(folder, owner.pw_uid, owner.pw_gid)
+    return folder
+
+
+class Server:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.data, self.log = folder, folder / "data", folder / "log"
+
+    def run(self, program: str, *arguments: str | Path, check: bool = True) -> bool:
+        owner = _owner()
+        try:
+            result = subprocess.run(
+                [binaries() / program, *arguments],
+                cwd="/",
+                env={k: v for k, v in os.environ.items() if not k.startswith("PG")},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                user=owner.pw_uid if owner else None,
+                group=owner.pw_gid if owner else None,
+                extra_groups=[] if owner else None,
+                start_new_session=True,  # Ctrl-C is for the service, which must drain first
+            )
+        except OSError as error:
+            raise ConfigError(f"PostgreSQL's {program} cannot be run: {error}") from None
+        if check and result.returncode:
+            log = self.log.read_text(errors="replace")[-1000:] if self.log.exists() else ""
+            raise ConfigError(f"{program} failed in {self.folder}:\n{result.stdout}{log}".strip())
+        return result.returncode == 0
+
+    def create(self, *flags: str) -> None:
+        same_everywhere = ["--username=postgres", "--encoding=UTF8", "--locale=C"]
+        self.run("initdb", "-D", self.data, "--auth=trust", *same_everywhere, *flags)
+
+    def start(self) -> str:
+        """Start it unless it runs, and give its URL."""
+        if not self.run("pg_ctl", "status", "-D", self.data, check=False):
+            sockets = _private_folder("/tmp")  # a socket's path may have only 100 characters
+            options = shlex.join(["-k", str(sockets), "-h", "", "-p", "5432"])
+            try:
+                self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", options)
+            except ConfigError:
+                shutil.rmtree(sockets)
+                raise
+        return f"postgresql://postgres@:5432/postgres?host={quote(self._sockets())}"
+
+    def stop(self) -> None:
+        with suppress(FileNotFoundError):  # it has stopped already
+            sockets = self._sockets()
+            self.run("pg_ctl", "stop", "-D", self.data, check=False)
+            shutil.rmtree(sockets)
+
+    def _sockets(self) -> str:
+        return (self.data / "postmaster.pid").read_text().splitlines()[4]
+
+
+@contextmanager
+def scratch() -> Iterator[str]:
+    """The URL of an empty server, which is deleted afterwards."""
+    server = Server(_private_folder("/tmp"))
+    try:
+        server.create("--no-sync")
+        yield server.start()
+    finally:
+        server.stop()
+        shutil.rmtree(server.folder)
+
+
+@contextmanager
+def kept(folder: Path) -> Iterator[str]:
+    """The URL of the server in `folder`. Commands share it, and the last to end stops it."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    home = folder / "server"
+    with (folder / "changing.lock").open("w") as changing, (folder / "used.lock").open("w") as used:
+        fcntl.flock(changing, fcntl.LOCK_EX)
+        fcntl.flock(used, fcntl.LOCK_SH)
+        if _owner() and not home.exists():  # the other user may not be let into this folder
+            home.unlink(missing_ok=True)
+            home.symlink_to(_private_folder("/var/lib"))
+        server = Server(home.resolve())
+        try:
+            if not server.data.exists():
+                server.create()
+            url = server.start()
+            fcntl.flock(changing, fcntl.LOCK_UN)
+            yield url
+        finally:
+            fcntl.flock(changing, fcntl.LOCK_EX)
+            with suppress(BlockingIOError):
+                fcntl.flock(used, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                server.stop()

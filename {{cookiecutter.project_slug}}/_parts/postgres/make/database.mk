@@ -1,0 +1,15 @@
+.PHONY: migrate migration
+
+# With no DATABASE_URL, this runs a command beside a local PostgreSQL.
+DATABASE := $(BIN)/python -m headroom_runtime.postgres
+SERVE_WITH := $(DATABASE) --migrate
+TRIAL_WITH := $(DATABASE) --migrate --scratch
+override NAME := $(value NAME)
+
+migrate: install ## bring the database up to date
+	@exec $(DATABASE) $(BIN)/migrate
+
+migration: export MESSAGE := $(NAME)
+migration: install ## write a migration for what changed in models.py: NAME="add shelves"
+	@test -n "$$MESSAGE" || { echo 'Say what it does: make migration NAME="add shelves"' >&2; exit 2; }
+	@exec $(DATABASE) --migrate $(BIN)/alembic revision --autogenerate --message="$$MESSAGE"
