@@ -54,11 +54,11 @@ def generate(framework: str, **answers: str) -> Iterator[Service]:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     with tempfile.TemporaryDirectory() as folder:
-        answers |= {"project_name": "bench", "framework": framework}
+        answers |= {"project_name": "shop", "framework": framework}
         command = [sys.executable, "-m", "cookiecutter", str(ROOT), "--no-input", "-o", folder]
         command += [f"{name}={value}" for name, value in answers.items()]
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        root = Path(folder, "bench")
+        root = Path(folder, "shop")
         sync = ["uv", "sync", "--quiet", "--no-dev"]
         subprocess.run(sync, cwd=root, env=os.environ | {"VIRTUAL_ENV": ".venv"}, check=True)
         shutil.copytree(ROOT / "benchmarks/apps", root / "apps")

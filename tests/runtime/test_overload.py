@@ -1,13 +1,12 @@
 import asyncio
 import re
-import resource
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.projects import ROOT
-from tests.support.serving import wait_for
+from tests.support.serving import burst, wait_for
 from tests.support.traffic import Traffic, posts_run
 
 
@@ -61,25 +60,12 @@ def test_the_documented_include_gives_one_route_its_own_limit_on_sighup(serve):
     assert traffic.failures == []
 
 
-async def burst(port, paths):
-    async def get(path):
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
-        reply = await reader.read()
-        writer.close()
-        return int(reply[9:12]), asyncio.get_running_loop().time()
-
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return await asyncio.gather(*map(get, paths))
-
-
 @pytest.mark.alone
 def test_the_defaults_refuse_nothing_at_2000_waiting_requests(serve):
     serve.start(WEB_CONCURRENCY="", APP_CPUS=1)
     with Traffic(serve.port, gap=0) as busy:  # kept-alive connections must not starve the new ones
-        replies = asyncio.run(burst(serve.port, ["/work?wait=3"] * 2000))
-    assert Counter(status for status, _ in replies) == {200: 2000}
+        replies = asyncio.run(burst(serve.port, ["/work?wait=6"] * 2000, over=4))
+    assert Counter(replies) == {200: 2000}
     assert busy.failures == []
 
 
@@ -90,7 +76,7 @@ def test_a_probe_overtakes_the_queue(serve):
         wait_for(lambda: serve.metric("http_requests_in_flight") > 150)
         assert serve.get("/healthz").status == 200
         assert serve.metric("http_requests_in_flight") > 50
-    assert {status for status, _ in queue.result()} == {200}
+    assert set(queue.result()) == {200}
 
 
 def test_busy_connections_take_turns_and_workers_share_the_load(serve):

@@ -4,6 +4,8 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.serving import wait_for
 from tests.support.traffic import Traffic, assert_each_post_ran_once
 
@@ -14,7 +16,7 @@ def assert_nothing_is_left(serve):
 
 
 def test_sigterm_serves_through_the_delay_then_finishes_what_is_in_flight(serve):
-    serve.start(DRAIN_DELAY="2s")
+    serve.start(DRAIN_DELAY="2s", CLIENT_MAX_AGE=0)
     with ThreadPoolExecutor(20) as pool, Traffic(serve.port, "/work?wait=0.05") as traffic:
         long = [pool.submit(serve.get, "/work?wait=4") for _ in range(20)]
         wait_for(lambda: serve.metric("http_requests_in_flight") >= 20)
@@ -64,6 +66,7 @@ def test_an_endless_stream_and_a_hung_handler_cannot_hold_it_past_the_stated_tim
     assert_nothing_is_left(serve)
 
 
+@pytest.mark.alone
 def test_a_blocked_worker_cannot_hold_it_past_the_stated_time(serve):
     serve.start(GRACEFUL_TIMEOUT="1s")
     connection = http.client.HTTPConnection("127.0.0.1", serve.port)

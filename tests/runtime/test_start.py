@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.projects import generate, run
+from tests.support.projects import QUICK_SYNC, generate, run
 from tests.support.serving import Serve, wait_for
 
 # These do not depend on the framework.
@@ -60,7 +60,7 @@ def test_it_serves_as_a_user_without_root_or_home_from_an_awkward_path(framework
         Path(top).chmod(0o755)
         project = generate(Path(top, "café 100% $HOME; it's"), framework=framework)
         # Root's own Python may lie where no one else can read it.
-        run(["uv", "sync", "-q", "--no-dev", "--python", "/usr/bin/python3"], project)
+        run([*QUICK_SYNC, "--python", "/usr/bin/python3"], project)
         (project / "work").mkdir(0o777)
         serve = Serve(project, framework, project / "work")
         for folder in (serve.temp, serve.folder):

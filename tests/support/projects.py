@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 FRAMEWORKS = ["flask", "fastapi"]
+QUICK_SYNC = ["uv", "sync", "--quiet", "--no-dev", "--no-compile-bytecode"]
 # A generated project must not find this repository's environment, or make's.
 ENVIRON = {
     name: value

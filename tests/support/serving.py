@@ -1,7 +1,10 @@
 """Run a real `serve`, and talk to it."""
 
+import asyncio
 import http.client
 import json
+import os
+import resource
 import shutil
 import signal
 import socket
@@ -65,6 +68,22 @@ def send_raw(port, data):
         return Reply.read(response)
 
 
+async def burst(port, paths, over=0):
+    """The statuses of GETs on a connection each, begun evenly within `over` seconds."""
+
+    async def get(number, path):
+        await asyncio.sleep(over * number / len(paths))
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+        reply = await reader.read()
+        writer.close()
+        return int(reply[9:12])
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return await asyncio.gather(*(get(*item) for item in enumerate(paths)))
+
+
 class Serve:
     """It uses the shared project's environment, in a folder of its own that a test may change."""
 
@@ -87,12 +106,13 @@ class Serve:
             "APP_MODULE": f"{framework}_app:app",
             "WEB_CONCURRENCY": "2",
             "TMPDIR": str(self.temp),
-            "PYTHONDONTWRITEBYTECODE": "1",  # a release may follow another within the second
         }
         self.process = None
 
     def release(self, version, code=""):
         (self.folder / "release.py").write_text(f"VERSION = {version}\n{code}\n")
+        # Python trusts its bytecode if the size and the second are the same.
+        os.utime(self.folder / "release.py", (version, version))
 
     def launch(self, *arguments, stdout=None, before=(), **settings):
         with self.log_file.open("wb") as log:

@@ -1,6 +1,7 @@
 """The database's settings, and each worker's share of the connections."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Self
@@ -37,7 +38,9 @@ class DatabaseSettings(FromEnvironment):
             from psycopg.pq import Conninfo  # not before it is needed, to keep `serve` small
 
             if unknown := set(given) - {item.keyword.decode() for item in Conninfo.get_defaults()}:
-                shown = "" if "password" in self.database_url else f" ({', '.join(unknown)})"
+                # It might be part of a password that was not encoded.
+                risky = re.search("password|@", self.database_url.partition("?")[2])
+                shown = "" if risky else f" ({', '.join(unknown)})"
                 raise ConfigError(f"DATABASE_URL has a parameter that libpq does not know{shown}")
         return {
             "connect_timeout": str(CONNECT_TIMEOUT),

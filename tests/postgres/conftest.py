@@ -1,0 +1,118 @@
+import itertools
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+
+from benchmarks.stacks import free_port
+from headroom_runtime.postgres import local
+from tests.support.projects import ROOT, installed, run
+from tests.support.serving import wait_for
+
+PASSWORD = "s3cr3t@100%/#"
+names = (f"shop{number}" for number in itertools.count())
+
+
+class Postgres(local.Server):
+    """As in production: over TCP, with a password."""
+
+    def __init__(self):
+        super().__init__(local._private_folder("/tmp"))
+        self.port, self.name = free_port(), "postgres"
+        self.create("--no-sync", "--auth-host=scram-sha-256")
+        self.up()
+        self.query(f"CREATE ROLE app SUPERUSER LOGIN PASSWORD '{PASSWORD}'")
+
+    def up(self):
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
+        self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", options)
+
+    def down(self, mode="fast"):
+        self.run("pg_ctl", "stop", "-D", self.data, "-m", mode, check=False)
+
+    def processes(self):
+        leader = psutil.Process(int((self.data / "postmaster.pid").read_text().split()[0]))
+        return [leader, *leader.children()]
+
+    def connect(self):
+        place = {"host": str(self.folder), "port": self.port, "dbname": self.name}
+        return psycopg.connect(**place, user="postgres", autocommit=True)
+
+    def query(self, statement):
+        with self.connect() as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def connections(self, condition="true"):
+        mine = "usename = 'app' AND datname = current_database()"
+        return self.query(f"SELECT count(*) FROM pg_stat_activity WHERE {mine} AND {condition}")[0][
+            0
+        ]
+
+    def url(self, port=None):
+        return f"postgres://app:{PASSWORD}@127.0.0.1:{port or self.port}/{self.name}"
+
+
+@pytest.fixture(scope="session")
+def server():
+    server = Postgres()
+    yield server
+    server.down("immediate")
+    shutil.rmtree(server.folder)
+
+
+@pytest.fixture
+def empty(server):
+    if not (server.data / "postmaster.pid").exists():
+        server.up()
+    name = next(names)
+    server.query(f"CREATE DATABASE {name}")
+    server.name = name
+    return server
+
+
+@pytest.fixture
+def postgres(empty, project):
+    run([project / ".venv/bin/migrate"], project, DATABASE_URL=empty.url())
+    return empty
+
+
+@pytest.fixture(scope="module")
+def project(shared_folder, framework):
+    return installed(shared_folder, framework, "postgres")
+
+
+@pytest.fixture
+def books(serve, postgres, framework):
+    """The generated app with /slow?seconds=, not started yet."""
+    shutil.copytree(ROOT / "benchmarks/apps", serve.folder / "apps")
+    serve.environ |= {"DATABASE_URL": postgres.url(), "APP_MODULE": f"apps.{framework}_books:app"}
+    yield serve
+    assert "s3cr3t" not in serve.log_file.read_text()
+
+
+@pytest.fixture
+def pgbouncer(server):
+    """Its port. Transaction mode, and otherwise the defaults."""
+    port = free_port()
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        (folder := Path(name)).chmod(0o755)
+        (folder / "users").write_text(f'"app" "{PASSWORD}"\n')
+        (folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {folder}/users\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        owner = local._owner()
+        process = subprocess.Popen(["pgbouncer", folder / "ini"], user=owner and owner.pw_uid)
+        wait_for(lambda: psutil.Process(process.pid).net_connections())
+        yield port
+        with suppress(ProcessLookupError):
+            process.kill()
+        process.wait()

@@ -1,0 +1,108 @@
+"""With no DATABASE_URL, as a new user has it."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+from benchmarks.stacks import free_port
+from tests.support.projects import ENVIRON, QUICK_SYNC, generate, run
+from tests.support.serving import request, wait_for
+
+
+@pytest.fixture
+def own_project():
+    with tempfile.TemporaryDirectory(dir="/tmp") as top:
+        Path(top).chmod(0o755)
+        project = generate(Path(top, "café 100%; it's"), database="postgres")
+        yield project
+        if (project / ".postgres/server").is_symlink():
+            shutil.rmtree((project / ".postgres/server").resolve())
+
+
+def is_running_in(output):
+    return Path(unquote(re.search(r"Local PostgreSQL: .*host=(\S+)", output)[1])).exists()
+
+
+@contextmanager
+def serving(project, target, stop):
+    port, log = free_port(), project / "make.log"
+    environ = ENVIRON | {"PORT": str(port), "WEB_CONCURRENCY": "1"}
+    with log.open("w") as file:
+        make = subprocess.Popen(
+            ["make", target], cwd=project, env=environ, stdout=file, stderr=file, process_group=0
+        )
+    try:
+        wait_for(lambda: '"serving ' in log.read_text() or make.poll() is not None, 90)
+        yield port
+    finally:
+        with suppress(ProcessLookupError):
+            stop(make)
+        make.wait(60)
+    assert '"stopped"' in log.read_text() and "stopping at once" not in log.read_text()
+    assert not is_running_in(log.read_text())
+
+
+def test_data_is_kept_between_runs_and_a_model_change_needs_a_migration(own_project):
+    with serving(own_project, "dev", lambda make: os.killpg(make.pid, signal.SIGINT)) as port:
+        body = '{"title": "Emma", "author": "Jane Austen"}'
+        book = request(port, "POST", "/books", body, {"Content-Type": "application/json"}).json()
+        assert is_running_in(run(["make", "migrate"], own_project).stdout)  # shared, so left up
+
+    models = own_project / "src/shop/models.py"
+    column = "    year: Mapped[int | None]\n    author:"
+    models.write_text(models.read_text().replace("    author:", column))
+    drift = run(["make", "test"], own_project, check=False)
+    assert "FAILED tests/test_migrations.py::test_the_migrations_match" in drift.stdout
+    name = 'add "year" \\ $HOME `x` """'
+    run(["make", "migration", f"NAME={name}"], own_project)
+    (written,) = own_project.glob("migrations/versions/*add_year*.py")
+    exec(written.read_text(), module := {})
+    assert module["__doc__"] == name
+    run([".venv/bin/ruff", "format", "--check"], own_project)
+    run([".venv/bin/ruff", "check"], own_project)
+    run(["make", "test"], own_project)
+
+    with serving(own_project, "serve", lambda make: make.terminate()) as port:
+        assert request(port, "GET", "/books").json()["items"] == [book]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests then show it")
+def test_it_runs_as_a_user_without_root(own_project):
+    # Root's own Python may lie where no one else can read it.
+    run([*QUICK_SYNC, "--python", "/usr/bin/python3"], own_project)
+    os.chown(own_project, 65534, 65534)
+    as_user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    command = [*as_user, ".venv/bin/python", "-m", "headroom_runtime.postgres", ".venv/bin/migrate"]
+    first, second = (run(command, own_project, PATH="/usr/bin:/bin").stdout for _ in range(2))
+    assert "Running upgrade" in first and "Running upgrade" not in second
+    assert not is_running_in(second)
+    assert (own_project / ".postgres/server/data/PG_VERSION").exists()
+
+
+@pytest.mark.parametrize("framework", ["flask"], indirect=True)
+def test_make_test_leaves_a_given_databases_data_alone(project, postgres):
+    postgres.query("INSERT INTO books (title, author) VALUES ('Mine', 'Me')")
+    before = postgres.query("SELECT datname FROM pg_database")
+    run(["make", "test"], project, DATABASE_URL=postgres.url())
+    assert postgres.query("SELECT title FROM books") == [("Mine",)]
+    assert postgres.query("SELECT datname FROM pg_database") == before
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+def test_make_capacity_measures_the_database_path(project, tmp_path):
+    flags = f"ARGS=--rate 60 --duration 4s --warmup 1s --p99 2s --json {tmp_path}/result.json"
+    output = run(["make", "capacity", flags], project).stdout
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["verdict"], result["failures"], result["requests"]) == ("pass", 0, 240)
+    assert "POST /books" in output and "GET /books/{id}" in output
+    assert not is_running_in(output) and not (project / ".postgres").exists()
