@@ -90,7 +90,9 @@ class Namespace:
         }
         container = {"image": image, "command": ["sleep", "3600"], "securityContext": security}
         self.start_pod("client", container)
-        return [*self.kubectl_command, "exec", "--stdin", "client", "--"]
+        # Over a WebSocket, kubectl gives up when its input has been silent for some minutes.
+        kubectl = ["env", "KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false", *self.kubectl_command]
+        return [*kubectl, "exec", "--stdin", "client", "--"]
 
     def diagnosis(self):
         commands = [
