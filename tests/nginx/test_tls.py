@@ -47,7 +47,7 @@ def test_https_speaks_http2_and_lets_its_clients_go_in_a_drain(serve):
 
 def test_sighup_loads_a_new_certificate_without_loss_and_refuses_a_broken_one(serve):
     old = issue(serve.folder, "old")
-    serve.start(TLS_CERT_FILE=CERT, TLS_KEY_FILE=KEY)
+    serve.start(TLS_CERT_FILE=CERT, TLS_KEY_FILE=KEY, CLIENT_MAX_AGE=0)
     new = issue(serve.folder, "new")
     with Traffic(serve.port, clients=4, gap=0.02, tls=trusting(old, new)) as traffic:
         assert served_certificate(serve) == old
