@@ -18,6 +18,8 @@ PLAIN_PARTS = {
         "docs/headroom.md",
         "docs/operations.md",
         "docs/settings.md",
+        "loadtest/.dockerignore",
+        "loadtest/Dockerfile",
         "loadtest/README.md",
         "loadtest/pyproject.toml",
         "loadtest/src/headroom/**/*",

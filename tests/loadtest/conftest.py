@@ -75,7 +75,7 @@ class Headroom:
         return self._spawn(
             [*prefix, HEADROOM, args[0], *output, *map(str, args[1:])],
             cwd=self.folder,
-            env=os.environ | (env or {}),
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | (env or {}),
             stderr=subprocess.PIPE,
         )
 

@@ -132,6 +132,22 @@ def test_a_paused_generator_is_not_blamed_on_the_server(headroom, server):
     assert (run.status, run.reasons) == (3, ["generator", "p99"])
 
 
+def test_load_that_leaves_late_is_inconclusive_even_inside_the_limits(headroom, server):
+    locustfile = headroom.locustfile("""
+        import time
+        class Thinker(FastHttpUser):
+            @task
+            def think(self):
+                until = time.perf_counter() + 0.04
+                while time.perf_counter() < until:
+                    pass
+                self.client.get("/")
+    """)
+    run = headroom.quick(server.url, "-f", locustfile, "--duration=1s", "--p99=20s")
+
+    assert (run.status, run.reasons, run.result["failures"]) == (3, ["generator"], 0)
+
+
 def test_a_dropped_request_is_counted_and_not_sent_again(headroom, server, user_class):
     run = headroom.quick(server.url, "-f", get(headroom, user_class, "/?drop=10"))
 
@@ -195,8 +211,9 @@ def test_certificates_are_verified_unless_insecure(headroom, start_server, tmp_p
     assert "--insecure" in refused.err
     # With a plain host the first probe passes, and each client has to refuse by itself.
     assert headroom.quick(plain.url, *both).result["failures"] == 10
-    assert headroom.quick(secure.url, *both, "--insecure").status == 0
-    assert headroom.quick(secure.url, *both, env={"SSL_CERT_FILE": str(certificate)}).status == 0
+    assert headroom.quick(secure.url, *both, "--insecure").result["failures"] == 0
+    trusting = {"SSL_CERT_FILE": str(certificate)}
+    assert headroom.quick(secure.url, *both, env=trusting).result["failures"] == 0
 
 
 def test_capacity_toml_is_found_and_its_route_limits_are_judged(headroom, server, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 PURE = "timetable histogram stalls tally result verdict search sizing units text messages"
+PURE += " drill.judge drill.curve"
 ENGINES = {"locust", "gevent", "geventhttpclient", "headroom.engine"}
 EDGES = {"subprocess", "click", "rich", "headroom.fleet", "headroom.machine", "headroom.report"}
 

@@ -49,7 +49,9 @@ ITEMS = [Route(name="GET /items", requests=10, failures=1, latency_ms=flat(50))]
         (result(400, best=300, stalled=0.9), "fail", ["p99"]),
         (result(failures=500, generator_failures=499), "inconclusive", ["generator", "errors"]),
         (result(failures=990, generator_failures=985), "fail", ["errors"]),
-        (result(3000, best=5, limits=LOOSE), "inconclusive", ["generator"]),
+        # Load that left late is less load. Stalls while waiting for a slow server are not.
+        (result(generator=Generator(late_requests=501)), "inconclusive", ["generator"]),
+        (result(3000, best=2500, limits=LOOSE, stalled=0.2), "pass", []),
         (
             result(None, failures=1000, generator_failures=1000, limits=LOOSE),
             "fail",

@@ -6,14 +6,21 @@ from importlib.metadata import version
 
 from headroom import fleet, machine, verdict
 from headroom.errors import CannotRun
-from headroom.fleet import Fleet
+from headroom.fleet import Fleet, Measurement, Watcher
 from headroom.progress import Progress
 from headroom.result import Result
 from headroom.settings import Settings
+from headroom.tally import Ledger
 from headroom.units import show_rate
 
 
 def check(settings: Settings, progress: Progress) -> Result:
+    rate = required_rate(settings)
+    with fleet.start(settings, progress) as workers:
+        return measure(workers, settings, rate, progress, show_rate(rate))
+
+
+def required_rate(settings: Settings) -> float:
     if settings.rate is None:
         raise CannotRun("no rate was given; add --rate 500, or `rate = 500` in capacity.toml")
     if settings.rate * settings.duration < 1:
@@ -21,18 +28,38 @@ def check(settings: Settings, progress: Progress) -> Result:
             f"{show_rate(settings.rate)} for {settings.duration:g} s is less than one request; "
             "raise --rate or --duration"
         )
-    with fleet.start(settings) as workers:
-        return measure(workers, settings, settings.rate, progress, show_rate(settings.rate))
+    return settings.rate
 
 
 def measure(
-    workers: Fleet, settings: Settings, rate: float, progress: Progress, label: str
+    workers: Fleet,
+    settings: Settings,
+    rate: float,
+    progress: Progress,
+    label: str,
+    also: Watcher | None = None,
 ) -> Result:
     started_at = timestamp()
-    with progress.run(label, settings.warmup, settings.duration) as watch:
+    with progress.run(label, settings.warmup, settings.duration) as show:
+
+        def watch(elapsed: float, ledger: Ledger) -> None:
+            show(elapsed, ledger)
+            if also:
+                also(elapsed, ledger)
+
         run = workers.run(rate, settings.warmup, settings.duration, watch)
+    result = unjudged(run, settings, rate, started_at)
+    result.warnings += verdict.few_samples(result)
+    if cut := run.cut_short:
+        verdict.conclude(result, [verdict.cut_short(cut.code, cut.message)])
+    else:
+        verdict.conclude(result, verdict.judge(result))
+    return result
+
+
+def unjudged(run: Measurement, settings: Settings, rate: float, started_at: str) -> Result:
     ledger = run.ledger
-    result = Result(
+    return Result(
         command="check",
         url=run.url,
         started_at=started_at,
@@ -46,14 +73,9 @@ def measure(
         distribution=ledger.distribution(),
         generator=ledger.generator(),
         conditions=_conditions(settings),
+        warnings=list(ledger.notes),
         **ledger.total.figures(),
     )
-    result.warnings = [*ledger.notes, *verdict.few_samples(result)]
-    if cut := run.cut_short:
-        verdict.conclude(result, [verdict.cut_short(cut.code, cut.message)])
-    else:
-        verdict.conclude(result, verdict.judge(result))
-    return result
 
 
 def timestamp() -> str:
@@ -77,5 +99,8 @@ def _conditions(settings: Settings) -> dict[str, str]:
         "arrivals": f"Poisson, seed {settings.seed}" if poisson else "even",
         "warm-up": f"{settings.warmup:g} s",
         **common_conditions(settings),
+        **(
+            {"machine": f"{settings.in_cluster} pods in the cluster"} if settings.in_cluster else {}
+        ),
         "engine": f"Locust {version('locust')}, Python {platform.python_version()}",
     }

@@ -1,5 +1,7 @@
 """The command line."""
 
+import dataclasses
+import functools
 import sys
 import traceback
 from collections.abc import Callable
@@ -10,6 +12,8 @@ import click
 
 from headroom import config, fleet, interrupt, report, result, verdict
 from headroom.check import check
+from headroom.cluster.deployment import with_address
+from headroom.drill.rehearse import rehearse
 from headroom.errors import CannotRun
 from headroom.find import find
 from headroom.peak import peak
@@ -27,8 +31,26 @@ _LOAD = (
     *("rate", "duration", "warmup", "p50", "p95", "p99", "max-errors", "timeout"),
     *("locustfile", "base-url", "header", "insecure", "arrivals", "seed"),
     *("processes", "workers", "listen"),
+    *("in-cluster", "image", "pod-cpu", "context", "namespace", "deployment", "patience"),
 )
-_OUTPUTS = ("baseline", "tolerance", "json", "html", "markdown", "junit")
+_SEARCH = ("max-rate", "precision", "target", "utilisation", "values")
+_REPORTS = ("json", "html", "markdown", "junit")
+_OUTPUTS = ("baseline", "tolerance", *_REPORTS)
+_DRILLS = {
+    "scale": (
+        "Do more replicas give more capacity?",
+        ("replicas", "min-efficiency", *_SEARCH, "verify", "compose", "service"),
+    ),
+    "rollout": (
+        "Does restarting every replica lose requests?",
+        ("start-replicas", "max-lost", "compose"),
+    ),
+    "kill": (
+        "Do the rest hold when one replica dies?",
+        ("start-replicas", "allowance", "compose", "service"),
+    ),
+    "autoscale": ("Does the autoscaler catch up with a step in load?", ("start-rate", "compose")),
+}
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,7 +102,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Find out how much load an HTTP service holds.
 
-    With no URL, check and find read ./capacity.toml, else ./loadtest/capacity.toml.
+    With no URL, check, find and drill read ./capacity.toml, else ./loadtest/capacity.toml.
 
     Exit status: 0 pass, 1 fail, 2 could not run, 3 inconclusive, 130 interrupted.
     """
@@ -92,16 +114,16 @@ def main() -> None:
 @_config_option
 def check_command(file: Path | None, **flags: Any) -> None:
     """Does the service hold this rate within the limits?"""
-    _run(check, _settings(flags, file, discover=not flags["url"]))
+    _run(check, with_address(_settings(flags, file, discover=not flags["url"])))
 
 
 @main.command("find")
 @click.argument("url", required=False)
-@_options(*_LOAD, "max-rate", "target", "utilisation", "values", *_OUTPUTS)
+@_options(*_LOAD, *_SEARCH, *_OUTPUTS)
 @_config_option
 def find_command(file: Path | None, **flags: Any) -> None:
     """Find the highest rate that holds, and size a fleet."""
-    _run(find, _settings(flags, file, discover=not flags["url"]))
+    _run(find, with_address(_settings(flags, file, discover=not flags["url"])))
 
 
 @main.command("peak")
@@ -111,6 +133,31 @@ def find_command(file: Path | None, **flags: Any) -> None:
 def peak_command(**flags: Any) -> None:
     """Measure the flat-out ceiling of one URL with wrk."""
     _run(peak, _settings(flags))
+
+
+@main.group("drill")
+def drill_group() -> None:
+    """Load a deployment, act on it, and judge how it copes."""
+
+
+def _add_drill(kind: str, question: str, own: tuple[str, ...]) -> None:
+    @drill_group.command(kind, help=question)
+    @click.argument("url", required=False)
+    @_options(*own, "yes", *_LOAD, *_REPORTS)
+    @_config_option
+    def drill_command(file: Path | None, **flags: Any) -> None:
+        settings = _settings(flags, file, discover=not flags["url"])
+        settings = dataclasses.replace(
+            settings,
+            baseline=None,
+            json=settings.json or Path(f"drill-{kind}.json"),
+            html=settings.html or Path(f"drill-{kind}.html"),
+        )
+        _run(functools.partial(rehearse, kind), settings)
+
+
+for _kind, (_question, _own) in _DRILLS.items():
+    _add_drill(_kind, _question, _own)
 
 
 @main.command("report")
@@ -143,7 +190,9 @@ def _settings(flags: dict[str, Any], file: Path | None = None, discover: bool = 
 
 
 def _run(command: Callable[[Settings, Progress], Result], settings: Settings) -> NoReturn:
-    baseline = _baseline(settings, command.__name__)
+    baseline = (
+        _baseline(settings.baseline, settings, command.__name__) if settings.baseline else None
+    )
     report.refuse_unwritable(settings)
     progress = Progress()
     if settings.workers and settings.listen:
@@ -156,10 +205,8 @@ def _run(command: Callable[[Settings, Progress], Result], settings: Settings) ->
     sys.exit(_INTERRUPTED if outcome.has_reason("interrupted") else _EXIT_STATUS[outcome.verdict])
 
 
-def _baseline(settings: Settings, command: str) -> Result | None:
+def _baseline(file: Path, settings: Settings, command: str) -> Result:
     """Read before the run, so that a useless baseline costs no time."""
-    if not (file := settings.baseline):
-        return None
     baseline = result.read(file)
     if baseline.command != command:
         raise CannotRun(f"{file} comes from `{baseline.command}`; give a baseline of `{command}`")

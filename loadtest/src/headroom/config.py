@@ -15,6 +15,8 @@ from headroom.settings import OPTIONS, Settings
 FORMAT = 1
 _PLACES = (Path("capacity.toml"), Path("loadtest/capacity.toml"))
 _ROUTE_KEYS = ("p50", "p95", "p99", "max-errors")
+# A file in a checkout must not choose a cluster, or consent for its user.
+_FLAGS_ONLY = {"context", "yes"}
 
 
 def discover() -> Path | None:
@@ -60,6 +62,10 @@ def _read(file: Path) -> dict[str, Any]:
     if str(found := table.pop("format")).strip() != str(FORMAT):
         raise CannotRun(f"{file}: this headroom reads `format = {FORMAT}`, not {found!r}")
     _refuse_unknown(table, [*OPTIONS, "routes"], str(file))
+    for key in table.keys() & _FLAGS_ONLY:
+        raise CannotRun(
+            f"{file}: `{key}` counts only when it is typed; remove it, and pass --{key}"
+        )
     values: dict[str, Any] = {"routes": _read_routes(table.pop("routes", {}), file)}
     for key, typed in table.items():
         value = parse(key, typed, f"{file}: {key}")

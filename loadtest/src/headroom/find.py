@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 
 from headroom import fleet, search, sizing, units, verdict
 from headroom.check import measure
@@ -19,29 +20,45 @@ _TIME_TO_SETTLE = 3.0
 
 
 def find(settings: Settings, progress: Progress) -> Result:
+    refuse_values_without_target(settings)
+    with fleet.start(settings, progress) as workers:
+
+        def try_rate(rate: float, label: str) -> Result:
+            return measure(workers, settings, rate, progress, label)
+
+        return climb(workers, settings, progress, try_rate)
+
+
+def refuse_values_without_target(settings: Settings) -> None:
     if settings.values and not settings.target:
         raise CannotRun("--values writes the sizing for a target; add --target, like --target 3000")
+
+
+def climb(
+    workers: Fleet,
+    settings: Settings,
+    progress: Progress,
+    try_rate: Callable[[float, str], Result],
+    guess: float | None = None,
+) -> Result:
     highest = settings.max_rate or units.MAX_RATE
     lowest = min(max(1.0, 2 / settings.duration), highest)
-    first = settings.rate or _FIRST_RATE
+    first = max(guess or settings.rate or _FIRST_RATE, lowest)
     runs: list[Result] = []
     steps: list[Step] = []
     ending: Check | None = None
-    with fleet.start(settings) as workers:
-        rate = search.next_rate(steps, first, lowest, highest)
-        while rate and not ending:
-            label = f"step {len(steps) + 1}: {show_rate(rate)}"
-            runs.append(run := measure(workers, settings, rate, progress, label))
-            if ending := _ending(run):
-                break
-            steps.append(_as_step(run))
-            progress.say(
-                f"{label} {run.verdict}" + "".join(f": {r.message}" for r in run.reasons[:1])
-            )
-            if not _deserves_another_try(run, steps):
-                rate = search.next_rate(steps, first, lowest, highest)
-            if rate and run.verdict != "pass":
-                ending = _recover(workers, settings, steps, progress)
+    rate: float | None = min(first, highest)
+    while rate and not ending:
+        label = f"step {len(steps) + 1}: {show_rate(rate)}"
+        runs.append(run := try_rate(rate, label))
+        if ending := _ending(run):
+            break
+        steps.append(_as_step(run))
+        progress.say(f"{label} {run.verdict}" + "".join(f": {r.message}" for r in run.reasons[:1]))
+        if not _deserves_another_try(run, steps):
+            rate = search.next_rate(steps, first, lowest, highest, settings.precision, bool(guess))
+        if rate and run.verdict != "pass":
+            ending = _recover(workers, settings, steps, progress)
     return _summarise(runs, steps, ending, settings)
 
 
@@ -108,8 +125,7 @@ def _summarise(
         message = f"{show_rate(found.low)} passed once, but the search ended before a second run"
         result.warnings.append(Note("unconfirmed", message))
     if settings.target and found.low and not ending:
-        # Near the capacity, latency is mostly queueing; the quickest step shows the work itself.
-        work_ms = min(s.latency_ms.mean for s in steps if s.verdict == "pass" and s.latency_ms)
+        work_ms = sizing.work_ms(steps)
         result.sizing = sizing.size(found.low, work_ms, settings.target, settings.utilisation)
         if result.limited_by != "server":
             message = (

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from headroom import interrupt, messages
+from headroom.cluster import load_pods
 from headroom.errors import CannotRun
-from headroom.messages import Boot, Go, Hello, Job, Listening, Message, Ready, Report, Stop
+from headroom.messages import Boot, Finish, Go, Hello, Job, Listening, Message, Ready, Report, Stop
 from headroom.processes import Processes
+from headroom.progress import Progress
 from headroom.result import Note
 from headroom.settings import Settings
 from headroom.tally import Ledger
@@ -52,11 +54,21 @@ class Fleet:
         self._locustfile = _resolved(settings.locustfile)
         self._workers: list[str] = []
         self._master = processes.start()
+        self._duration = 0.0
 
-    def run(self, rate: float, warmup: float, duration: float, watch: Watcher) -> Measurement:
+    def run(
+        self,
+        rate: float,
+        warmup: float,
+        duration: float,
+        watch: Watcher,
+        lead_in: tuple[float, float] | None = None,
+        keep_seconds: bool = False,
+    ) -> Measurement:
+        self._duration = duration
         settings = self._settings
         url = without_password(settings.address or "")
-        measurement = Measurement(url, Ledger(settings.timeout))
+        measurement = Measurement(url, Ledger(settings.timeout, keep_seconds))
         try:
             self._workers = self._workers or self._assemble()
             job = Job(
@@ -71,6 +83,7 @@ class Fleet:
                 slowest_allowed=settings.p99 / 1000,
                 arrivals=settings.arrivals,
                 seed=settings.seed,
+                lead_in=lead_in,
             )
             self._master.send(job)
             ready = self._gather(Ready, len(job.workers), settings.timeout + _TIME_TO_JOIN)
@@ -79,6 +92,11 @@ class Fleet:
         except _CutShort as cut:
             measurement.cut_short = cut.note
         return measurement
+
+    def finish(self, at: float) -> None:
+        """For a watcher to call: ends the timetable early, at a time still to come."""
+        self._duration = at
+        self._master.send(Finish(at))
 
     def _assemble(self) -> list[str]:
         settings = self._settings
@@ -117,9 +135,9 @@ class Fleet:
     def _raise_if_cut_short(self) -> None:
         if interrupt.requested.is_set():
             raise _CutShort("interrupted", interrupt.MESSAGE)
+        for loss in self._processes.losses:
+            raise _CutShort("worker_lost", loss)
         for status in self._processes.exit_statuses:
-            if status < 0:
-                raise _CutShort("worker_lost", f"a load process was killed by signal {-status}")
             raise CannotRun(f"a load process ended early with status {status}; see above for why")
 
     def _follow(self, job: Job, measurement: Measurement, watch: Watcher) -> None:
@@ -145,10 +163,10 @@ class Fleet:
                     if looked - heard > _SILENCE:
                         message = f"the worker on {_host(worker)} was silent for {_SILENCE:g} s"
                         raise _CutShort("worker_lost", message)
-            measurement.duration = job.duration
+            measurement.duration = self._duration
         except _CutShort:
             stopped = time.monotonic()
-            measurement.duration = min(max(stopped - started - job.warmup, 0), job.duration)
+            measurement.duration = min(max(stopped - started - job.warmup, 0), self._duration)
             self._master.send(Stop())
             while last_heard and time.monotonic() < stopped + _TIME_TO_STOP:
                 take_reports()
@@ -161,7 +179,18 @@ def _host(worker: str) -> str:
 
 
 @contextmanager
-def start(settings: Settings) -> Iterator[Fleet]:
+def start(settings: Settings, progress: Progress) -> Iterator[Fleet]:
+    validate(settings)
+    if settings.in_cluster:
+        with load_pods.start(settings, progress) as pods:
+            yield Fleet(replace(settings, processes=settings.in_cluster), pods)
+    else:
+        with Processes() as processes:
+            yield Fleet(settings, processes)
+
+
+def validate(settings: Settings) -> None:
+    _resolved(settings.locustfile)
     if not settings.address and not settings.locustfile:
         raise CannotRun(
             "there is nothing to load; give a URL, or run this where capacity.toml "
@@ -171,8 +200,8 @@ def start(settings: Settings) -> Iterator[Fleet]:
         raise CannotRun("--processes 0 sends nothing; raise it, or add --workers")
     if settings.workers and not settings.listen:
         raise CannotRun("--workers needs an address that they can reach; add --listen HOST:5557")
-    with Processes() as processes:
-        yield Fleet(settings, processes)
+    if settings.in_cluster and (settings.workers or settings.listen or settings.processes != 1):
+        raise CannotRun("--in-cluster N sends all the load; drop --processes, --workers, --listen")
 
 
 def work_for(master: tuple[str, int], settings: Settings) -> None:

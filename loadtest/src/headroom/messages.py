@@ -32,10 +32,23 @@ class Job(Struct, tag=True):
     slowest_allowed: float
     arrivals: str
     seed: int
+    # Another rate, and the time until which it is sent first.
+    lead_in: tuple[float, float] | None = None
+
+    def stretches(self) -> list[tuple[float, float, float]]:
+        """Each is a rate, its start and its end."""
+        if not self.lead_in:
+            return [(self.rate, -self.warmup, self.duration)]
+        first, until = self.lead_in
+        return [(first, -self.warmup, until), (self.rate, until, self.duration)]
 
 
 class Go(Struct, tag=True):
     pass
+
+
+class Finish(Struct, tag=True):
+    at: float
 
 
 class Stop(Struct, tag=True):
@@ -66,13 +79,33 @@ class Failed(Struct, tag=True):
     message: str
 
 
-Message = Boot | Job | Go | Stop | Listening | Hello | Ready | Report | Failed
+class Bundle(Struct, tag=True):
+    """The first line that a pod reads: the user's files, and which headroom sent them."""
+
+    files: dict[str, bytes]
+    edition: str
+
+
+class Beat(Struct, tag=True):
+    """Tells a pod that the command is alive. The pod answers its bundle with one."""
+
+
+Order = Boot | Job | Go | Finish | Stop | Bundle
+Message = Order | Listening | Hello | Ready | Report | Failed | Beat
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
 def fingerprint(locustfile: str | None) -> str:
     """Shows whether two hosts would send the same traffic."""
     return hashlib.sha256(Path(locustfile).read_bytes()).hexdigest() if locustfile else ""
+
+
+def edition() -> str:
+    """Shows whether an image's headroom would understand this one, and count as it does."""
+    here = Path(__file__).parent
+    shared = [here / f"{name}.py" for name in ("messages", "pod", "tally", "histogram")]
+    sources = (path.read_text() for path in [*shared, *sorted(here.glob("engine/*.py"))])
+    return hashlib.sha256("".join(sources).encode()).hexdigest()
 
 
 def encode(message: Message) -> bytes:

@@ -23,15 +23,23 @@ class Process:
     def __init__(self) -> None:
         self.channel, theirs = socket.socketpair()
         self.unread = b""
+        self.has_spoken = False
         with theirs:
-            self.popen = subprocess.Popen(
-                [sys.executable, "-P", "-m", "headroom.engine", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=sys.__stderr__,  # a locustfile's prints stay out of the report
-                env={k: v for k, v in os.environ.items() if not k.startswith("LOCUST_")},
-                start_new_session=True,  # Ctrl-C is for the command, which stops it in order
-            )
+            self.popen = self._launch(theirs)
+
+    def _launch(self, theirs: socket.socket) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "headroom.engine", str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=sys.__stderr__,  # a locustfile's prints stay out of the report
+            env={k: v for k, v in os.environ.items() if not k.startswith("LOCUST_")},
+            start_new_session=True,  # Ctrl-C is for the command, which stops it in order
+        )
+
+    def loss(self, status: int) -> str | None:
+        """How it was lost, unless it ended by a fault of its own."""
+        return f"a load process was killed by signal {-status}" if status < 0 else None
 
     def send(self, message: Message) -> None:
         with contextlib.suppress(OSError):  # its death shows when the channel is read
@@ -43,6 +51,7 @@ class Processes:
         self._all: list[Process] = []
         self._selector = selectors.DefaultSelector()
         self.exit_statuses: list[int] = []
+        self.losses: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +70,9 @@ class Processes:
         self._selector.close()
 
     def start(self) -> Process:
-        process = Process()
+        return self.adopt(Process())
+
+    def adopt(self, process: Process) -> Process:
         self._all.append(process)
         self._selector.register(process.channel, selectors.EVENT_READ, process)
         return process
@@ -77,7 +88,9 @@ class Processes:
                 data = b""
             if not data:
                 self._selector.unregister(process.channel)
-                self.exit_statuses.append(process.popen.wait())
+                self.exit_statuses.append(status := process.popen.wait())
+                self.losses += filter(None, [process.loss(status)])
+            process.has_spoken |= bool(data)
             *lines, process.unread = (process.unread + data).split(b"\n")
             received += [messages.decode(line) for line in lines]
         for message in received:

@@ -1,7 +1,7 @@
 """Shows a run as it goes, on standard error: a bar on a terminal, a line now and then in a log."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import rich.progress
 from rich.console import Console
@@ -18,12 +18,14 @@ class Progress:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
     def say(self, message: str) -> None:
-        self._console.print(printable(message), soft_wrap=True)
+        with suppress(OSError):  # a terminal that has gone must not stop a drill's clean-up
+            self._console.print(printable(message), soft_wrap=True)
 
     @contextmanager
     def run(
         self, label: str, warmup: float, duration: float
     ) -> Iterator[Callable[[float, Ledger | None], None]]:
+        """A duration of 0 stands for one that is not known yet."""
         on_terminal = self._console.is_terminal
         bar = rich.progress.Progress(
             rich.progress.TextColumn(label, markup=False),
@@ -33,7 +35,7 @@ class Progress:
             transient=True,
             auto_refresh=False,
         )
-        task = bar.add_task("starting", total=warmup + duration)
+        task = bar.add_task("starting", total=warmup + duration if duration else None)
         next_update = 0.0
 
         def watch(elapsed: float, ledger: Ledger | None) -> None:
@@ -58,6 +60,8 @@ def _status(measured: float, duration: float, ledger: Ledger | None) -> str:
     if measured < 0:
         return "warming up"
     status = f"{measured:.0f} of {duration:g} s" if measured <= duration else "last replies"
+    if not duration:
+        status = f"{measured:.0f} s"
     if ledger:
         latency = ledger.total.latency
         status += f", {latency.total:,} good, {ledger.total.failures:,} failed"

@@ -89,6 +89,7 @@ class Generator(Struct):
     users: int = 0
     cpu_share: float = 0.0
     stalled_share: float = 0.0
+    late_requests: int = 0
 
 
 class Step(Figures, kw_only=True):
@@ -104,6 +105,63 @@ class Sizing(Struct):
     replicas: int
     max_in_flight: int
     arithmetic: list[str]
+    extrapolated: bool = False
+
+
+class Event(Struct):
+    second: float
+    message: str
+
+
+class Headcount(Struct):
+    second: float
+    ready: int
+    total: int
+
+
+class Phase(Figures, kw_only=True):
+    """The requests that were due in one part of a drill."""
+
+    name: str
+    start: int
+    end: int
+    node_cpu: float | None = None
+
+
+class Point(Struct):
+    """The capacity of one number of replicas."""
+
+    replicas: int
+    capacity: float
+    limited_by: str | None
+    efficiency: float | None = None
+    node_cpu: float | None = None
+    shares: dict[str, float] = {}
+    steps: list[Step] = []
+
+
+class Curve(Struct):
+    """The Universal Scalability Law."""
+
+    single: float
+    contention: float
+    coherence: float
+
+    def at(self, replicas: float) -> float:
+        drag = (replicas - 1) * (self.contention + self.coherence * replicas)
+        return self.single * replicas / (1 + drag)
+
+
+class Drill(Struct):
+    kind: str
+    target: str
+    summary: str = ""
+    events: list[Event] = []
+    replicas: list[Headcount] = []
+    phases: list[Phase] = []
+    seconds_to: dict[str, float | None] = {}
+    points: list[Point] = []
+    curve: Curve | None = None
 
 
 class Result(Figures, kw_only=True):
@@ -131,6 +189,8 @@ class Result(Figures, kw_only=True):
     bracket: tuple[float, float | None] | None = None
     steps: list[Step] = []
     sizing: Sizing | None = None
+
+    drill: Drill | None = None
 
     def has_reason(self, *codes: str) -> bool:
         return any(reason.code in codes for reason in self.reasons)

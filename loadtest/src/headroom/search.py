@@ -8,7 +8,6 @@ from headroom.result import Step
 
 MAX_STEPS = 12
 _GROWTH = 3
-_PRECISION = 1.05
 # A server's failure this near above the capacity explains it, whatever lies between.
 _NEAR = 1.15
 
@@ -33,23 +32,32 @@ def bracket(steps: Sequence[Step]) -> Bracket:
     return Bracket(low, high, passed.count(low))
 
 
-def next_rate(steps: Sequence[Step], first: float, lowest: float, highest: float) -> float | None:
-    """None ends the search."""
+def next_rate(
+    steps: Sequence[Step],
+    first: float,
+    lowest: float,
+    highest: float,
+    precision: float = 0.05,
+    good_guess: bool = False,
+) -> float | None:
+    """None ends the search. From a `good_guess` it moves by small strides first."""
     if not steps:
         return min(first, highest)
     if len(steps) >= MAX_STEPS:
         return None
     found = bracket(steps)
+    growth = min((1 + precision) ** 2 ** len(steps), _GROWTH) if good_guess else _GROWTH
     confirmation = found.low if found.passes == 1 else None
     if confirmation and len(steps) == MAX_STEPS - 1:
         return confirmation
     if found.high is None:
-        return min(_round(found.low * _GROWTH), highest) if found.low < highest else confirmation
+        return min(_round(found.low * growth), highest) if found.low < highest else confirmation
     if not found.low:
-        lower = _round(found.high / _GROWTH) if steps[-1].successes else lowest
+        lower = _round(found.high / growth) if steps[-1].successes else lowest
         return max(lower, lowest) if found.high > lowest else None
-    if found.high > found.low * _PRECISION:
-        return _round(math.sqrt(found.low * found.high))
+    middle = _round(math.sqrt(found.low * found.high))
+    if found.high > found.low * (1 + precision) and found.low < middle < found.high:
+        return middle
     return confirmation
 
 

@@ -75,6 +75,37 @@ def parse_path(text: str) -> Path:
     return Path(text.strip()).expanduser()
 
 
+def parse_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name := text.strip(), re.ASCII):
+        raise ValueError(f'"{text}" is not a name; write it alone, like my-service')
+    return name
+
+
+def parse_word(text: str) -> str:
+    if not (word := text.strip()) or not word.isprintable():
+        raise ValueError("it is empty, or not one line of text")
+    return word
+
+
+def parse_cpu(text: str) -> str:
+    if not re.fullmatch(r"\d+m|\d+(\.\d+)?", amount := text.strip()):
+        raise ValueError(f'"{text}" is not an amount of CPU; write it like 1 or 500m')
+    return amount
+
+
+def parse_counts(text: str) -> list[int]:
+    counts = sorted({units.count(part) for part in re.split(r"[,\s]+", text.strip(", "))})
+    if len(counts) < 2 or not counts[0]:
+        raise ValueError(f'"{text}" is not two or more counts above 0; write it like 1,2,4')
+    return counts
+
+
+def parse_precision(text: str) -> float:
+    if (share := units.share(text)) < 0.01:
+        raise ValueError(f'"{text}" is finer than a search can go; write 1% or more')
+    return share
+
+
 def _file(help: str, short: str | None = None) -> Option:
     return Option(parse_path, "FILE", help, short=short)
 
@@ -129,11 +160,41 @@ class Settings:
     ]
 
     max_rate: Annotated[float | None, Option(units.rate, "R", "Never offer more than this.")]
+    precision: Annotated[
+        float, Option(parse_precision, "PERCENT", "How narrow a bracket ends the search.", "5%")
+    ]
     target: Annotated[float | None, Option(units.rate, "R", "Size a fleet for this rate.")]
     utilisation: Annotated[
         float, Option(units.positive_share, "PERCENT", "How busy its replicas may be.", "70%")
     ]
     values: Annotated[Path | None, _file("Write the sizing as Helm values.")]
+
+    context: Annotated[str | None, Option(parse_word, "NAME", "kubectl's context. No default.")]
+    namespace: Annotated[str | None, Option(parse_name, "NAME", "Else the context's own.")]
+    deployment: Annotated[str | None, Option(parse_name, "NAME", "The service's Deployment.")]
+    in_cluster: Annotated[int, Option(units.count, "N", "Send the load from N pods.", "0")]
+    image: Annotated[str | None, Option(parse_word, "IMAGE", "Built from loadtest/Dockerfile.")]
+    pod_cpu: Annotated[str, Option(parse_cpu, "CPU", "What each of those pods requests.", "1")]
+    patience: Annotated[
+        float, Option(units.positive_seconds, "TIME", "How long to wait for pods.", "5m")
+    ]
+
+    compose: Annotated[Path | None, _file("For scale and kill: a running compose project.")]
+    service: Annotated[str, Option(parse_name, "NAME", "Which of its services.", "app")]
+    yes: Annotated[bool, Option(parse_switch, "", "Do not ask first.", "false", "-y")]
+    replicas: Annotated[list[int], Option(parse_counts, "N,N...", "Counts to measure.", "1,2,4")]
+    min_efficiency: Annotated[
+        float, Option(units.share, "PERCENT", "The least share of linear scaling.", "70%")
+    ]
+    verify: Annotated[bool, Option(parse_switch, "", "Check --target at its count.", "false")]
+    start_replicas: Annotated[int | None, Option(units.count, "N", "Scale to this many first.")]
+    max_lost: Annotated[int, Option(units.count, "N", "Requests that the rollout may fail.", "0")]
+    allowance: Annotated[
+        float, Option(units.positive_seconds, "TIME", "Unjudged time after the kill.", "5s")
+    ]
+    start_rate: Annotated[
+        float | None, Option(units.rate, "R", "The load before the step; else --rate / 4.")
+    ]
 
     connections: Annotated[int, Option(units.count, "N", "Connections to keep busy.", "2000")]
     expect: Annotated[str | None, Option(str, "TEXT", "Every body must contain this.")]

@@ -1,8 +1,9 @@
 """From one replica's capacity to the size of a fleet."""
 
 import math
+from collections.abc import Sequence
 
-from headroom.result import Sizing
+from headroom.result import Sizing, Step
 from headroom.units import show_ms, show_rate, show_share
 
 # Room to queue above the requests being served: enough for bursts, too little for a pile-up.
@@ -13,15 +14,27 @@ _LEAST_IN_FLIGHT = 8
 def size(capacity: float, work_ms: float, target: float, utilisation: float) -> Sizing:
     each = capacity * utilisation
     working = max(1, math.ceil(round(target / each, 6)))
-    # Little's law: requests in flight = rate x the time that each spends inside.
-    in_flight = math.ceil(round(capacity * (work_ms + _QUEUE_MS) / 1000, 6))
-    floor = f", raised to {_LEAST_IN_FLIGHT}" if in_flight < _LEAST_IN_FLIGHT else ""
+    in_flight, reckoning = max_in_flight(capacity, work_ms)
     arithmetic = [
         f"{show_rate(capacity)} x {show_share(utilisation)} utilisation "
         f"= {show_rate(each)} for each replica",
         f"{show_rate(target)} / {show_rate(each)} = {target / each:.2f}, rounded up to {working}",
         f"{working} + 1 that may be lost = {working + 1} replicas",
-        f"{show_rate(capacity)} x ({show_ms(work_ms)} of work + {show_ms(_QUEUE_MS)} of "
-        f"queue) = {in_flight} in flight{floor}",
+        reckoning,
     ]
-    return Sizing(target, utilisation, working + 1, max(in_flight, _LEAST_IN_FLIGHT), arithmetic)
+    return Sizing(target, utilisation, working + 1, in_flight, arithmetic)
+
+
+def max_in_flight(capacity: float, work_ms: float) -> tuple[int, str]:
+    """Little's law: requests in flight = rate x the time that each spends inside."""
+    in_flight = math.ceil(round(capacity * (work_ms + _QUEUE_MS) / 1000, 6))
+    floor = f", raised to {_LEAST_IN_FLIGHT}" if in_flight < _LEAST_IN_FLIGHT else ""
+    return max(in_flight, _LEAST_IN_FLIGHT), (
+        f"{show_rate(capacity)} x ({show_ms(work_ms)} of work + {show_ms(_QUEUE_MS)} of "
+        f"queue) = {in_flight} in flight{floor}"
+    )
+
+
+def work_ms(steps: Sequence[Step]) -> float:
+    """Near the capacity, latency is mostly queueing; the quickest step shows the work itself."""
+    return min(s.latency_ms.mean for s in steps if s.verdict == "pass" and s.latency_ms)

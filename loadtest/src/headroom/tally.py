@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from headroom.histogram import Histogram, bucket
-from headroom.result import Error, Generator, Latency, Note, Route, Second
+from headroom.result import Error, Figures, Generator, Latency, Note, Route, Second
 
 NOT_SENT = "(not sent)"
 _DISTRIBUTION = (1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99)
@@ -22,6 +22,14 @@ class Counts(Struct):
     @classmethod
     def empty(cls) -> "Counts":
         return cls(Histogram(), Histogram())
+
+    def succeed(self, key: int, best_key: int) -> None:
+        self.latency.add(key)
+        self.best_case.add(best_key)
+
+    def fail(self, count: int, by_generator: bool) -> None:
+        self.failures += count
+        self.generator_failures += count * by_generator
 
     def merge(self, other: "Counts") -> None:
         self.latency.merge(other.latency)
@@ -63,21 +71,19 @@ class Tally(Struct):
     users: int = 0
     cpu_share: float = 0.0
     stalled_share: float = 0.0
+    late: int = 0
 
     def succeed(self, route: str, due: float, ms: float, best_case_ms: float) -> None:
         key = bucket(ms)
-        _counts(self.seconds, math.floor(due)).latency.add(key)
+        best_key = key if best_case_ms == ms else bucket(best_case_ms)
+        _counts(self.seconds, math.floor(due)).succeed(key, best_key)
         if due >= 0:
-            counts = _counts(self.routes, route)
-            counts.latency.add(key)
-            counts.best_case.add(key if best_case_ms == ms else bucket(best_case_ms))
+            _counts(self.routes, route).succeed(key, best_key)
 
     def fail(self, route: str, due: float, why: str, by_generator: bool, count: int = 1) -> None:
-        _counts(self.seconds, math.floor(due)).failures += count
+        _counts(self.seconds, math.floor(due)).fail(count, by_generator)
         if due >= 0:
-            counts = _counts(self.routes, route)
-            counts.failures += count
-            counts.generator_failures += count * by_generator
+            _counts(self.routes, route).fail(count, by_generator)
             errors = self.errors.setdefault(route, {})
             errors[why] = errors.get(why, 0) + count
 
@@ -89,9 +95,9 @@ def _counts(table: dict[Any, Counts], key: str | int) -> Counts:
 class Ledger:
     """The sum of all tallies of one run."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, keep_seconds: bool = False) -> None:
         # A slot may wait one timeout to be sent, one for its reply, and one in a with-block.
-        self._open_for = math.ceil(3 * timeout) + 15
+        self._open_for = math.inf if keep_seconds else math.ceil(3 * timeout) + 15
         self._routes: defaultdict[str, Counts] = defaultdict(Counts.empty)
         self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts.empty)
         self._closed_seconds: dict[int, Second] = {}
@@ -115,6 +121,13 @@ class Ledger:
         horizon = max(self._open_seconds, default=0) - self._open_for
         for second in [second for second in self._open_seconds if second < horizon]:
             self._closed_seconds[second] = self._open_seconds.pop(second).as_second(second)
+
+    def between(self, start: int, end: int) -> Figures:
+        """The requests that were due in these seconds. It needs `keep_seconds`."""
+        total = Counts.empty()
+        for second in self._open_seconds.keys() & range(start, end):
+            total.merge(self._open_seconds[second])
+        return Figures(**total.figures())
 
     def routes(self) -> list[Route]:
         routes = (Route(name=name, **counts.figures()) for name, counts in self._routes.items())
@@ -148,4 +161,5 @@ class Ledger:
             users=sum(tally.users for tally in tallies),
             cpu_share=round(max((tally.cpu_share for tally in tallies), default=0.0), 3),
             stalled_share=round(max((tally.stalled_share for tally in tallies), default=0.0), 3),
+            late_requests=sum(tally.late for tally in tallies),
         )

@@ -37,16 +37,16 @@ def cut_short(code: str, message: str) -> Check:
 def judge(result: Result) -> list[Check]:
     if not result.requests:
         return [Check("no_requests", "replies", "inconclusive", "no request was measured")]
-    limit_checks = list(_limit_checks(result, result.limits, ""))
+    limit_checks = list(against(result, result.limits, ""))
     for name, limits in result.limits.routes.items():
         routes = _matching(result, name)
         for route in routes:
-            limit_checks += _limit_checks(route, limits, f"{route.name}: ")
+            limit_checks += against(route, limits, f"{route.name}: ")
         if not routes:
             message = f'there are limits for "{name}", but no request had that name'
             limit_checks.append(Check("route_missing", name, "inconclusive", message))
     checks = [*_any_success(result), *limit_checks, *_queue_growth(result)]
-    return [*_generator(result, checks), *checks]
+    return [*generator_doubts(result, checks), *checks]
 
 
 def _matching(result: Result, name: str) -> list[Route]:
@@ -54,18 +54,18 @@ def _matching(result: Result, name: str) -> list[Route]:
     return [route for route in result.routes if name in (route.name, route.name.partition(" ")[2])]
 
 
-def _answer(held: bool, held_at_best: bool) -> Verdict:
+def answer(held: bool, held_at_best: bool) -> Verdict:
     return "pass" if held else "inconclusive" if held_at_best else "fail"
 
 
-def _limit_checks(figures: Figures, limits: Limits, prefix: str) -> Iterator[Check]:
+def against(figures: Figures, limits: Limits, prefix: str) -> Iterator[Check]:
     if (allowed := limits.max_errors) is not None:
         share, doubtful = figures.failures / figures.requests, figures.generator_failures
         at_best = (figures.failures - doubtful) / max(figures.requests - doubtful, 1)
         yield Check(
             "errors",
             f"{prefix}errors",
-            _answer(share <= allowed, at_best <= allowed),
+            answer(share <= allowed, at_best <= allowed),
             f"{prefix}{figures.failures:,} of {figures.requests:,} requests failed "
             f"({show_share(share)}); the limit is {show_share(allowed)}",
         )
@@ -73,7 +73,7 @@ def _limit_checks(figures: Figures, limits: Limits, prefix: str) -> Iterator[Che
         return
     for name, limit in limits.percentiles().items():
         measured, at_best = _percentile(figures, name)
-        verdict = _answer(measured <= limit, at_best <= limit)
+        verdict = answer(measured <= limit, at_best <= limit)
         message = f"{prefix}{name} is {show_ms(measured)}; the limit is {show_ms(limit)}"
         if verdict == "inconclusive":
             message += ", but the generator's own delay could account for that"
@@ -95,7 +95,7 @@ def _any_success(result: Result) -> Iterator[Check]:
     message = "no request succeeded"
     if result.errors:
         message += f"; the commonest error: {result.errors[0].message}"
-    yield Check("no_success", "replies", _answer(False, excused), message)
+    yield Check("no_success", "replies", answer(False, excused), message)
 
 
 def _queue_growth(result: Result) -> Iterator[Check]:
@@ -111,20 +111,17 @@ def _queue_growth(result: Result) -> Iterator[Check]:
     if all(b[1] - a[1] > _QUEUE_GROWTH * (b[0] - a[0]) for a, b in pairwise(thirds)):
         first, last = (show_ms(p50 * 1000) for _, p50 in (thirds[0], thirds[-1]))
         message = f"requests pile up: the median climbed steadily from {first} to {last}"
-        yield Check("falling_behind", "keeps up", _answer(False, is_saturated(result)), message)
+        yield Check("falling_behind", "keeps up", answer(False, is_saturated(result)), message)
 
 
 def is_saturated(result: Result) -> bool:
     return result.generator is not None and result.generator.stalled_share >= _SATURATED
 
 
-def _generator(result: Result, checks: list[Check]) -> Iterator[Check]:
+def generator_doubts(result: Result, checks: list[Check]) -> Iterator[Check]:
     doubt = any(c.verdict == "inconclusive" and c.code != "route_missing" for c in checks)
-    if result.latency_ms:
-        # Even inside the limits, load that left this late was less than the load asked for.
-        measured, at_best = _percentile(result, "p50")
-        doubt |= measured - at_best > max(100, 0.02 * result.duration_s * 1000)
-    if doubt and result.generator:
+    # Even inside the limits, load that mostly left late was less than the load asked for.
+    if result.generator and (doubt or result.generator.late_requests > result.requests / 2):
         yield Check(
             "generator",
             "the generator kept up",
@@ -141,17 +138,20 @@ def _samples_needed(name: str) -> int:
 
 
 def few_samples(result: Result) -> Iterator[Note]:
-    judged: list[tuple[str, Figures, Limits]] = [("", result, result.limits)]
+    yield from too_few(result, result.limits, "")
     for name, limits in result.limits.routes.items():
-        judged += [(f"{route.name}: ", route, limits) for route in _matching(result, name)]
-    for prefix, figures, limits in judged:
-        for name in limits.percentiles():
-            if 0 < figures.successes < (needed := _samples_needed(name)):
-                yield Note(
-                    "few_samples",
-                    f"{prefix}{figures.successes:,} samples are too few for a steady {name}, "
-                    f"which needs {needed:,}; raise --duration",
-                )
+        for route in _matching(result, name):
+            yield from too_few(route, limits, f"{route.name}: ")
+
+
+def too_few(figures: Figures, limits: Limits, prefix: str) -> Iterator[Note]:
+    for name in limits.percentiles():
+        if 0 < figures.successes < (needed := _samples_needed(name)):
+            yield Note(
+                "few_samples",
+                f"{prefix}{figures.successes:,} samples are too few for a steady {name}, "
+                f"which needs {needed:,}; raise --duration",
+            )
 
 
 def compare(result: Result, baseline: Result, tolerance: float) -> Iterator[Check]:
@@ -164,7 +164,7 @@ def compare(result: Result, baseline: Result, tolerance: float) -> Iterator[Chec
         yield Check(
             "regression",
             "rate against the baseline",
-            _answer(now >= before * (1 - tolerance), only_a_floor),
+            answer(now >= before * (1 - tolerance), only_a_floor),
             f"{show_rate(now)} against the baseline's {show_rate(before)}; {allowed}",
         )
         return
@@ -185,7 +185,7 @@ def compare(result: Result, baseline: Result, tolerance: float) -> Iterator[Chec
             yield Check(
                 "regression",
                 f"{prefix}{name} against the baseline",
-                _answer(now <= limit, at_best <= limit),
+                answer(now <= limit, at_best <= limit),
                 f"{prefix}{name} is {show_ms(now)} against the baseline's {show_ms(before)}; "
                 f"{allowed} or {show_number(_NOISE_MS)} ms",
             )

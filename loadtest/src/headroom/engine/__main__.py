@@ -19,10 +19,11 @@ from headroom import messages
 from headroom.engine import locustfile
 from headroom.engine.worker import TO_MASTER, TO_WORKER, Worker
 from headroom.errors import CannotRun
-from headroom.messages import Boot, Failed, Job, Listening
+from headroom.messages import Beat, Boot, Failed, Job, Listening
 
 # A worker whose master has vanished stops loading the server after this long.
 runners.MASTER_HEARTBEAT_TIMEOUT = 15
+_BEAT = messages.encode(Beat())
 
 
 class Channel:
@@ -36,7 +37,8 @@ class Channel:
     def __iter__(self) -> Iterator[bytes]:
         with contextlib.suppress(OSError):
             while line := self._reader.readline():
-                yield line
+                if line != _BEAT:
+                    yield line
 
     def send(self, line: bytes) -> None:
         with self._writing, contextlib.suppress(OSError):

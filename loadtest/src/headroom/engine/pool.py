@@ -1,6 +1,7 @@
 """The users of one class, and the slots that they share."""
 
 # mypy: disable-error-code="import-untyped"
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -46,6 +47,11 @@ class Pool:
             self.next_due = next(self.slots, math.inf)
             skipped += 1
         return skipped
+
+    def end_at(self, end: float) -> None:
+        self.slots = itertools.takewhile(lambda due: due < end, self.slots)
+        if self.next_due >= end:
+            self.next_due = math.inf
 
     def first_users(self) -> int:
         """Few, so that each gets turns enough to reach the later steps of its journey."""

@@ -47,6 +47,8 @@ class Run:
         self._server_was_asked = False
         self._most_users = 0
         self._lost = 0.0
+        self._late = 0
+        self._too_late = max(0.1, 0.02 * job.duration)
 
     def prepare(self) -> None:
         """Starts the first users and lets them log in."""
@@ -63,6 +65,12 @@ class Run:
 
     def stop(self) -> None:
         self._stopped.set()
+
+    def finish(self, at: float) -> None:
+        """Ends the timetable early. Unlike a stop, it waits for the replies and counts them."""
+        self._job.duration = at
+        for pool in self._pools:
+            pool.end_at(at)
 
     def play(self, report: Callable[[Tally, bool], None]) -> None:
         job = self._job
@@ -103,6 +111,8 @@ class Run:
         if (early := due - self._clock.now()) > 0:
             gevent.sleep(early)
         slot.sent = self._clock.now()
+        if slot.sent - due > self._too_late and due >= 0:
+            self._late += self._clock.lost(due, slot.sent) > self._too_late
         return ticket, slot
 
     def stamp(self, slot: Slot) -> float:
@@ -229,7 +239,7 @@ class Run:
 
     def _tally(self, cpu_share: float, until: float) -> Tally:
         tally = self.recorder.take()
-        tally.users, tally.cpu_share = self._most_users, cpu_share
+        tally.users, tally.cpu_share, tally.late = self._most_users, cpu_share, self._late
         tally.stalled_share = self._lost / max(until + self._job.warmup, TICK)
         return tally
 
@@ -241,12 +251,12 @@ def _pools(environment: Environment, job: Job, index: int) -> Iterator[Pool]:
     wanted = min(max(2 * job.rate / workers * job.slowest_allowed, least), most)
     cap = min(wanted, machine.raise_open_files_limit() - _SPARE_FILES)
     for position, (cls, share) in enumerate(zip(classes, locustfile.shares(classes), strict=True)):
-        rate = job.rate * share / workers
-        if job.arrivals == "poisson":
-            slots = timetable.poisson(
-                rate, -job.warmup, job.duration, f"{job.seed}/{index}/{position}"
-            )
-        else:
-            phase = (index + position / len(classes)) / workers
-            slots = timetable.even(rate, -job.warmup, job.duration, phase)
-        yield Pool(cls, rate, slots, max(math.ceil(cap * share), 2))
+        parts = []
+        seed, phase = f"{job.seed}/{index}/{position}", (index + position / len(classes)) / workers
+        for whole_rate, start, end in job.stretches():
+            rate = whole_rate * share / workers
+            if job.arrivals == "poisson":
+                parts.append(timetable.poisson(rate, start, end, seed))
+            else:
+                parts.append(timetable.even(rate, start, end, phase))
+        yield Pool(cls, rate, itertools.chain(*parts), max(math.ceil(cap * share), 2))

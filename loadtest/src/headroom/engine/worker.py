@@ -13,7 +13,7 @@ from headroom import machine, messages
 from headroom.engine import clients, locustfile
 from headroom.engine.run import Run
 from headroom.errors import CannotRun
-from headroom.messages import Boot, Failed, Go, Hello, Job, Message, Ready, Report, Stop
+from headroom.messages import Boot, Failed, Finish, Go, Hello, Job, Message, Ready, Report, Stop
 from headroom.result import Note
 from headroom.settings import parse_url
 from headroom.text import without_password
@@ -49,6 +49,8 @@ class Worker:
                 self._spawn(self._prepare, job)
             case Go() if self._run:
                 self._running = self._spawn(self._play, self._run)
+            case Finish(at) if self._run:
+                self._run.finish(at)
             case Stop() if self._run:
                 self._run.stop()
 

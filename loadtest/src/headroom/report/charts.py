@@ -1,6 +1,7 @@
 """The report's charts, as SVG. Only numbers and fixed words go into them."""
 
 # mypy: disable-error-code="import-untyped"
+import itertools
 import math
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,12 @@ import pygal
 from pygal.etree import etree
 from pygal.style import Style
 
-from headroom.result import Result, Second
+from headroom.report import summary
+from headroom.result import Drill, Event, Result, Second, Sizing
 from headroom.units import show_number, show_rate
 
 _BLUE, _GREY, _RED, _GREEN = "#2563eb", "#64748b", "#dc2626", "#15803d"
+_EVENT_COLOURS = ("#d97706", "#9333ea", "#0d9488", "#db2777", "#4d7c0f")
 _MOST_POINTS = 300
 
 Points = Sequence[tuple[float, float | None]]
@@ -37,14 +40,19 @@ class Chart:
 
 
 def draw(result: Result) -> Iterator[Chart]:
-    at = f" at {show_rate(result.offered_rate or 0)}" if result.steps else ""
+    at, drill = summary.at_rate(result), result.drill
+    if drill and any(point.capacity for point in drill.points):
+        yield _against_replicas(drill, result.sizing)
     if any(step.latency_ms for step in result.steps):
         yield _against_rate(result)
     seconds = [second for second in result.timeline if second.second >= 0]
+    events, when = (drill.events, "") if drill else ([], at)
     if any(second.p99_ms for second in seconds):
-        yield _latency_over_time(seconds, result, at)
+        yield _latency_over_time(seconds, events, result, when)
     if seconds:
-        yield _errors_over_time(seconds, at)
+        yield _errors_over_time(seconds, events, when)
+    if seconds and drill and drill.replicas:
+        yield _replicas_over_time(drill, seconds[-1].second)
     if result.distribution:
         yield _distribution(result, at)
 
@@ -71,23 +79,72 @@ def _against_rate(result: Result) -> Chart:
     return Chart("Latency against rate", caption, lines, svg)
 
 
-def _latency_over_time(seconds: list[Second], result: Result, at: str) -> Chart:
+def _against_replicas(drill: Drill, sizing: Sizing | None) -> Chart:
+    first = drill.points[0]
+    most = max(drill.points[-1].replicas, sizing.replicas if sizing else 0)
+    lines = [
+        Line("measured", _BLUE, [(point.replicas, point.capacity) for point in drill.points]),
+        Line("linear", _GREY, [(0, 0), (most, first.capacity / first.replicas * most)], guide=True),
+    ]
+    caption = "Linear is the first count's capacity, multiplied."
+    if curve := drill.curve:
+        counts = (1 + (most - 1) * step / 40 for step in range(41))
+        lines.append(Line("fitted", _GREEN, [(n, curve.at(n)) for n in counts], guide=True))
+        caption += f" {summary.curve_in_words(curve)}."
+    if sizing:
+        needed = sizing.target / sizing.utilisation
+        lines.append(Line("needed for the target", _RED, [(0, needed), (most, needed)], guide=True))
+    svg = _plot(lines, "replicas", "requests a second", x_labels=_whole_numbers(most))
+    return Chart("Capacity against replicas", caption, lines, svg)
+
+
+def _replicas_over_time(drill: Drill, end: float) -> Chart:
+    counts = drill.replicas
+    untils = [*(count.second for count in counts[1:]), max(end, counts[-1].second)]
+    corners = [(t, c) for c, until in zip(counts, untils, strict=True) for t in (c.second, until)]
+    lines = [
+        Line("ready", _BLUE, [(second, count.ready) for second, count in corners]),
+        Line("all", _GREY, [(second, count.total) for second, count in corners], guide=True),
+    ]
+    most = max(count.total for count in counts)
+    lines += _marks(drill.events, 0, most)
+    svg = _plot(lines, "seconds", "replicas", y_labels=_whole_numbers(most))
+    return Chart("Replicas over time", "All includes those starting or draining.", lines, svg)
+
+
+def _whole_numbers(most: int) -> list[int]:
+    return list(range(0, most + 1, max(math.ceil(most / 8), 1)))
+
+
+def _marks(events: list[Event], low: float, high: float) -> list[Line]:
+    return [
+        Line(f"{e.second:g} s: {e.message}", colour, [(e.second, low), (e.second, high)], True)
+        for e, colour in zip(events, itertools.cycle(_EVENT_COLOURS))
+    ]
+
+
+def _latency_over_time(
+    seconds: list[Second], events: list[Event], result: Result, at: str
+) -> Chart:
     lines = [
         Line("p99", _BLUE, _thinned([(s.second, s.p99_ms) for s in seconds])),
         Line("p50", _GREY, _thinned([(s.second, s.p50_ms) for s in seconds])),
         *_limit(result, 0, seconds[-1].second),
     ]
-    svg = _plot(lines, "seconds", "ms", logarithmic_ticks=_decades(lines))
+    ticks = _decades(lines)
+    lines += _marks(events, ticks[0], ticks[-1])
+    svg = _plot(lines, "seconds", "ms", logarithmic_ticks=ticks)
     return Chart(
         f"Latency over time{at}", "By the second in which each request was due.", lines, svg
     )
 
 
-def _errors_over_time(seconds: list[Second], at: str) -> Chart:
+def _errors_over_time(seconds: list[Second], events: list[Event], at: str) -> Chart:
     lines = [
         Line("due", _GREY, _thinned([(s.second, s.requests) for s in seconds])),
         Line("failed", _RED, _thinned([(s.second, s.failures) for s in seconds])),
     ]
+    lines += _marks(events, 0, max(second.requests for second in seconds))
     svg = _plot(lines, "seconds", "requests a second")
     return Chart(
         f"Errors over time{at}", "Requests never sent or never answered count too.", lines, svg
@@ -173,7 +230,7 @@ def _plot(
     chart.uuid = f"{zlib.crc32(repr(lines).encode()):x}"  # or else random
     for line in lines:
         chart.add(
-            line.name,
+            "",
             [(x, math.log10(y) if y and logarithmic_ticks else y) for x, y in line.points],
             show_dots=not line.guide and len(line.points) <= 60,
             stroke_style={"width": 2, "dasharray": "6, 4" if line.guide else "none"},

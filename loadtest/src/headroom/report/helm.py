@@ -8,7 +8,10 @@ from headroom.text import printable
 def render(result: Result) -> str | None:
     if not (sizing := result.sizing):
         return None
-    comments = [f"From `headroom find`. {summary.sizing_title(result)}", *sizing.arithmetic]
+    comments = [
+        f"From `headroom {result.command}`. {summary.sizing_title(result)}",
+        *sizing.arithmetic,
+    ]
     return "".join(f"# {printable(comment)}\n" for comment in comments) + (
         f"replicaCount: {sizing.replicas}\n"
         "autoscaling:\n"

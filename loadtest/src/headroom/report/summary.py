@@ -2,22 +2,47 @@
 
 from dataclasses import dataclass
 
-from headroom.result import Check, Figures, Result
+from headroom.result import Check, Curve, Drill, Figures, Result
 from headroom.text import printable
 from headroom.units import show_ms, show_rate, show_share
 
 _ORDER = {"fail": 0, "inconclusive": 1, "pass": 2}
-_LIMITED_BY = {"server": "the server", "generator": "the generator", "max_rate": "--max-rate"}
+_LIMITED_BY = {
+    "server": "the server",
+    "generator": "the generator",
+    "max_rate": "--max-rate",
+    "node": "the node's CPU",
+}
 _ADVICE = {
     "interrupted": "run it again, to the end.",
     "worker_lost": "find out why the worker went, then run it again.",
     "no_recovery": "read the server's log: it should come back by itself after overload.",
-    "generator": "add --processes or --workers, or lower the rate, and run it again.",
+    "generator": "add --processes, --workers or --in-cluster pods, or lower the rate.",
     "out_of_steps": "run it again from a higher --rate.",
     "route_missing": "name the route in capacity.toml as the table of routes does.",
     "no_requests": "raise --rate or --duration.",
     "no_success": "check the address and the server's log: nothing worked.",
     "regression": "find what changed since the baseline, or record a new one with --json.",
+    "node_cpu": "give the replicas more nodes or lower CPU limits, and run it again.",
+    "max_rate": "raise --max-rate, and run it again.",
+    "no_capacity": "mend the errors or the slowest route, or loosen the limits.",
+    "efficiency": "look for what the replicas share: a lock, a store, a service that they call.",
+    "out_of_reach": "look for what the replicas share: a lock, a store, a service that they call.",
+    "unverified": "add a count nearer to the answer to --replicas.",
+    "unwell": "lower the rate, or add replicas, until the limits hold with nothing going on.",
+    "lost": "raise DRAIN_DELAY above the time that the balancer takes to drop a replica.",
+    "not_replaced": "read the new replica's log and events.",
+    "no_scale_up": "see `kubectl describe hpa`; if the replicas were not busy, raise --rate.",
+}
+# What to do after a drill that passed, and after one that broke a limit.
+_AFTER_DRILL = {
+    "scale": ("add --target with the rate that you expect, to size a fleet.", "add replicas."),
+    "rollout": ("rehearse a crash with the kill drill.", "add replicas, or warm new ones up."),
+    "kill": ("keep this many replicas for this rate.", "add a replica, or check the probes."),
+    "autoscale": (
+        "keep minReplicas high enough for the load that can arrive in that time.",
+        "raise maxReplicas, or lower the autoscaler's target.",
+    ),
 }
 
 
@@ -33,6 +58,8 @@ class Table:
 
 
 def headline(result: Result) -> str:
+    if result.drill:
+        return f"{result.drill.kind} drill: {result.drill.summary}"
     if result.command == "peak":
         return f"peak of {show_rate(result.achieved_rate)} in {result.duration_s:.0f} s"
     if result.command != "find":
@@ -57,6 +84,8 @@ def advice(result: Result) -> str:
     if result.reasons:
         if (code := result.reasons[0].code) in _ADVICE:
             return _ADVICE[code]
+        if result.drill:
+            return _AFTER_DRILL[result.drill.kind][1]
         if result.command == "peak":
             return "read the server's log, or try fewer --connections."
         if result.command == "find":
@@ -64,9 +93,14 @@ def advice(result: Result) -> str:
         return "run `headroom find` to see what rate holds."
     if result.sizing:
         target, replicas = result.sizing.target, result.sizing.replicas
+        if result.drill:
+            checked = result.offered_rate == target
+            return f"deploy {replicas} replicas{'' if checked else ', or try them with --verify'}."
         return (
             f"deploy {replicas} replicas, and prove it with `headroom check --rate {target:.10g}`."
         )
+    if result.drill:
+        return _AFTER_DRILL[result.drill.kind][0]
     if result.limited_by == "max_rate":
         return "raise --max-rate to find the server's own limit."
     if result.command == "find":
@@ -77,8 +111,9 @@ def advice(result: Result) -> str:
 def sizing_title(result: Result) -> str:
     if not (sizing := result.sizing):
         return ""
+    guessed = " (extrapolated)" if sizing.extrapolated else ""
     return (
-        f"For {show_rate(sizing.target)}: {sizing.replicas} replicas, "
+        f"For {show_rate(sizing.target)}: {sizing.replicas} replicas{guessed}, "
         f"each with MAX_IN_FLIGHT={sizing.max_in_flight}"
     )
 
@@ -99,13 +134,52 @@ def tables(result: Result, most_rows: int | None = None) -> list[Table]:
             rows[most_rows:] = [[more] + [""] * (len(rows[0]) - 1)]
     if len(routes) > 1:
         routes.append(["all", *_cells(result)])
-    at = f" at {show_rate(result.offered_rate or 0)}" if result.steps else ""
+    at = at_rate(result)
     every = [
+        *(_drill_tables(result.drill, figures) if result.drill else []),
         Table("Steps", ["rate", "verdict", *figures], steps, range(2, 8)),
         Table(f"Routes{at}", ["route", *figures], routes, range(1, 7)),
         Table(f"Errors{at}", ["count", "route", "error"], errors, range(1)),
     ]
     return [table for table in every if table.rows]
+
+
+def at_rate(result: Result) -> str:
+    """Says which of several runs the figures are from."""
+    several = result.steps or (result.drill and result.drill.points)
+    return f" at {show_rate(result.offered_rate or 0)}" if several else ""
+
+
+def curve_in_words(curve: Curve) -> str:
+    return (
+        f"Fitted curve: {show_rate(curve.single)} for one replica, "
+        f"contention {curve.contention:.3f}, coherence {curve.coherence:.4f}"
+    )
+
+
+def _drill_tables(drill: Drill, figures: list[str]) -> list[Table]:
+    def share(value: float | None) -> str:
+        return "-" if value is None else f"{value:.0%}"
+
+    counts = [
+        [
+            str(point.replicas),
+            show_rate(point.capacity),
+            share(point.efficiency),
+            share(point.node_cpu),
+            _LIMITED_BY.get(point.limited_by or "", "-"),
+            " ".join(map(share, point.shares.values())) or "-",
+        ]
+        for point in drill.points
+    ]
+    phases = [[p.name, f"{p.start}-{p.end} s", *_cells(p), share(p.node_cpu)] for p in drill.phases]
+    events = [[f"{event.second:g} s", event.message] for event in drill.events]
+    columns = ["replicas", "capacity", "efficiency", "node CPU", "limited by", "shares"]
+    return [
+        Table("Capacity", columns, counts, range(4)),
+        Table("Phases", ["phase", "time", *figures, "node CPU"], phases, range(1, 9)),
+        Table("Events", ["time", "event"], events, range(1)),
+    ]
 
 
 def conditions(result: Result) -> dict[str, str]:

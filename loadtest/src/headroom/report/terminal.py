@@ -25,6 +25,9 @@ def show(result: Result) -> None:
         console.print()
         line(table.title, "bold", "")
         console.print(_drawn(table))
+    if result.drill and result.drill.curve:
+        console.print()
+        line("", "", summary.curve_in_words(result.drill.curve))
     if result.sizing:
         console.print()
         line(summary.sizing_title(result), "bold", "")

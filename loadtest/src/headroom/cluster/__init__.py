@@ -1,0 +1,1 @@
+"""The only code that knows Kubernetes. It all goes through kubectl."""

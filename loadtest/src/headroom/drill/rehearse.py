@@ -1,0 +1,181 @@
+"""Runs a drill safely: it says what it will do, asks, and puts things back whatever happens."""
+
+import contextlib
+import dataclasses
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+import click
+
+from headroom import fleet, interrupt
+from headroom.check import measure, required_rate, timestamp
+from headroom.cluster import load_pods
+from headroom.cluster.deployment import Deployment
+from headroom.compose import Compose
+from headroom.drill import autoscale, gauges, scale
+from headroom.drill.judge import replicas
+from headroom.drill.kill import Kill
+from headroom.drill.rollout import Rollout
+from headroom.drill.script import Script
+from headroom.drill.stage import Stage
+from headroom.errors import CannotRun
+from headroom.find import refuse_values_without_target
+from headroom.progress import Progress
+from headroom.result import Note, Result
+from headroom.settings import Settings
+from headroom.target import Target
+from headroom.text import without_password
+from headroom.units import show_rate
+
+_DRILLS: dict[str, Callable[[Stage], Script | scale.Scale]] = {
+    "scale": scale.Scale,
+    "rollout": Rollout,
+    "kill": Kill,
+    "autoscale": autoscale.Autoscale,
+}
+_BLIND = (
+    "the replicas' request counts could not be read, so their shares are unknown; "
+    "that needs permission to exec in them, and METRICS_BIND"
+)
+_NO_CPU = "the nodes' CPU could not be read, so a full node would look like a slow service"
+
+
+def rehearse(kind: str, settings: Settings, progress: Progress) -> Result:
+    target = _open(kind, settings)
+    if not settings.address:
+        settings = dataclasses.replace(settings, base_url=target.url())
+    count = _first_count(kind, settings, target)
+    plan = _plan(kind, settings, target, count)
+    for line in plan:
+        progress.say(line)
+    _ask(settings)
+
+    started_at = timestamp()
+    with fleet.start(settings, progress) as workers:
+        stage = Stage(kind, target, workers, settings, progress)
+        with _putting_back(stage), stage.nodes:
+            stage.settle(count)
+            warnings = _refuse_stray_load(stage)
+            result = _DRILLS[kind](stage).run()
+    if stage.nodes.busiest(0, float("inf")) is None:
+        warnings.append(Note("node_cpu_unknown", _NO_CPU))
+    result.command, result.started_at, result.drill = "drill", started_at, stage.record
+    result.warnings += warnings
+    result.conditions = {"target": target.name, **result.conditions}
+    progress.say(f"the reports are {settings.html} and {settings.json}")
+    return result
+
+
+def _open(kind: str, settings: Settings) -> Target:
+    if settings.compose:
+        if kind not in ("scale", "kill"):
+            raise CannotRun(
+                f"compose has no {kind}; name a cluster's context, or try scale or kill"
+            )
+        if settings.deployment or settings.in_cluster:
+            raise CannotRun("--compose goes with neither --deployment nor --in-cluster; drop one")
+        return Compose(settings.compose, settings.service, settings.context)
+    if not settings.context and kind in ("scale", "kill"):
+        raise CannotRun("name what to drill: --context NAME --deployment NAME, or --compose FILE")
+    return Deployment(settings)
+
+
+def _first_count(kind: str, settings: Settings, target: Target) -> int:
+    if kind == "scale":
+        return settings.replicas[0]
+    count = (kind != "autoscale" and settings.start_replicas) or target.count
+    if count < (least := 2 if kind == "kill" else 1):
+        mend = "scale it up" if kind == "autoscale" else f"add --start-replicas {least}"
+        raise CannotRun(f"with {replicas(count)} this drill would only show an outage; {mend}")
+    return count
+
+
+def _plan(kind: str, settings: Settings, target: Target, count: int) -> list[str]:
+    """Also refuses all that can be refused before anything is changed."""
+    fleet.validate(settings)
+    url = without_password(settings.address or "")
+    scales = kind == "scale" or count != target.count
+    target.refuse_unless_able(scales, restart=kind == "rollout", kill=kind == "kill")
+    steps = []
+    if settings.in_cluster:
+        load_pods.refuse_unless_able(settings)
+        steps.append(f"run the load in pods of its own: {load_pods.count(settings)}")
+    if kind == "scale":
+        refuse_values_without_target(settings)
+        if settings.verify and not settings.target:
+            raise CannotRun(
+                "--verify checks the count for a target; add --target, like --target 3000"
+            )
+        counts = ", ".join(map(str, settings.replicas))
+        steps.append(f"scale it to {counts} replicas, and each time OVERLOAD {url}")
+        if settings.verify:
+            steps.append(
+                f"scale it to the count for the target, at most {scale.most_replicas(settings)}"
+            )
+    elif kind == "autoscale":
+        assert isinstance(target, Deployment)
+        rates = map(show_rate, (autoscale.start_rate(settings), required_rate(settings)))
+        steps.append(f"send {' and then '.join(rates)} to {url}")
+        most = autoscale.most_replicas(target)
+        steps.append(f"leave its autoscaler to go up to {replicas(most)}, and to come down again")
+    else:
+        steps += [f"scale it to {replicas(count)}"] * scales
+        steps.append(f"send {show_rate(required_rate(settings))} to {url}")
+        steps.append("RESTART every replica" if kind == "rollout" else "KILL one replica")
+    if scales:
+        by_hand = shlex.join(target.scale_command(target.count))
+        steps.append(f"scale it back to {target.count}; if this command is killed, run: {by_hand}")
+    title = f"The {kind} drill acts on {target.name}, which has {replicas(target.count)}. It will:"
+    return [title, *(f"  - {step}" for step in steps)]
+
+
+def _ask(settings: Settings) -> None:
+    interrupt.pause(0)
+    if settings.yes:
+        return
+    if not sys.stdin or not sys.stdin.isatty():
+        raise CannotRun("there is no terminal to ask on, so nothing was done; add --yes to go on")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        agreed = click.confirm("Go on?", err=True)
+    except click.Abort:
+        interrupt.requested.set()
+        agreed = False
+    interrupt.catch()
+    if not agreed:
+        raise CannotRun("nothing was done")
+
+
+@contextlib.contextmanager
+def _putting_back(stage: Stage) -> Iterator[None]:
+    target = stage.target
+    try:
+        yield
+    finally:
+        try:
+            if stage.rescaled:
+                target.restore()
+                stage.progress.say(f"scaled back to {replicas(target.count)}")
+            elif stage.killed:
+                target.revive(stage.killed)
+        except CannotRun as error:
+            by_hand = shlex.join(target.scale_command(target.count))
+            raise CannotRun(f"{error}; the replicas were NOT put back, so run: {by_hand}") from None
+
+
+def _refuse_stray_load(stage: Stage) -> list[Note]:
+    """A drill whose load goes to some other deployment would pass whatever happened."""
+    if (before := gauges.requests_run(stage.target, stage.replicas)) is None:
+        return [Note("shares_unknown", _BLIND)]
+    trickle = dataclasses.replace(stage.settings, warmup=0.0, duration=1.0)
+    run = measure(stage.workers, trickle, 3, stage.progress, "checking the address")
+    interrupt.pause(0)
+    if not run.successes or gauges.requests_run(stage.target, stage.replicas) != before:
+        return []
+    raise CannotRun(
+        f"{run.url} answers, but no replica of {stage.target.name} ran those requests; "
+        "give an address of that deployment, and a path that is not a probe"
+    )

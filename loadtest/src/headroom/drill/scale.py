@@ -1,0 +1,166 @@
+"""`drill scale`: the capacity at each count of replicas, and the count for a target."""
+
+import dataclasses
+import time
+
+import msgspec
+
+from headroom import interrupt, verdict
+from headroom.check import measure
+from headroom.drill import curve, gauges, judge
+from headroom.drill.stage import Stage
+from headroom.find import climb
+from headroom.result import Check, Note, Point, Result, Second, Sizing
+from headroom.settings import Settings
+from headroom.tally import Ledger
+from headroom.units import show_rate, show_share
+
+_ENDINGS = (*verdict.CUT_SHORT, "no_recovery", "route_missing")
+
+
+def most_replicas(settings: Settings) -> int:
+    """--verify goes no further than this, which the user has agreed to."""
+    return settings.replicas[-1] * (4 if settings.verify else 1)
+
+
+class Scale:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._settings, self._points = stage, stage.settings, stage.record.points
+        self._timeline: list[Second] = []
+        self._warnings: list[Note] = []
+        self._latest: Result | None = None
+        self._sizing: Sizing | None = None
+        # By rate, for the count in hand.
+        self._node_cpu: dict[float, float | None] = {}
+        self._shares: dict[float, dict[str, float]] = {}
+
+    def run(self) -> Result:
+        """The figures are those of the last run that counted; the timeline has every run."""
+        checks: list[Check] = []
+        try:
+            checks += self._measure_counts()
+            if not checks:
+                checks += judge.scaling(self._points, self._settings.min_efficiency)
+                self._stage.record.curve = curve.fit(self._points)
+            if all(check.verdict != "inconclusive" for check in checks):
+                checks += self._size()
+        except interrupt.Interrupted:
+            checks.append(verdict.cut_short("interrupted", interrupt.MESSAGE))
+        if not self._latest:
+            raise interrupt.Interrupted("interrupted")
+        self._stage.record.summary = self._summary()
+        warnings = [*self._latest.warnings, *self._warnings, *judge.cautions(self._points)]
+        result = msgspec.structs.replace(
+            self._latest,
+            checks=[],
+            warnings=warnings,
+            timeline=self._timeline,
+            sizing=self._sizing,
+            steps=[],
+            capacity=None,
+            limited_by=None,
+            bracket=None,
+        )
+        verdict.conclude(result, checks)
+        return result
+
+    def _measure_counts(self) -> list[Check]:
+        """Returns what ended it early."""
+        stage, points = self._stage, self._points
+        unsized = dataclasses.replace(self._settings, target=None)
+        for count in self._settings.replicas:
+            stage.settle(count)
+            stage.mark(f"measuring {judge.replicas(count)}")
+            before = {replica.name for replica in stage.replicas}
+            self._node_cpu, self._shares = {}, {}
+            found = climb(
+                stage.workers, unsized, stage.progress, self._try_rate, self._guess(count)
+            )
+            self._latest = found
+            if endings := [check for check in found.checks if check.code in _ENDINGS]:
+                return endings
+            points.append(point := self._point(count, found))
+            point.efficiency = judge.efficiency(point, points[0])
+            if {replica.name for replica in stage.look() if replica.ready} != before:
+                message = f"the replicas changed or fell unready while {count} were measured"
+                self._warnings.append(Note("replicas_changed", message))
+            if not points[0].capacity or points[0].limited_by != "server":
+                break
+        return []
+
+    def _guess(self, count: int) -> float | None:
+        """Somewhat below what the counts so far promise."""
+        if not self._points or not (last := self._points[-1]).capacity:
+            return None
+        fitted = curve.fit(self._points)
+        promise = fitted.at(count) if fitted else last.capacity * count / last.replicas
+        return float(f"{0.9 * promise:.3g}")
+
+    def _try_rate(self, rate: float, label: str) -> Result:
+        stage, settings = self._stage, self._settings
+        replicas, start = stage.replicas, time.monotonic()
+        counted = gauges.requests_run(stage.target, replicas) if len(replicas) > 1 else None
+
+        def watch(elapsed: float, _: Ledger) -> None:
+            nonlocal start
+            start = time.monotonic() - elapsed + settings.warmup
+            stage.nodes.poll()
+
+        label = f"{judge.replicas(len(replicas))}, {label}"
+        run = measure(stage.workers, settings, rate, stage.progress, label, watch)
+        self._node_cpu[rate] = stage.nodes.busiest(start, start + settings.duration)
+        shift = round(start - stage.origin)
+        self._timeline += [
+            msgspec.structs.replace(second, second=second.second + shift)
+            for second in run.timeline
+            if second.second >= 0
+        ]
+        if counted and run.verdict == "pass":
+            now = gauges.requests_run(stage.target, replicas) or counted
+            ran = {name: max(now[name] - counted[name], 0) for name in counted}
+            if total := sum(ran.values()):
+                self._shares[rate] = {name: round(n / total, 4) for name, n in ran.items()}
+        return run
+
+    def _point(self, count: int, found: Result) -> Point:
+        capacity, above = found.bracket or (0.0, None)
+        node_cpu = self._node_cpu.get(above or capacity)
+        limited_by = "node" if above and judge.is_full(node_cpu) else found.limited_by
+        shares = self._shares.get(capacity, {})
+        return Point(count, capacity, limited_by, None, node_cpu, shares, found.steps)
+
+    def _size(self) -> list[Check]:
+        settings, fitted = self._settings, self._stage.record.curve
+        if not (target := settings.target) or not fitted:
+            return []
+        self._sizing = sizing = curve.size(fitted, self._points, target, settings.utilisation)
+        if not sizing:
+            message = (
+                f"no count holds {show_rate(target)} at {show_share(settings.utilisation)} "
+                f"utilisation: the fitted curve tops out at {show_rate(curve.ceiling(fitted))}"
+            )
+            measured = all(point.limited_by == "server" for point in self._points)
+            return [Check("out_of_reach", "target", verdict.answer(False, not measured), message)]
+        return self._verify(target, sizing.replicas) if settings.verify else []
+
+    def _verify(self, target: float, count: int) -> list[Check]:
+        name = f"{show_rate(target)} on {judge.replicas(count)}"
+        if count > (most := most_replicas(self._settings)):
+            message = f"{name} was not checked: this drill may start at most {most}"
+            return [Check("unverified", name, "inconclusive", message)]
+        self._stage.settle(count)
+        self._stage.mark(f"checking {name}")
+        self._latest = run = self._try_rate(target, show_rate(target))
+        return [
+            Check(c.code, f"{name}: {c.name}", c.verdict, f"{name}: {c.message}")
+            for c in judge.excuse(run.checks, self._node_cpu[target], run.errors)
+        ]
+
+    def _summary(self) -> str:
+        if not self._points:
+            return "no count was measured"
+        last = self._points[-1]
+        summary = f"{show_rate(last.capacity)} on {judge.replicas(last.replicas)}"
+        if len(self._points) > 1:
+            summary += f", {show_share(last.efficiency or 0)} of linear"
+        return summary
