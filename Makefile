@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator soak
+.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-memory soak
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -27,7 +27,7 @@ test: lint ## run every test that needs no cluster
 	.venv/bin/pytest --ignore tests/cluster -n 3 -m "not alone"
 	.venv/bin/pytest --ignore tests/cluster -m alone
 
-test-cluster: tools ## test the image, compose and the chart on a real engine and cluster
+test-cluster: tools ## test the image, compose and the chart on a real engine and cluster [KIND_CLUSTER=name]
 	scripts/test-cluster.sh
 
 bench: tools ## speed, beside the textbook stack [ARGS="--framework flask --runs 1"]
@@ -38,6 +38,9 @@ bench-overload: tools ## three times its capacity, beside the textbook stack
 
 bench-generator: tools ## the load tool, beside stock Locust
 	@.venv/bin/python -m benchmarks.generator $(ARGS)
+
+bench-memory: tools ## memory, idle and under load; the chart's defaults come from it
+	@.venv/bin/python -m benchmarks.memory
 
 soak: tools ## ten minutes of load and reloads; memory and open files before and after
 	@.venv/bin/python -m benchmarks.soak $(ARGS)

@@ -15,6 +15,7 @@ RENDERED_PARTS = Path("_parts")
 PLAIN_PARTS = {
     "always": [
         "docs/capacity.md",
+        "docs/containers.md",
         "docs/headroom.md",
         "docs/operations.md",
         "docs/settings.md",
@@ -48,8 +49,13 @@ PLAIN_PARTS = {
     ],
     "flask-postgres": ["runtime/headroom_runtime/postgres/sync_pool.py"],
     "fastapi-postgres": ["runtime/headroom_runtime/postgres/async_pool.py"],
-    "kubernetes": ["k8s/.helmignore", "k8s/templates/*", "k8s/templates/tests/*"],
-    "kubernetes-postgres": ["k8s/templates/database/*"],
+    "kubernetes": [
+        "docs/deployment.md",
+        "k8s/.helmignore",
+        "k8s/templates/*",
+        "k8s/templates/tests/*",
+    ],
+    "kubernetes-postgres": ["docs/deployment-database.md", "k8s/templates/database/*"],
     "flask": [
         "runtime/headroom_runtime/worker/gevent_worker.py",
         "runtime/headroom_runtime/worker/wsgi.py",

@@ -31,9 +31,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ print .Chart.Name "-" .Chart.Version | replace "+" "_" | trunc 63 | trimAll "-._" | quote }}
 {{- end }}
 
-{{/* The name and labels of most resources. */}}
+{{/* The name, namespace and labels of most resources. */}}
 {{- define "service.metadata" -}}
 name: {{ include "service.fullname" . | quote }}
+namespace: {{ quote .Release.Namespace }}
 labels:
   {{- include "service.labels" . | nindent 2 }}
 {{- end }}

@@ -1,4 +1,7 @@
-{{- $settings := include "service.settings" . | fromJson -}}
+{{- $settings := include "service.settings" . | fromJson }}
+{{- if not (atoi $settings.PORT) }}
+{{- fail (printf "env.PORT: %q is not a port; write it like \"8000\"" $settings.PORT) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

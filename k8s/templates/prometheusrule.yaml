@@ -5,6 +5,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ quote $name }}
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- merge (include "service.labels" . | fromYaml) .Values.prometheusRule.labels | toYaml | nindent 4 }}
 spec:

@@ -3,6 +3,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "service.accountName" . | quote }}
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "service.labels" . | nindent 4 }}
   annotations:

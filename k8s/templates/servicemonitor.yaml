@@ -1,9 +1,13 @@
-{{- if .Values.serviceMonitor.enabled -}}
+{{- if .Values.serviceMonitor.enabled }}
+{{- if not (regexMatch "[0-9]$" (include "service.settings" . | fromJson).METRICS_BIND) }}
+{{- fail "serviceMonitor: env.METRICS_BIND is off, so there is nothing to scrape; remove that" }}
+{{- end -}}
 # A Service of its own, as the main one may be public.
 apiVersion: v1
 kind: Service
 metadata:
   name: {{ include "service.fullname" . }}-metrics
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "service.labels" . | nindent 4 }}
     app.kubernetes.io/component: metrics
@@ -20,6 +24,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ include "service.fullname" . | quote }}
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- merge (include "service.labels" . | fromYaml) .Values.serviceMonitor.labels | toYaml | nindent 4 }}
 spec:

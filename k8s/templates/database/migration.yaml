@@ -28,6 +28,7 @@ kind: Job
 metadata:
   {{- /* A Job cannot be changed, so `kubectl apply` needs a new name for each new one. */}}
   name: {{ include "service.fullname" . | trunc 45 | trimSuffix "-" }}-migrate-{{ sha256sum $spec | trunc 8 }}
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "service.labels" . | nindent 4 }}
     app.kubernetes.io/component: migration

@@ -2,6 +2,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: {{ include "service.fullname" . }}-test
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "service.labels" . | nindent 4 }}
     app.kubernetes.io/component: test

@@ -24,7 +24,7 @@ env:
 {%- endif %}
 # Secrets in the namespace whose keys become settings too; `env` beats them.
 {%- if postgres %}
-# One must hold DATABASE_URL.
+# One must hold DATABASE_URL; see docs/deployment-database.md.
 existingSecrets: ["{{ cookiecutter.project_slug }}"]
 
 database:

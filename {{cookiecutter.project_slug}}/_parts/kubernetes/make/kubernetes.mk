@@ -9,11 +9,14 @@ deploy: export KUBE_CONTEXT := $(CONTEXT)
 
 chart = "$(RELEASE)" k8s --namespace "$(NAMESPACE)" $(if $(VALUES),--values "$(VALUES)") \
 	--set-string "image.repository=$(IMAGE),image.tag=$(TAG)"
+# Helm 4's default refuses to upgrade or roll back after someone has run `kubectl scale`.
+apply = $(if $(filter v3.%,$(shell helm version --short)),,--server-side=false)
 
 deploy: ## install or upgrade the chart: CONTEXT=... [NAMESPACE=...] [TAG=...] [VALUES=file]
 	@test -n "$$KUBE_CONTEXT" || { echo "Name the cluster: make deploy CONTEXT=... (see kubectl config get-contexts)" >&2; exit 2; }
 	@echo "Deploying $(IMAGE):$(TAG) as $(RELEASE), to namespace $(NAMESPACE) of $$KUBE_CONTEXT"
-	@helm upgrade --install $(chart) --kube-context "$$KUBE_CONTEXT" --create-namespace --wait --timeout 10m $(ARGS)
+	@helm upgrade --install $(chart) --kube-context "$$KUBE_CONTEXT" \
+		$(apply) --create-namespace --wait --timeout 10m $(ARGS)
 
 manifests: ## print the chart as plain YAML [NAMESPACE=...] [TAG=...] [VALUES=file]
 	@helm template $(chart) --skip-tests $(ARGS)
