@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-memory soak
+.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-scale bench-memory soak
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -41,6 +41,10 @@ bench-generator: tools ## the load tool, beside stock Locust
 
 bench-memory: tools ## memory, idle and under load; the chart's defaults come from it
 	@.venv/bin/python -m benchmarks.memory
+
+bench-scale: tools ## 1, 2 and 4 replicas on the test cluster; `scripts/test-cluster.sh down` stops it
+	@$(if $(KIND_CLUSTER),,scripts/test-cluster.sh up)
+	@scripts/test-cluster.sh run .venv/bin/python -m benchmarks.scale $(ARGS)
 
 soak: tools ## ten minutes of load and reloads; memory and open files before and after
 	@.venv/bin/python -m benchmarks.soak $(ARGS)
