@@ -46,5 +46,5 @@ bench-scale: tools ## 1, 2 and 4 replicas on the test cluster; `scripts/test-clu
 	@$(if $(KIND_CLUSTER),,scripts/test-cluster.sh up)
 	@scripts/test-cluster.sh run .venv/bin/python -m benchmarks.scale $(ARGS)
 
-soak: tools ## ten minutes of load and reloads; memory and open files before and after
+soak: tools ## ten minutes of load; memory and open files before and after
 	@.venv/bin/python -m benchmarks.soak $(ARGS)
