@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from statistics import median
 
-from benchmarks.stacks import FRAMEWORKS, Stack
+from benchmarks.stacks import FRAMEWORKS, Stack, once_idle
 from benchmarks.wrk import Result, Workload, run_wrk
 
 Starter = Callable[[], AbstractContextManager[Stack]]
@@ -53,6 +53,7 @@ def compare(
             with stacks[name]() as stack:
                 run_wrk(stack.url, workloads[0], 1)  # warm up
                 for workload in workloads:
+                    once_idle(stack)
                     results[workload, name].append(run_wrk(stack.url, workload, seconds))
     summaries = {(w, name): Summary.of(results[w, name]) for w in workloads for name in stacks}
     for (workload, name), summary in summaries.items():

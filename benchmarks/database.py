@@ -21,8 +21,8 @@ CROWD = Workload("500 clients", "/books/500", 500, "Book 500")
 SLOW = Workload("100 ms query", "/slow?seconds=0.1", 60)
 BUDGET = 20
 SEED = """
-INSERT INTO books (title, author) SELECT 'Book ' || n, 'Author ' || n FROM generate_series(1, 1000) n;
-INSERT INTO reviews (book_id, rating, text) SELECT id, n, 'Good' FROM books, generate_series(1, 3) n;
+INSERT INTO books (title, author) SELECT 'Book ' || n, 'An Author' FROM generate_series(1, 1000) n;
+INSERT INTO reviews (book_id, rating, text) SELECT id, 4, 'Good' FROM books, generate_series(1, 3);
 ANALYZE
 """
 

@@ -86,7 +86,7 @@ def ours(service: Service, settings: Mapping[str, str] | None = None) -> Iterato
     with _running(
         service, [service.root / ".venv/bin/serve"], {**environ, **(settings or {})}
     ) as p:
-        yield _once_ready(Stack(f"http://127.0.0.1:{port}", [p], f"http://{metrics}/metrics"))
+        yield once_idle(Stack(f"http://127.0.0.1:{port}", [p], f"http://{metrics}/metrics"))
 
 
 @contextmanager
@@ -104,7 +104,7 @@ def textbook(service: Service, settings: Mapping[str, str] | None = None) -> Ite
         leaders = [
             stack.enter_context(_running(service, c, settings or {})) for c in (gunicorn, nginx)
         ]
-        yield _once_ready(Stack(f"http://127.0.0.1:{port}", leaders))
+        yield once_idle(Stack(f"http://127.0.0.1:{port}", leaders))
 
 
 @contextmanager
@@ -130,8 +130,8 @@ def _running(
             process.wait()
 
 
-def _once_ready(stack: Stack) -> Stack:
-    """Wait until it answers and has gone idle, which means that every worker has started."""
+def once_idle(stack: Stack) -> Stack:
+    """Wait until it answers and uses no CPU: every worker has started, and has no backlog."""
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
         before = _cpu_seconds(stack)

@@ -2,6 +2,7 @@ import socket
 import ssl
 
 import httpx2
+import pytest
 
 from tests.support.projects import run
 from tests.support.serving import wait_for
@@ -59,3 +60,13 @@ def test_sighup_loads_a_new_certificate_without_loss_and_refuses_a_broken_one(se
         assert served_certificate(serve) == new
     assert traffic.failures == []
     assert not traffic.exchanges[-1].closed
+
+
+@pytest.mark.parametrize("framework", ["flask"], indirect=True)
+def test_an_outgoing_https_call_gives_way_under_gevent(serve):
+    """The one worker calls itself, which can work only if ssl was patched in time."""
+    certificate = issue(serve.folder, "one")
+    serve.start(TLS_CERT_FILE=CERT, TLS_KEY_FILE=KEY, SSL_CERT_FILE=CERT, WEB_CONCURRENCY=1)
+    with httpx2.Client(verify=trusting(certificate), timeout=30) as client:
+        assert client.get(f"https://127.0.0.1:{serve.port}/call").json()["version"] == 1
+    assert not serve.logged("MonkeyPatch")

@@ -50,9 +50,7 @@ class Postgres(local.Server):
 
     def connections(self, condition="true"):
         mine = "usename = 'app' AND datname = current_database()"
-        return self.query(f"SELECT count(*) FROM pg_stat_activity WHERE {mine} AND {condition}")[0][
-            0
-        ]
+        return len(self.query(f"SELECT pid FROM pg_stat_activity WHERE {mine} AND {condition}"))
 
     def url(self, port=None):
         return f"postgres://app:{PASSWORD}@127.0.0.1:{port or self.port}/{self.name}"

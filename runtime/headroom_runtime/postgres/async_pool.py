@@ -17,8 +17,10 @@ T = TypeVar("T")
 
 class Connection(Guarded, psycopg.AsyncConnection[Any]):
     async def wait(self, gen: PQGen[T], *args: Any, **options: Any) -> T:
+        if args or options:  # the caller has a timeout of its own
+            return await super().wait(gen, *args, **options)
         try:
-            return await super().wait(self.watched(gen), WAKE_EVERY, options.get("timeout"))
+            return await super().wait(self.watched(gen), WAKE_EVERY)
         except ServerSilent:
             self.pgconn.finish()
             raise

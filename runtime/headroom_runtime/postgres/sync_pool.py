@@ -7,7 +7,9 @@ from threading import Event, Lock
 from typing import Any, TypeVar
 
 import psycopg
+from gevent.socket import wait_read, wait_readwrite, wait_write
 from psycopg.abc import PQGen
+from psycopg.waiting import Ready, Wait
 from sqlalchemy import create_engine, event
 
 from headroom_runtime.postgres.connection import WAKE_EVERY, Guarded, ServerSilent
@@ -15,11 +17,30 @@ from headroom_runtime.postgres.pool import WAITING, BasePool
 
 T = TypeVar("T")
 
+WAITS = {Wait.R: wait_read, Wait.W: wait_write, Wait.RW: wait_readwrite}
+
+
+class NothingYet(Exception):
+    """Not TimeoutError, which the app's own gevent.Timeout may raise."""
+
 
 class Connection(Guarded, psycopg.Connection[Any]):
     def wait(self, gen: PQGen[T], *args: Any, **options: Any) -> T:
+        if args or options:  # the caller has a timeout of its own
+            return super().wait(gen, *args, **options)
+        # psycopg's own loop works under gevent, but builds a poll object for each wait.
+        operation = self.watched(gen)
         try:
-            return super().wait(self.watched(gen), WAKE_EVERY, options.get("timeout"))
+            wanted = next(operation)
+            while True:
+                try:
+                    WAITS[wanted](self.pgconn.socket, WAKE_EVERY, NothingYet)
+                except NothingYet:
+                    wanted = operation.send(Ready.NONE)
+                else:
+                    wanted = operation.send(int(wanted))
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
         except ServerSilent:
             self.pgconn.finish()
             raise

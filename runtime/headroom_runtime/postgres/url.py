@@ -25,7 +25,11 @@ def connection_parameters(url: str) -> dict[str, str]:
     found = {name: match[name] for name in ("user", "password", "dbname")}
     found["host"] = ",".join(host[1] or host[2] for host in hosts if host)
     found["port"] = ",".join(host[3] or "" for host in hosts if host)
-    found |= dict(pair.partition("=")[::2] for pair in (match["query"] or "").split("&"))
+    for pair in filter(None, (match["query"] or "").split("&")):
+        if "=" not in pair:
+            raise ConfigError('DATABASE_URL has a parameter with no "="; write a plain "&" as %26')
+        name, value = pair.split("=", 1)
+        found[name] = value
     return {name: _decoded(value) for name, value in found.items() if value}
 
 

@@ -2,6 +2,7 @@ import atexit
 import itertools
 import os
 import time
+import urllib.request
 
 import common
 from flask import Blueprint, Flask, Response, redirect, request, send_file
@@ -26,6 +27,12 @@ def work():
     if number("wait"):
         time.sleep(number("wait"))
     return common.identity()
+
+
+@app.get("/call")
+def call():
+    with urllib.request.urlopen(f"{request.host_url}work", timeout=10) as reply:
+        return reply.read()
 
 
 @app.route("/echo/<path:rest>", methods=METHODS)

@@ -8,7 +8,16 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from .. import queries
 from ..db import transaction
 from ..models import Book, Review
-from ..schemas import BookReply, NewBook, NewReview, Page, Paging, Problem, ReviewReply
+from ..schemas import (
+    LARGEST_ID,
+    BookReply,
+    NewBook,
+    NewReview,
+    Page,
+    Paging,
+    Problem,
+    ReviewReply,
+)
 
 routes = APIRouter(
     prefix="/books", responses={code: {"model": Problem} for code in (404, 422, 503)}
@@ -16,7 +25,8 @@ routes = APIRouter(
 
 
 async def find_book(session: AsyncSession, book_id: int, hold: bool = False) -> Book:
-    if book := await session.scalar(queries.book(book_id, hold)):
+    query = queries.HELD_BOOK if hold else queries.BOOK
+    if book_id <= LARGEST_ID and (book := await session.scalar(query, {"book_id": book_id})):
         return book
     raise HTTPException(404, "No such book")
 
@@ -33,7 +43,7 @@ async def create_book(new: NewBook, reply: Response) -> BookReply:
 @routes.get("")
 async def list_books(paging: Annotated[Paging, Query()]) -> Page[BookReply]:
     async with transaction() as session:
-        books = (await session.scalars(queries.books(paging))).all()
+        books = (await session.scalars(queries.BOOKS, paging.model_dump())).all()
     return Page[BookReply].of(books, paging)
 
 
@@ -55,8 +65,8 @@ async def update_book(book_id: int, new: NewBook) -> BookReply:
 @routes.delete("/{book_id:int}", status_code=204)
 async def delete_book(book_id: int) -> None:
     async with transaction() as session:
-        if await session.scalar(queries.delete_book(book_id)) is None:
-            raise HTTPException(404, "No such book")
+        await find_book(session, book_id)
+        await session.execute(queries.DELETE_BOOK, {"book_id": book_id})
 
 
 @routes.post("/{book_id:int}/reviews", status_code=201)
@@ -69,7 +79,8 @@ async def create_review(book_id: int, new: NewReview) -> ReviewReply:
 
 @routes.get("/{book_id:int}/reviews")
 async def list_reviews(book_id: int, paging: Annotated[Paging, Query()]) -> Page[ReviewReply]:
+    values = {"book_id": book_id, **paging.model_dump()}
     async with transaction() as session:
         await find_book(session, book_id)
-        reviews = (await session.scalars(queries.reviews(book_id, paging))).all()
+        reviews = (await session.scalars(queries.REVIEWS, values)).all()
     return Page[ReviewReply].of(reviews, paging)

@@ -9,13 +9,14 @@ from ..db import transaction
 from ..inputs import read_body, read_query
 from ..models import Book, Review
 from ..openapi import describe
-from ..schemas import BookReply, NewBook, NewReview, Page, Paging, ReviewReply
+from ..schemas import LARGEST_ID, BookReply, NewBook, NewReview, Page, Paging, ReviewReply
 
 routes = Blueprint("books", __name__, url_prefix="/books")
 
 
 def find_book(session: Session, book_id: int, hold: bool = False) -> Book:
-    if book := session.scalar(queries.book(book_id, hold)):
+    query = queries.HELD_BOOK if hold else queries.BOOK
+    if book_id <= LARGEST_ID and (book := session.scalar(query, {"book_id": book_id})):
         return book
     raise NotFound("No such book")
 
@@ -34,7 +35,7 @@ def create_book() -> tuple[BookReply, int, dict[str, str]]:
 def list_books() -> Page[BookReply]:
     paging = read_query(Paging)
     with transaction() as session:
-        books = session.scalars(queries.books(paging)).all()
+        books = session.scalars(queries.BOOKS, paging.model_dump()).all()
     return Page[BookReply].of(books, paging)
 
 
@@ -60,8 +61,8 @@ def update_book(book_id: int) -> BookReply:
 @describe(None, 204)
 def delete_book(book_id: int) -> tuple[str, int]:
     with transaction() as session:
-        if session.scalar(queries.delete_book(book_id)) is None:
-            raise NotFound("No such book")
+        find_book(session, book_id)
+        session.execute(queries.DELETE_BOOK, {"book_id": book_id})
     return "", 204
 
 
@@ -79,7 +80,8 @@ def create_review(book_id: int) -> tuple[ReviewReply, int]:
 @describe(Page[ReviewReply], query=Paging)
 def list_reviews(book_id: int) -> Page[ReviewReply]:
     paging = read_query(Paging)
+    values = {"book_id": book_id, **paging.model_dump()}
     with transaction() as session:
         find_book(session, book_id)
-        reviews = session.scalars(queries.reviews(book_id, paging)).all()
+        reviews = session.scalars(queries.REVIEWS, values).all()
     return Page[ReviewReply].of(reviews, paging)

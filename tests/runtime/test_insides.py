@@ -1,0 +1,46 @@
+"""What runtime/ overrides in other packages. An override whose original has moved does nothing."""
+
+import subprocess
+import sys
+from importlib import import_module
+
+import pytest
+
+from tests.support.projects import ROOT
+
+OVERRIDDEN = {
+    "gunicorn.workers.ggevent:GeventWorker": "init_process load_wsgi run notify",
+    "gunicorn.http.wsgi:Response": "default_headers write write_file should_close",
+    "gunicorn.glogging:Logger": "setup access",
+    "gevent.server:StreamServer": "do_read",
+    "gevent.socket:socket": "_wait _read_event",
+    "uvicorn_worker:UvicornWorker": "CONFIG_KWARGS _serve",
+    "uvicorn.server:Server": "startup on_tick handle_exit shutdown",
+    "uvicorn.protocols.http.httptools_impl:HttpToolsProtocol": (
+        "on_response_complete send_400_response retire"
+    ),
+    "prometheus_client.mmap_dict:MmapedDict": "read_value write_value",
+    "psycopg:Connection": "wait _start_query _get_tx_start_command",
+    "psycopg:AsyncConnection": "wait _start_query _get_tx_start_command",
+}
+
+
+@pytest.mark.parametrize(("place", "names"), OVERRIDDEN.items())
+def test_the_insides_that_we_build_on_are_still_there(place, names):
+    module, name = place.split(":")
+    assert set(names.split()) <= set(dir(getattr(import_module(module), name)))
+
+
+@pytest.mark.parametrize(
+    ("modules", "forbidden"),
+    [
+        ("plan settings parsers", "subprocess supervisor gunicorn"),
+        ("cli postgres.settings", "gunicorn gevent uvicorn psycopg sqlalchemy"),
+    ],
+)
+def test_modules_import_nothing_from_further_out(modules, forbidden):
+    imports = ", ".join(f"headroom_runtime.{name}" for name in modules.split())
+    program = [sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"]
+    loaded = set(subprocess.check_output(program, cwd=ROOT / "runtime", text=True).split())
+    assert "headroom_runtime.plan" in loaded
+    assert not loaded & set(forbidden.split())
