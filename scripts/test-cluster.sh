@@ -49,9 +49,11 @@ up() {
   local conda=$!
   "$scripts/install.sh" apt
   "$scripts/docker.sh" up
-  "$scripts/base-image.sh" "$BASE_IMAGE"
+  "$scripts/base-image.sh" "$BASE_IMAGE" >/dev/null &
+  local base=$!
   wait $conda
   "$scripts/cluster.sh" up
+  wait $base
   echo "Started after $SECONDS s"
 }
 
@@ -73,7 +75,7 @@ run_tests() {
     return
   fi
   # These mostly wait for pods, so more of them run at once than there are cores.
-  .venv/bin/pytest tests/cluster -n 4 -m "not alone"
+  .venv/bin/pytest tests/cluster -n 4 --dist loadgroup -m "not alone"
   finish_compiling
   .venv/bin/pytest tests/cluster -m alone
 }

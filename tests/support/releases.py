@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from functools import cache
 
 from tests.support.containers import KIND_CLUSTER, SCRIPTS, output, unique
 from tests.support.projects import run
@@ -23,6 +24,7 @@ def eventually(condition, what, timeout=180):
     return result
 
 
+@cache
 def load(image):
     """Copy an image from Docker to the cluster's nodes."""
     if KIND_CLUSTER:

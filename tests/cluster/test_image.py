@@ -1,0 +1,119 @@
+import json
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.containers import build, docker, edit, inspect, make_image, requests_logged
+from tests.support.projects import run
+from tests.support.releases import eventually
+from tests.support.remote_traffic import EXAMPLES, RemoteTraffic
+
+both = pytest.mark.parametrize("answers", ["flask-none", "fastapi-postgres"])
+STRICT = ["--read-only", "--tmpfs=/tmp", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+
+
+def shell(image, script):
+    return docker("run", "--rm", "--network=none", image, "sh", "-ec", script)
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as cleanup:
+
+        def start(image, *flags, command=()):
+            # The examples never connect, and a service must start while its database is away.
+            flags += ("--env=DATABASE_URL=postgresql://app@127.0.0.1/app", "--health-interval=1s")
+            container = docker("run", "--detach", "--network=none", *flags, image, *command)
+            cleanup.callback(docker, "rm", "--force", container)
+
+            def healthy():
+                state = inspect(container)["State"]
+                assert state["Running"], run(["docker", "logs", container], ".").stdout
+                return state["Health"]["Status"] == "healthy"
+
+            eventually(healthy, "the health check")
+            return container
+
+        yield start
+
+
+@both
+def test_it_is_not_root_and_holds_bytecode_but_no_tools(built, answers):
+    image = built(*answers.split("-")).image
+    assert shell(image, "id -u") == "10001"
+    tools = "nginx gcc cc make uv wrk locust headroom pytest"
+    assert shell(image, f"for t in {tools}; do command -v $t || true; done") == "/usr/sbin/nginx"
+    assert not shell(image, "find /app /opt -writable ! -type l ! -name .lock")  # uv's
+    imports = "import shop.app, headroom_runtime.cli, gunicorn.arbiter, supervisor.supervisord"
+    uncompiled = "[c for m in list(sys.modules.values()) if (c := vars(m).get('__cached__'))"
+    uncompiled += " and not os.path.exists(c)]"
+    assert shell(image, f'python -c "{imports}, os, sys; print({uncompiled})"') == "[]"
+
+
+@both
+def test_as_any_user_on_one_cpu_it_has_three_workers_and_stop_loses_nothing(built, start, answers):
+    image = built(*answers.split("-")).image
+    container = start(image, *STRICT, "--user=54321:0", "--cpus=1")
+    assert "/bin/serve\0" in docker("exec", container, "cat", "/proc/1/cmdline")
+    assert json.loads(docker("logs", container).splitlines()[0])["workers"] == 3
+    assert docker("top", container).count(" -m gunicorn ") == 1 + 3
+
+    beside = ["docker", "run", "--rm", "-i", "--no-healthcheck", f"--network=container:{container}"]
+    requests = [*EXAMPLES, ("GET", "/examples/wait?ms=1000", None)]
+    with RemoteTraffic([*beside, image], "127.0.0.1:8000", requests) as traffic:
+        began = time.time()
+        docker("stop", "--time=40", container)
+        traffic.let_run()
+    assert inspect(container)["State"]["ExitCode"] == 0
+    # With no other replica, new connections fail once the port closes. No other request may.
+    assert traffic.failures
+    for failure in traffic.failures:
+        assert failure["ended"] > began and failure["error"].startswith(("Connection", "Remote"))
+    # nginx logs every request that it has read, so none was taken and then dropped.
+    assert requests_logged(docker("logs", container)) == sum(traffic.answered.values())
+    assert not [f for f in traffic.failures if f["sent"] < began]
+
+
+def test_the_health_check_follows_the_port_and_tls_and_can_fail(built, start):
+    image = built("flask", "none").image
+    openssl = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=shop -keyout /tmp/k -out /tmp/c"
+    container = start(
+        image,
+        "--env=PORT=8443",
+        "--env=TLS_CERT_FILE=/tmp/c",
+        "--env=TLS_KEY_FILE=/tmp/k",
+        command=["sh", "-c", f"{openssl} && exec serve"],
+    )
+    check = inspect(image)["Config"]["Healthcheck"]["Test"][1:]
+    assert run(["docker", "exec", "--env=PORT=8000", container, *check], ".", False).returncode == 1
+
+
+def test_a_change_to_the_code_keeps_the_dependencies_and_no_env_file_gets_in(built, tmp_path):
+    service = built("flask", "none")
+    project = service.copy(tmp_path)
+    edit(project / "src/shop/settings.py", '"Hello"', '"Good day"')
+    for name in (".env", ".env.production", "src/shop/.env", "src/prod.env", "key.pem"):
+        (project / name).write_text("PASSWORD=swordfish")
+    (project / "src/shop/settings.py").chmod(0o600)  # as under umask 077
+    image = build(project)
+
+    assert shell(image, "grep -rlE 'swordfish|Good day' /app --exclude=*.pyc").split() == [
+        "/app/src/shop/settings.py"
+    ]
+    # A second install would differ in its files' times, and so in its digest.
+    before, after = (inspect(name)["RootFS"]["Layers"] for name in (service.image, image))
+    assert before[:-2] == after[:-2] and before[-1] != after[-1]
+
+
+def test_a_lock_file_is_obeyed_and_a_stale_one_stops_the_build(built, tmp_path):
+    service = built("flask", "none")
+    version = "python -c \"import importlib.metadata as m; print(m.version('flask'))\""
+    assert not (service.project / "uv.lock").exists()
+    project = service.copy(tmp_path)
+    run(["uv", "lock", "--upgrade-package", "flask==3.1.0"], project)
+    assert shell(build(project), version) == "3.1.0" != shell(service.image, version)
+
+    edit(project / "pyproject.toml", '"flask>=3.1"', '"flask>3.1"')
+    _, refusal = make_image(project, check=False)
+    assert refusal.returncode != 0 and "uv lock" in refusal.stdout
