@@ -40,13 +40,13 @@ existingSecrets: []
 {%- endif %}
 
 # A pod has 2N+1 workers. N is the CPU limit, else the request, rounded up.
-# The memory is for 3 workers of the example app. Each further CPU needs 128Mi more in both.
+# The memory is for 3 workers of the example app. Each further CPU needs {{ 192 if postgres else 128 }}Mi more in both.
 resources:
   requests:
     cpu: 500m
-    memory: 256Mi
+    memory: {{ 384 if postgres else 256 }}Mi
   limits:
-    memory: 512Mi
+    memory: {{ 768 if postgres else 512 }}Mi
 
 autoscaling: # needs metrics-server
   enabled: false
