@@ -10,6 +10,7 @@ from alembic import command
 from headroom_runtime.postgres import local
 from headroom_runtime.postgres.migrate import alembic_config
 from headroom_runtime.postgres.settings import DatabaseSettings
+
 from {{ cookiecutter.__package }}.models import Base
 
 

@@ -3,6 +3,7 @@
 from alembic import context
 
 from headroom_runtime.postgres.migrate import sole_connection
+
 from {{ cookiecutter.__package }}.models import Base
 
 if context.is_offline_mode():  # --sql
