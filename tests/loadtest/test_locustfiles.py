@@ -1,6 +1,13 @@
 """Ordinary locustfiles run unchanged, at a true request rate."""
 
+import subprocess
+import sys
+
+import httpx2
 import pytest
+
+from benchmarks.stacks import free_port
+from tests.support.projects import generate
 
 
 def test_a_journey_with_a_login_runs_in_order_at_the_request_rate(headroom, server, user_class):
@@ -219,3 +226,18 @@ def test_what_cannot_run_is_named(headroom, server, source, named):
 
     assert run.status == 2
     assert named in run.err
+
+
+def test_the_generated_locustfile_runs_from_locusts_own_web_page(spawn, server, tmp_path):
+    page = f"http://127.0.0.1:{(port := free_port())}"
+    locustfile = generate(tmp_path) / "loadtest/locustfile.py"
+    web = ["--web-host=127.0.0.1", f"--web-port={port}"]
+    locust = spawn([sys.executable, "-m", "locust", "-f", locustfile, *web], stderr=subprocess.PIPE)
+    assert any("Starting web interface" in line for line in locust.stderr)
+
+    client = httpx2.Client(transport=httpx2.HTTPTransport(retries=8))
+    assert "Visitor" in client.get(page, timeout=60).text
+    swarm = {"user_count": 1, "spawn_rate": 1, "host": server.url}
+    assert client.post(f"{page}/swarm", data=swarm, timeout=60).json()["success"]
+    server.wait_for_requests(100)
+    assert "/examples/greetings" in server.seen()["paths"]

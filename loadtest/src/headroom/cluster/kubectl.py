@@ -71,7 +71,7 @@ def as_replica(pod: Any) -> Replica:
 
 def _problem(pod: Any) -> str | None:
     if (scheduled := condition(pod, "PodScheduled")).get("reason") == "Unschedulable":
-        why = scheduled.get("message", "").partition(" preemption:")[0].rstrip(".")
+        why = scheduled.get("message", "").partition(". ")[0].rstrip(".")
         return f"cannot be scheduled ({why}); ask for fewer pods or less CPU, or add a node"
     for container in pod["status"].get("containerStatuses", []):
         state = container["state"].get("waiting") or container["state"].get("terminated") or {}

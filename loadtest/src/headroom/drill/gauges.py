@@ -112,6 +112,11 @@ class Nodes:
             if ticks := probe.poll(now):
                 self._readings[node].append((now, *ticks))
 
+    @property
+    def is_blind(self) -> bool:
+        """A sandboxed runtime shows a /proc/stat that never moves."""
+        return self.busiest(0, time.monotonic()) is None
+
     def busiest(self, start: float, end: float) -> float | None:
         """The busiest node's share of CPU in use, between two monotonic times."""
         shares = []

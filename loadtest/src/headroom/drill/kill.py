@@ -35,10 +35,16 @@ class Kill(Script):
             stage.killed = None
             now = stage.mark(f"{judge.replicas(count)} are ready again")
             times["recover"] = round(now - self._killed_at, 1)
-            self.starts["after"] = max(math.ceil(now), self.starts[_REST])
-            yield from self.wait(self.starts["after"] + self.duration - 1)
+            self.starts["after"] = math.ceil(now)
+            yield from self.wait(max(math.ceil(now), self.starts[_REST]) + self.duration - 1)
 
     def judge(self, result: Result) -> list[Check]:
+        # The loss is over when the limits hold again, or else when the allowance has run out.
+        starts, first = self.starts, math.ceil(self._killed_at)
+        calm = judge.holding_since(self.ledger, result.limits, first, starts[_REST], window=1)
+        starts[_REST] = calm or starts[_REST]
+        if "after" in starts:
+            starts["after"] = max(starts["after"], starts[_REST])
         record, phases = self.stage.record, self.phases(result.duration_s)
         failing = [
             s.second + 1 for s in result.timeline if s.failures and s.second >= self.duration
@@ -47,7 +53,7 @@ class Kill(Script):
             round(max(failing[-1] - self._killed_at, 0), 1) if failing else None
         )
         if _REST not in phases:
-            message = "the replica was back within --allowance, so the rest were not judged alone"
+            message = "the replica was back before the loss was over, so the rest were not judged"
             result.warnings.append(Note("rest_unjudged", message))
         if (took := record.seconds_to["recover"]) is None:
             message = f"the replica was not back after {self.settings.patience:g} s"

@@ -59,7 +59,7 @@ def rehearse(kind: str, settings: Settings, progress: Progress) -> Result:
             stage.settle(count)
             warnings = _refuse_stray_load(stage)
             result = _DRILLS[kind](stage).run()
-    if stage.nodes.busiest(0, float("inf")) is None:
+    if stage.nodes.is_blind and not result.has_reason("interrupted"):
         warnings.append(Note("node_cpu_unknown", _NO_CPU))
     result.command, result.started_at, result.drill = "drill", started_at, stage.record
     result.warnings += warnings

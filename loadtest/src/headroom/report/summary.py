@@ -17,7 +17,7 @@ _ADVICE = {
     "interrupted": "run it again, to the end.",
     "worker_lost": "find out why the worker went, then run it again.",
     "no_recovery": "read the server's log: it should come back by itself after overload.",
-    "generator": "add --processes, --workers or --in-cluster pods, or lower the rate.",
+    "generator": "give the load more CPUs, with --processes, --workers or --in-cluster.",
     "out_of_steps": "run it again from a higher --rate.",
     "route_missing": "name the route in capacity.toml as the table of routes does.",
     "no_requests": "raise --rate or --duration.",

@@ -1,0 +1,216 @@
+"""`headroom drill` on a real cluster, with the load coming from its own pods."""
+
+import os
+import pty
+import signal
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.containers import ONLINE, docker, inspect, unique
+from tests.support.drills import HEADROOM, QUICK, Command, deploy, make_drill
+from tests.support.projects import run
+from tests.support.releases import CONTEXT, eventually, load, names
+
+pytestmark = pytest.mark.xdist_group("drill")  # they share one release
+
+
+@pytest.fixture(scope="module")
+def flask(built):
+    return built("flask", "none")
+
+
+@pytest.fixture(scope="module")
+def load_image(flask):
+    tag = unique("build")
+    run([*ONLINE, "make", "load-image", "IMAGE=localhost/shop", f"TAG={tag}"], flask.project)
+    built = f"localhost/shop-load:{tag}"
+    image = f"localhost/shop-load:id-{inspect(built)['Id'][-12:]}"
+    docker("tag", built, image)
+    docker("rmi", built)
+    return load(image)
+
+
+@pytest.fixture(scope="module")
+def shop(request, tmp_path_factory, flask):
+    """Two replicas. A test leaves them so."""
+    with Cluster(request, tmp_path_factory.mktemp("shop")) as cluster:
+        yield deploy(cluster.release(flask.project, flask.image), replicaCount=2)
+
+
+@pytest.fixture
+def start(tmp_path, load_image):
+    started = []
+
+    def start(release, command, *flags, path="/", yes=True, **options):
+        where = [f"--context={CONTEXT}", f"--namespace={release.namespace.name}"]
+        where += ["--deployment=shop", "--in-cluster=1", f"--image={load_image}", "--pod-cpu=50m"]
+        words = [HEADROOM, *command.split(), release.url + path, *where, *QUICK, *flags]
+        words += ["--json=result.json", *["--yes"] * (yes and "drill" in command)]
+        started.append(Command(tmp_path, *words, **options))
+        return started[-1]
+
+    yield start
+    for command in started:
+        command.process.terminate()
+        command.process.wait()
+
+
+def count(release):
+    return release.namespace.get("deployment", "shop")["spec"]["replicas"]
+
+
+def load_pods(release):
+    return release.namespace.get("jobs,pods", "--selector=app.kubernetes.io/name=headroom")
+
+
+@pytest.mark.alone
+def test_make_drill_rolls_out_under_a_master_and_workers_and_loses_nothing(
+    shop, flask, load_image, tmp_path
+):
+    project = flask.copy(tmp_path)
+    (project / "loadtest/paths.py").write_text('SLOW = "/examples/wait?ms=500"')
+    with (project / "loadtest/locustfile.py").open("a") as locustfile:
+        locustfile.write("from paths import SLOW\n")
+        locustfile.write("Visitor.tasks += [lambda user: user.client.get(SLOW, name='slow')] * 5\n")
+    old = names(shop.settled(2))
+    where = [f"CONTEXT={CONTEXT}", f"NAMESPACE={shop.namespace.name}", "PODS=2"]
+    image = ["IMAGE=localhost/shop", f"TAG={load_image.partition(':')[2]}"]
+    drill = make_drill(project, "DRILL=rollout", *where, *image, flags=["--rate=40 --pod-cpu=50m"])
+
+    assert (drill.status, drill.result["verdict"], drill.result["failures"]) == (0, "pass", 0)
+    assert len(shop.pods()) == 2
+    assert not old & names(shop.pods())
+    assert load_pods(shop) == []
+    assert list(drill.phases) == ["before", "during", "after"]
+    for phase in drill.phases.values():
+        assert phase["requests"] == 40 * (phase["end"] - phase["start"])
+    assert 0 < drill.phases["before"]["node_cpu"] <= 1
+    assert drill.result["generator"]["processes"] == 2
+    assert {"GET slow", "POST /examples/greetings"} <= {r["name"] for r in drill.result["routes"]}
+    page = (project / "drill-rollout.html").read_text()
+    assert page.count("s: restarting 2 replicas</span>") == 3  # marked in each chart over time
+
+
+@pytest.mark.alone
+def test_a_rollout_fails_where_the_drain_is_switched_off(cluster, flask, start):
+    off = {"DRAIN_DELAY": "0", "GRACEFUL_TIMEOUT": "0"}
+    release = deploy(cluster.release(flask.project, flask.image), env=off, replicaCount=1)
+    drill = start(release, "drill rollout", "--rate=20", path="/examples/wait?ms=800").finish()
+
+    assert (drill.status, drill.reasons) == (1, ["lost"])
+    assert drill.phases["before"]["failures"] == 0 < drill.phases["during"]["failures"]
+
+
+@pytest.mark.alone
+def test_a_killed_replica_loses_what_it_held_and_is_replaced(shop, start):
+    old = names(shop.settled(2))
+    drill = start(shop, "drill kill", "--rate=40", path="/examples/wait?ms=500").finish()
+
+    assert (drill.status, len(old & names(shop.settled(2)))) == (0, 1)
+    assert drill.result["failures"] == drill.phases["the loss"]["failures"] > 0
+    assert drill.drill["seconds_to"]["recover"] > 0
+
+
+@pytest.mark.alone
+def test_one_row_lock_is_reported_as_not_scaling(built, cluster, start):
+    service, postgres = built("fastapi", "postgres"), cluster.postgres()
+    postgres.query("create table counter as select 0 as n")
+    release = cluster.release(service.project, service.image, postgres)
+    deploy(release, "locking", replicaCount=1, migration={"enabled": False})
+    search = ["--replicas=1,2", "--rate=16", "--precision=100%", "--p99=400ms", "--target=100"]
+    drill = start(release, "drill scale", *search, path="/count").finish()
+
+    assert (drill.status, drill.reasons[0]) == (1, "efficiency")
+    one, two = drill.drill["points"]
+    assert 5 < one["capacity"] < 30 > two["capacity"]
+    assert len(two["shares"]) == 2
+    assert sum(two["shares"].values()) == pytest.approx(1, abs=0.001)
+    assert count(release) == 1
+    # Helm must still own the count that the drill changed and put back.
+    deploy(release, "locking", replicaCount=0, migration={"enabled": False})
+
+
+@pytest.mark.alone
+def test_an_autoscaler_refuses_scale_and_is_seen_to_add_pods(cluster, flask, start, metrics):
+    hpa = {"enabled": True, "minReplicas": 1, "maxReplicas": 2}
+    release = cluster.release(flask.project, flask.image)
+    deploy(release, "burning", autoscaling=hpa, resources={"requests": {"cpu": "250m"}})
+    refusal = start(release, "drill scale").finish()
+    drill = start(release, "drill autoscale", "--rate=30", "--patience=4m", path="/burn").finish()
+
+    assert refusal.status == 2
+    assert "deploy with autoscaling off" in refusal.output
+    assert (drill.status, count(release)) == (0, 2)
+    times, counts = drill.drill["seconds_to"], drill.drill["replicas"]
+    assert 0 < times["first_new_pod"] < times["first_ready_pod"]
+    assert (counts[0]["ready"], counts[-1]["ready"]) == (1, 2)
+
+
+def test_ctrl_c_puts_the_count_back_and_removes_the_pods(shop, start):
+    command = start(shop, "drill scale", "--replicas=1,2", "--duration=5m", "--rate=10")
+    command.until("step 1")
+    assert count(shop) == 1
+    command.process.send_signal(signal.SIGINT)
+    drill = command.finish()
+
+    assert (drill.status, drill.reasons) == (130, ["interrupted"])
+    assert (count(shop), load_pods(shop)) == (2, [])
+
+
+def test_the_pods_of_a_killed_command_end_by_themselves(shop, start):
+    command = start(shop, "check", "--rate=10", "--duration=10m").until("10/s: ")
+    assert len(load_pods(shop)) == 2  # the job and its pod
+    command.process.kill()
+
+    eventually(lambda: not load_pods(shop), "the load's job to go", timeout=60)
+
+
+def test_a_lost_pod_makes_a_check_inconclusive(shop, start):
+    command = start(shop, "check", "--rate=10", "--duration=10m").until("10/s: ")
+    shop.namespace.kubectl("delete", "pods", "--selector=app.kubernetes.io/name=headroom")
+    check = command.finish()
+
+    assert (check.status, check.reasons, load_pods(shop)) == (3, ["worker_lost"], [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "path", "cause"),
+    [
+        (["--pod-cpu=999", "--patience=5s"], "/", "cannot be scheduled (0/"),
+        ([], "/healthz", "no replica of deployment shop"),
+    ],
+)
+def test_what_stops_a_drill_is_named_and_nothing_is_left(shop, start, flags, path, cause):
+    old = names(shop.settled(2))
+    drill = start(shop, "drill rollout", "--rate=10", *flags, path=path).finish()
+
+    assert (drill.status, load_pods(shop), names(shop.pods())) == (2, [], old)
+    assert cause in drill.output.splitlines()[-1]
+
+
+@pytest.mark.parametrize("answer", [None, b"n\n"])
+def test_it_says_what_it_would_do_and_does_nothing_without_a_yes(shop, start, answer):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, answer or b"")
+    stdin = {"stdin": terminal} if answer else {}
+    drill = start(shop, "drill scale", "--replicas=1,3", yes=False, **stdin).finish()
+    os.close(keyboard)
+    os.close(terminal)
+
+    assert (drill.status, count(shop), load_pods(shop)) == (2, 2, [])
+    assert f"scale it to 1, 3 replicas, and each time OVERLOAD {shop.url}/" in drill.output
+    assert ("Go on?" if answer else "add --yes") in drill.output
+
+
+def test_a_missing_permission_is_named_before_anything_is_done(shop, start, tmp_path):
+    namespace = shop.namespace
+    namespace.kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
+    (shim := tmp_path / "kubectl").write_text(
+        '#!/bin/sh\nPATH=${PATH#*:} exec kubectl --as=viewer "$@"\n'
+    )
+    shim.chmod(0o755)
+    drill = start(shop, "drill kill", "--rate=10", PATH=f"{tmp_path}:{os.environ['PATH']}").finish()
+
+    assert drill.status == 2
+    assert "you lack permission to create pods/exec, delete pods in" in drill.output
