@@ -7,10 +7,11 @@ import signal
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.containers import ONLINE, docker, inspect, unique
+from tests.support.containers import ONLINE, docker, inspect, requests_logged, unique
 from tests.support.drills import HEADROOM, QUICK, Command, deploy, make_drill
 from tests.support.projects import run
 from tests.support.releases import CONTEXT, eventually, load, names
+from tests.support.remote_traffic import RemoteTraffic
 
 pytestmark = pytest.mark.xdist_group("drill")  # they share one release
 
@@ -145,6 +146,17 @@ def test_an_autoscaler_refuses_scale_and_is_seen_to_add_pods(cluster, flask, sta
     times, counts = drill.drill["seconds_to"], drill.drill["replicas"]
     assert 0 < times["first_new_pod"] < times["first_ready_pod"]
     assert (counts[0]["ready"], counts[-1]["ready"]) == (1, 2)
+
+
+def test_plain_kept_alive_clients_move_to_a_new_replica(shop):
+    namespace, old = shop.namespace, names(shop.settled(2))
+    with RemoteTraffic(namespace.start_client(shop.image), "shop") as traffic:
+        namespace.kubectl("scale", "deployment/shop", "--replicas=3")
+        (new,) = names(shop.settled(3)) - old
+        eventually(lambda: requests_logged(namespace.kubectl("logs", new)) > 20, "a move", 40)
+    namespace.kubectl("scale", "deployment/shop", "--replicas=2")
+
+    assert traffic.failures == []
 
 
 def test_ctrl_c_puts_the_count_back_and_removes_the_pods(shop, start):

@@ -87,6 +87,18 @@ def test_text_stays_text(draw, tmp_path):
     assert suite.find("testcase/failure").get("message").startswith(AWKWARD)
 
 
+def test_a_drills_events_are_marked_in_each_chart_over_time_and_stay_text(draw, fixtures, tmp_path):
+    drill = json.loads((fixtures / "drill-kill.json").read_text())["drill"]
+    drill["events"][0]["message"] = AWKWARD
+    run = draw("drill-kill.json", *EVERY_FILE, drill=drill)
+
+    page = Page((tmp_path / "r.html").read_text())
+    assert page.text.count(f"4.4 s: {AWKWARD}") == 3
+    assert "Replicas over time" in page.text
+    assert not {"script", "img"} & set(page.tags)
+    assert re.search(r"the loss +2-6 s +160 +23 ", run.out)
+
+
 @pytest.mark.parametrize("seconds", [0, 1, 7200])
 @pytest.mark.parametrize("ms", [None, 250])
 def test_runs_of_any_length_can_be_drawn(draw, tmp_path, seconds, ms):
