@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-scale bench-memory soak
+.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-scale bench-memory profile soak
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -45,6 +45,9 @@ bench-memory: tools ## memory, idle and under load; the chart's defaults come fr
 bench-scale: tools ## 1, 2 and 4 replicas on the test cluster; `scripts/test-cluster.sh down` stops it
 	@$(if $(KIND_CLUSTER),,scripts/test-cluster.sh up)
 	@scripts/test-cluster.sh run .venv/bin/python -m benchmarks.scale $(ARGS)
+
+profile: tools ## where the CPU time of a database request goes
+	@.venv/bin/python -m benchmarks.profile $(ARGS)
 
 soak: tools ## ten minutes of load; memory and open files before and after
 	@.venv/bin/python -m benchmarks.soak $(ARGS)
