@@ -37,8 +37,8 @@ class Nginx:
             if path
         }
 
-    def command(self, run: RunDir) -> list[str]:
-        return [self.program, "-p", f"{run.path}/", "-c", "nginx.conf", "-e", "stderr"]
+    def command(self, run: RunDir, conf: str = "nginx.conf") -> list[str]:
+        return [self.program, "-p", f"{run.path}/", "-c", conf, "-e", "stderr"]
 
     def render(self, run: RunDir) -> None:
         # Users' paths are linked to, so that they never need quoting in nginx's syntax.
@@ -51,7 +51,12 @@ class Nginx:
             (run.path / template.name).write_text(text)
 
     def complaint(self, run: RunDir) -> str | None:
-        check = subprocess.run([*self.command(run), "-tq"], capture_output=True, cwd=run.path)
+        # The check listens for a moment. On the real port it would take requests, and drop them.
+        text = (run.path / "nginx.conf").read_text()
+        text = re.sub(r"listen \S+(?= backlog)", f"listen unix:{run.path}/check.sock", text)
+        (run.path / "check.nginx.conf").write_text(text)
+        command = [*self.command(run, "check.nginx.conf"), "-tq"]
+        check = subprocess.run(command, capture_output=True, cwd=run.path)
         return check.stderr.decode(errors="replace").strip() if check.returncode else None
 
     def reloadable_files(self) -> dict[Path, bytes]:

@@ -167,3 +167,16 @@ def test_the_master_imports_neither_the_app_nor_its_libraries(serve):
     assert any("pydantic_core" in area.path for area in worker.memory_maps())
     assert not any("pydantic_core" in area.path for area in master.memory_maps())
     assert not serve.logged("MonkeyPatchWarning")
+
+
+@either_framework
+def test_the_first_connection_that_the_port_takes_is_served(serve):
+    """`nginx -t` listens for a moment. A balancer's POST would be taken then, and lost."""
+    serve.launch()
+    while True:
+        assert serve.process.poll() is None
+        with socket.socket() as client:
+            if client.connect_ex(("127.0.0.1", serve.port)) == 0:
+                client.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+                assert client.recv(4096).startswith(b"HTTP/1.1 200")
+                return
