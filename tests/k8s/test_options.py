@@ -62,8 +62,10 @@ def test_every_combination_is_valid_on_the_oldest_and_a_new_kubernetes(each_char
     choices = [c for n in range(len(names) + 1) for c in itertools.combinations(names, n)]
     assert len(choices) >= 256
     many = [values_for(names, chosen) | {"nameOverride": "shop"} for chosen in choices]
-    distinct = set()
-    for chosen, texts in zip(choices, render_together(each_chart, tmp_path, many), strict=True):
+    rendered, distinct = [], set()
+    for first in range(0, len(many), 32):  # Helm's time grows with the square of this
+        rendered += render_together(each_chart, tmp_path, many[first : first + 32])
+    for chosen, texts in zip(choices, rendered, strict=True):
         kinds = [re.search(r"(?m)^kind: (\w+)", text)[1] for text in texts]
         added = [kind for name in chosen for kind in ADDS[name]]
         assert sorted(kinds) == sorted(["Deployment", "Pod", "Service", *added]), chosen

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import secrets
 import shlex
 import subprocess
@@ -96,7 +97,8 @@ class Compose:
 
     def __exit__(self, failure, *_):
         if failure:
-            print(self("logs", "--tail=30"))
+            routine = re.compile(r'"logger":"access"|while connecting to upstream')
+            print(*(x for x in self("logs").splitlines() if not routine.search(x)), sep="\n")
         self("down", "--volumes", "--timeout=5")
         run(["docker", "rmi", self.image], self.project, check=False)
 

@@ -110,14 +110,17 @@ class Postgres:
 
     def __init__(self, namespace, image):
         settings = {"POSTGRES_USER": "app", "POSTGRES_PASSWORD": "test"}
-        ready = {"exec": {"command": ["pg_isready", "--host=127.0.0.1"]}, "timeoutSeconds": 10}
+        ready = {"exec": {"command": ["pg_isready", "-Uapp", "-h127.0.0.1"]}, "timeoutSeconds": 10}
         container = {
             "image": image,
             "env": [{"name": name, "value": value} for name, value in settings.items()],
+            # With no request, busy neighbours starve it until connections time out.
+            "resources": {"requests": {"cpu": "250m"}},
             "startupProbe": ready | {"periodSeconds": 1, "failureThreshold": 180},
         }
         pod = namespace.start_pod("postgres", container)
         self.namespace, self.url = namespace, f"postgresql://app:test@{pod['status']['podIP']}/app"
+        self.url += "?connect_timeout=20"
 
     def query(self, sql):
         return self.namespace.kubectl("exec", "postgres", "--", "psql", "-Uapp", "-Atc", sql)
@@ -132,7 +135,7 @@ class Release:
         self.url = f"http://shop.{namespace.name}"
 
     def make(self, target, *arguments, image=None, check=True, **values):
-        self.values_file.write_text(json.dumps(SMALL | values))
+        self.values_file.write_text(json.dumps(SMALL | values, ensure_ascii=False))
         repository, tag = (image or self.image).split(":")
         command = ["make", target, f"IMAGE={repository}", f"TAG={tag}", *arguments]
         command += [f"NAMESPACE={self.namespace.name}", f"VALUES={self.values_file}"]
