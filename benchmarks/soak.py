@@ -20,7 +20,10 @@ WORKLOADS = [
 
 
 def usage(stack: Stack) -> str:
-    return f"{stack.memory_mb():.1f} MB, {sum(p.num_fds() for p in stack.processes())} open files"
+    """Anonymous memory, since a share of mapped files moves as other programs come and go."""
+    processes = stack.processes()
+    memory = sum(info.rss - info.shared for info in (p.memory_info() for p in processes))
+    return f"{memory / 2**20:.1f} MiB, {sum(p.num_fds() for p in processes)} open files"
 
 
 def soak(framework: str, seconds: int) -> int:
@@ -33,9 +36,12 @@ def soak(framework: str, seconds: int) -> int:
             return sum(r.rate for r in results) * seconds, sum(r.errors for r in results)
 
         load(10)
-        start = usage(stack)
-        requests, errors = load(seconds)
-        print(f"{framework}: {requests:,.0f} requests, {errors} errors; {start} -> {usage(stack)}")
+        requests, errors, marks = 0.0, 0, [usage(stack)]
+        for _ in range(2):  # a leak grows as much in the second half
+            sent, failed = load(seconds // 2)
+            requests, errors = requests + sent, errors + failed
+            marks.append(usage(stack))
+        print(f"{framework}: {requests:,.0f} requests, {errors} errors; {' -> '.join(marks)}")
     return errors
 
 
