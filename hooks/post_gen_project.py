@@ -51,6 +51,8 @@ PLAIN_PARTS = {
     "fastapi-postgres": ["runtime/headroom_runtime/postgres/async_pool.py"],
     "kubernetes": [
         "docs/deployment.md",
+        "docs/drills.md",
+        "docs/images/scale.png",
         "k8s/.helmignore",
         "k8s/templates/*",
         "k8s/templates/tests/*",
