@@ -18,6 +18,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from headroom.report import charts
+from headroom.result import read
+
 ROOT = Path(__file__).parent.parent
 ROUTE = """
 
@@ -88,9 +91,26 @@ def deployed(output: Path, duration: str) -> Iterator[Bench]:
             subprocess.run(["kubectl", f"--context={bench.context}", *remove])
 
 
+def draw(saved: Path) -> None:
+    """The report's first chart as a file of its own, for docs/images/scale.svg."""
+    chart = next(charts.draw(read(saved)))
+    legend = "".join(
+        f'<text x="{100 + 120 * index}" y="290" fill="{line.colour}">{line.name}</text>'
+        for index, line in enumerate(chart.lines)
+    )
+    saved.with_suffix(".svg").write_text(
+        '<svg xmlns="http://www.w3.org/2000/svg" width="480" height="300" font-size="14" '
+        'font-family="sans-serif"><style>path.line { stroke-width: 2px !important }</style>'
+        f'<rect width="480" height="300" fill="white"/><svg height="270">{chart.svg}</svg>'
+        f"{legend}</svg>\n"
+    )
+
+
 def efficiency(bench: Bench) -> tuple[str, bool]:
     result = bench.drill("efficiency", "--replicas 1,2,4 --min-efficiency 85%")
     points = result["drill"]["points"]
+    if result["distribution"]:
+        draw(bench.output / "efficiency.json")
     offs = [abs(share * p["replicas"] - 1) for p in points for share in p["shares"].values()]
     worst = min((point["efficiency"] or 0 for point in points), default=0)
     return (

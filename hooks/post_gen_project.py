@@ -52,7 +52,7 @@ PLAIN_PARTS = {
     "kubernetes": [
         "docs/deployment.md",
         "docs/drills.md",
-        "docs/images/scale.png",
+        "docs/images/scale.svg",
         "k8s/.helmignore",
         "k8s/templates/*",
         "k8s/templates/tests/*",
