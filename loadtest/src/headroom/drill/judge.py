@@ -125,5 +125,5 @@ def cautions(points: Sequence[Point]) -> Iterator[Note]:
             yield Note(
                 "uneven",
                 f"{name}: one's share of the requests is {show_share(off_even(point))} off even; "
-                "look for a port-forward, sticky sessions or long-lived connections",
+                "look for a port-forward, sticky sessions, or too few or long-lived connections",
             )
