@@ -56,7 +56,7 @@ def test_large_uploads_and_downloads_use_constant_memory(serve):
 
 def test_no_gap_between_posts_meets_a_closing_connection(serve):
     """nginx closes an idle upstream connection after 1 s; stock workers do after 2 s or 5 s."""
-    serve.start(CLIENT_IDLE_TIMEOUT="6s")
+    serve.start(CLIENT_IDLE_TIMEOUT="6s", CLIENT_MAX_AGE=0)
     connection = http.client.HTTPConnection("127.0.0.1", serve.port)
     for gap in (0, 0.99, 0.997, 0.999, 1, 1.001, 1.003, 1.999, 2.001, 5):
         time.sleep(gap)
