@@ -3,7 +3,9 @@
 import gzip
 import json
 import random
+import socket
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
@@ -123,3 +125,19 @@ def test_a_reply_before_the_body_is_read_arrives_and_spoils_no_connection(runnin
     for size in (10, 40_000, 100_000, 5 * 2**20) * 5:
         assert running.post("/unread", b"x" * size).status == 401
         assert running.post("/echo/x", b"next").json()["size"] == 4
+
+
+def test_a_request_that_arrives_behind_an_unread_body_is_answered(running):
+    """nginx sends it once it has the reply. Here it is sent early, to win that race every time."""
+    head = "Host: x\r\nX-Request-ID: a\r\nX-Forwarded-For: ::1\r\nX-Forwarded-Proto: http\r\n"
+    head += f"X-Request-Start: t={time.time() + 60}\r\n"
+    first = f"POST /unread HTTP/1.1\r\n{head}Content-Length: 40000\r\n\r\n{'x' * 40000}"
+    with socket.socket(socket.AF_UNIX) as worker:
+        worker.settimeout(10)
+        worker.connect(str(next(running.temp.glob("*/live/0.sock"))))
+        worker.sendall(f"{first}GET /work HTTP/1.1\r\n{head}\r\n".encode())
+        replies = b""
+        while b" 200 " not in replies:
+            replies += (more := worker.recv(4096))
+            assert more
+    assert replies.startswith(b"HTTP/1.1 401")

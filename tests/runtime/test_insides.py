@@ -11,6 +11,7 @@ from tests.support.projects import ROOT
 OVERRIDDEN = {
     "gunicorn.workers.ggevent:GeventWorker": "init_process load_wsgi run notify",
     "gunicorn.http.wsgi:Response": "default_headers write write_file should_close",
+    "gunicorn.http.unreader:Unreader": "unread take_buffered",
     "gunicorn.glogging:Logger": "setup access",
     "gevent.server:StreamServer": "do_read",
     "gevent.socket:socket": "_wait _read_event",

@@ -103,8 +103,9 @@ class Reply(Response):  # type: ignore[misc]
 def serve_connection(worker: Any, sock: Any, _address: object) -> None:
     cfg = worker.cfg
     constants = _constants(cfg) | {"gunicorn.socket": sock}
+    ahead = b""
     with suppress(OSError):  # nginx has hung up, because its client did
-        while data := sock.recv(2**15):
+        while data := ahead or sock.recv(2**15):
             request, parser = WholeRequest(constants), None
             if request.parse(data):
                 reply, environ = Reply(request, sock, cfg), request.environ
@@ -122,10 +123,13 @@ def serve_connection(worker: Any, sock: Any, _address: object) -> None:
                 return
             if (parser and not parser.finish_body()) or reply.should_close():
                 return
+            # Skipping a body that the app left unread may have read into the next request.
+            ahead = parser.unreader.take_buffered() if parser else b""
             del request, parser, reply, environ
             # Go to the back of the line. A busy connection's next request is often there already,
             # and reading it at once would keep all the others waiting.
-            sock._wait(sock._read_event)
+            if not ahead:
+                sock._wait(sock._read_event)
 
 
 def _answer(app: WSGIApplication, environ: WSGIEnvironment, reply: Reply) -> bool:
