@@ -2,7 +2,8 @@ import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from http.client import HTTPException
 
 from tests.support.serving import wait_for
 
@@ -83,9 +84,10 @@ def test_every_write_answered_with_success_outlives_killed_workers(books, postgr
     def write():
         while not stop.wait(0.01):
             book = {"title": str(next(numbers)), "author": "A"}
-            reply = books.post("/books", json.dumps(book), {"Content-Type": "application/json"})
-            if reply.status == 201:
-                answered.append((reply.json()["id"], book["title"]))
+            with suppress(HTTPException, ConnectionError):  # killed in the middle of its reply
+                reply = books.post("/books", json.dumps(book), {"Content-Type": "application/json"})
+                if reply.status == 201:
+                    answered.append((reply.json()["id"], book["title"]))
 
     with ThreadPoolExecutor(8) as pool:
         writers = [pool.submit(write) for _ in range(8)]
