@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
 
+import psutil
+
 from tests.support.serving import wait_for
 
 
@@ -21,12 +23,14 @@ def probes(serve):
 def frozen(postgres):
     processes = postgres.processes()
     for process in processes:
-        process.suspend()
+        with suppress(psutil.NoSuchProcess):  # the test's own last connection
+            process.suspend()
     try:
         yield
     finally:
         for process in processes:
-            process.resume()
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 def test_it_starts_without_the_database_and_outlasts_its_restarts(books, postgres):

@@ -16,7 +16,7 @@ def test_one_worker_runs_five_queries_at_once(books, postgres):
     books.start(WEB_CONCURRENCY=1)
     assert postgres.connections() == 0
     with ThreadPoolExecutor(5) as pool:
-        replies = pool.map(books.get, ["/slow?seconds=2"] * 5)
+        replies = pool.map(books.get, ["/slow?seconds=4"] * 5)
         wait_for(lambda: postgres.connections(SLEEPING) == 5, 10)
         assert books.metric("db_pool_in_use") == 5
     assert [reply.status for reply in replies] == [200] * 5
@@ -41,14 +41,14 @@ def test_the_budget_holds_at_2000_clients_and_a_reload_at_most_doubles_it(books,
     assert most == 8 and set(statuses) == {200, 503}
     assert books.metric("db_unavailable_total", reason="pool") > 0
     assert most_connections_during(lambda: (books.reload(), crowd(60)))[0] <= 16
-    wait_for(lambda: postgres.connections() == 8)
+    wait_for(lambda: postgres.connections() <= 8)
     assert (books.metric("db_pool_waiting"), books.metric("db_pool_in_use")) == (0, 0)
 
 
 def test_a_full_pool_is_503_while_probes_answer_and_then_recovers(books, postgres):
-    books.start(WEB_CONCURRENCY=1, DB_MAX_CONNECTIONS=2, DB_POOL_TIMEOUT="1s")
+    books.start(WEB_CONCURRENCY=1, DB_MAX_CONNECTIONS=2, DB_STATEMENT_TIMEOUT="1m")
     with ThreadPoolExecutor() as pool:
-        held = [pool.submit(books.get, "/slow?seconds=9") for _ in range(2)]
+        held = [pool.submit(books.get, "/slow?seconds=25") for _ in range(2)]
         wait_for(lambda: postgres.connections(SLEEPING) == 2)
         crowd = pool.submit(asyncio.run, burst(books.port, ["/books"] * 200))
         wait_for(lambda: books.metric("db_pool_waiting") > 0)

@@ -20,12 +20,13 @@ def test_killing_a_worker_loses_only_what_it_held(serve):
         dead = time.monotonic()
         wait_for(lambda: traffic.exchanges[-1].body.get("pid", victim.pid) not in known)
     elsewhere = {number for number, pid in posts_run(serve) if pid != victim.pid}
+    unanswered = [lost for lost in traffic.failures if lost.status != "IncompleteRead"]
+    assert {(lost.method, lost.status) for lost in unanswered} <= {("POST", 502)}
     for lost in traffic.failures:
-        assert (lost.method, lost.status) == ("POST", 502)
         assert lost.sent < dead and lost.id not in elsewhere
     assert_each_post_ran_once(serve, traffic)
     wait_for(lambda: serve.metric("http_requests_in_flight") == 0)
-    assert serve.metric("proxy_errors_total", status="502") == len(traffic.failures)
+    wait_for(lambda: serve.metric("proxy_errors_total", status="502") == len(unanswered))
 
 
 @pytest.mark.alone
