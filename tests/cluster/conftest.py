@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import containers
 from tests.support.cluster import Cluster
-from tests.support.projects import generate, run
+from tests.support.projects import generate, locked, run
 from tests.support.releases import CONTEXT, eventually
 
 
@@ -40,7 +40,7 @@ def built(shared_folder):
 
     def build_once(framework, database):
         folder = shared_folder / f"image-{framework}-{database}"
-        with containers.locked(f"{folder}.lock"):
+        with locked(f"{folder}.lock"):
             if not (folder / "image").exists():
                 project = generate(folder, "-f", framework=framework, database=database)
                 (folder / "image").write_text(containers.build(project))

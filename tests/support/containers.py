@@ -1,14 +1,11 @@
 """Build and run real images, on the engine that scripts/test-cluster.sh provides."""
 
-import fcntl
 import json
 import os
 import re
 import secrets
 import shlex
 import subprocess
-from contextlib import contextmanager
-from pathlib import Path
 
 from tests.support.projects import ENVIRON, ROOT, run
 
@@ -44,13 +41,6 @@ def unique(prefix):
 def edit(path, old, new):
     assert old in path.read_text(), f"{path} has no {old!r}"
     path.write_text(path.read_text().replace(old, new))
-
-
-@contextmanager
-def locked(path):
-    with Path(path).open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def make_image(project, check=True):

@@ -4,6 +4,7 @@ import fcntl
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -45,11 +46,17 @@ def run(command, cwd, check=True, **environ):
     return result
 
 
+@contextmanager
+def locked(path):
+    with Path(path).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def installed(shared_folder, framework, database="none"):
     """One installed project for each set of answers, shared by all the test processes."""
     output = shared_folder / f"{framework}-{database}"
-    with Path(f"{output}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(f"{output}.lock"):
         if not (output / "ready").exists():
             project = generate(output, "-f", framework=framework, database=database)
             run(["uv", "sync", "--quiet"], project)

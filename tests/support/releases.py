@@ -2,11 +2,11 @@
 
 import json
 import os
-import time
 from functools import cache
 
 from tests.support.containers import KIND_CLUSTER, SCRIPTS, output, unique
 from tests.support.projects import run
+from tests.support.serving import wait_for
 
 CONTEXT = os.environ.get("TEST_CONTEXT")
 # A prefix for a command that must reach Service addresses. With kind, only a pod can.
@@ -17,11 +17,7 @@ SMALL = {"resources": {"requests": {"cpu": "50m"}}}
 
 def eventually(condition, what, timeout=180):
     """Like wait_for, at a pace that suits a condition that starts a process."""
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(1)
-    return result
+    return wait_for(condition, timeout, what, every=1)
 
 
 @cache

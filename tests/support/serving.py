@@ -22,11 +22,11 @@ from benchmarks.stacks import free_port
 from tests.support.projects import ENVIRON, ROOT
 
 
-def wait_for(condition, timeout=45, what=None):
+def wait_for(condition, timeout=45, what=None, every=0.05):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.05)
+        time.sleep(every)
     return result
 
 
