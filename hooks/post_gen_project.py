@@ -19,6 +19,7 @@ PLAIN_PARTS = {
         "docs/headroom.md",
         "docs/operations.md",
         "docs/settings.md",
+        "docs/updating.md",
         "loadtest/.dockerignore",
         "loadtest/Dockerfile",
         "loadtest/README.md",
@@ -93,6 +94,11 @@ def copy_if_missing(source: Path, target: Path) -> None:
     target.write_bytes(content if b"\0" in content else content.replace(b"\r\n", b"\n"))
 
 
+def is_for_comparison() -> bool:
+    """`cruft update` and `cruft diff` generate into a folder that they then delete."""
+    return "_commit" in ANSWERS and TEMPLATE.name == "repo"
+
+
 def main() -> None:
     parts = chosen_parts()
     for part in parts:
@@ -104,6 +110,8 @@ def main() -> None:
             for source, target in files(TEMPLATE, pattern):
                 copy_if_missing(source, target)
 
+    if is_for_comparison():
+        return
     print("\nYour service is ready. It needs uv and nginx. Next:\n")
     print(f"  cd {shlex.quote(str(Path.cwd()))}")
     print("  make dev        # serve it at http://127.0.0.1:8000, and reload on change")

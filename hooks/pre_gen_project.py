@@ -5,9 +5,14 @@ import keyword
 import re
 import sys
 import unicodedata
+from pathlib import Path
+from typing import Any
 
+# Jinja runs the next line. In cookiecutter.json, a replay file would keep a stale package name.
+# {{ cookiecutter.update(__package=cookiecutter.project_slug | replace("-", "_")) }}
 ANSWERS = json.loads(r"""{{ cookiecutter | tojson }}""")
 
+CHOICES = {"framework": ["flask", "fastapi"], "database": ["none", "postgres"]}
 # Helm allows a release 53 characters, which leaves room for suffixes in Kubernetes' 63.
 LONGEST_SLUG = 53
 # Modules and distributions in a generated service's environment, and its own top-level folders.
@@ -53,8 +58,27 @@ def suggest_slug(text: str) -> str:
     )
 
 
+def wrong_kinds(answers: dict[str, Any]) -> list[str]:
+    """cookiecutter checks what is typed at a prompt, but not what a replay file holds."""
+    found = [
+        f"{name} {answers[name]!r} is not a choice; write {' or '.join(choices)}."
+        for name, choices in CHOICES.items()
+        if answers[name] not in choices
+    ]
+    found += [
+        f"{name} is {json.dumps(answers[name])}, which is not text; write it in quotes."
+        for name in ("project_name", "project_slug", "description")
+        if not isinstance(answers[name], str)
+    ]
+    if not isinstance(answers["kubernetes"], bool):
+        found.append(f"kubernetes is {answers['kubernetes']!r}; write true or false, unquoted.")
+    return found
+
+
 def complaints(answers: dict[str, str]) -> list[str]:
     found = []
+    if Path("_parts").exists():
+        found.append(f"{Path('_parts').resolve()} would be deleted by generation; move it away.")
     if not answers["project_name"].strip():
         found.append('project_name is empty; try "My Service".')
     # cookiecutter makes the folder before this hook runs. So cookiecutter.json swaps a slug that
@@ -74,4 +98,4 @@ def complaints(answers: dict[str, str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(complaints(ANSWERS)) or 0)
+    sys.exit("\n".join(wrong_kinds(ANSWERS) or complaints(ANSWERS)) or 0)
