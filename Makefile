@@ -23,6 +23,7 @@ lint: tools ## check style and types
 
 test: lint ## run every test that needs no cluster
 	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze
+	@scripts/install-conda-tools.sh
 	@scripts/install-chart-tools.sh
 	.venv/bin/pytest --ignore tests/cluster -n 3 -m "not alone"
 	.venv/bin/pytest --ignore tests/cluster -m alone
