@@ -10,8 +10,8 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -26,8 +26,15 @@ SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(
 _ports = itertools.count(10000 + os.getpid() % 40 * 500)
 
 
-def pinned(core: int, *command: str | Path) -> list[str]:
-    return ["taskset", "-c", str(core), *map(str, command)]
+def pinned(cores: int | str, *command: str | Path) -> list[str]:
+    return ["taskset", "-c", str(cores), *map(str, command)]
+
+
+def prepare_machine() -> None:
+    if SERVER_CORE == LOAD_CORE:
+        raise SystemExit("the benchmarks need two cores: one for the server, one for the load")
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def free_port() -> int:
@@ -49,10 +56,7 @@ class Service:
 
 @contextmanager
 def generate(framework: str, **answers: str) -> Iterator[Service]:
-    if SERVER_CORE == LOAD_CORE:
-        raise SystemExit("the benchmarks need two cores: one for the server, one for the load")
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    prepare_machine()
     with tempfile.TemporaryDirectory() as folder:
         answers |= {"project_name": "shop", "framework": framework}
         command = [sys.executable, "-m", "cookiecutter", str(ROOT), "--no-input", "-o", folder]
@@ -75,17 +79,28 @@ class Stack:
         return [p for leader in self.leaders for p in (leader, *leader.children(recursive=True))]
 
     def memory_mb(self) -> float:
-        return sum(process.memory_full_info().pss for process in self.processes()) / 2**20
+        return self._total(lambda process: process.memory_full_info().pss) / 2**20
+
+    def cpu_seconds(self) -> float:
+        return self._total(lambda process: sum(process.cpu_times()[:2]))
+
+    def _total(self, reading: Callable[[psutil.Process], float]) -> float:
+        total = 0.0
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                total += reading(process)
+        return total
 
 
 @contextmanager
-def ours(service: Service, settings: Mapping[str, str] | None = None) -> Iterator[Stack]:
+def ours(
+    service: Service, settings: Mapping[str, str] | None = None, cores: int | str = SERVER_CORE
+) -> Iterator[Stack]:
     """As shipped: the access log, metrics and request id are on."""
     port, metrics = free_port(), f"127.0.0.1:{free_port()}"
     environ = {"PORT": str(port), "METRICS_BIND": metrics, "APP_MODULE": service.app}
-    with _running(
-        service, [service.root / ".venv/bin/serve"], {**environ, **(settings or {})}
-    ) as p:
+    environ |= settings or {}
+    with running(service.root, [service.root / ".venv/bin/serve"], environ, cores) as p:
         yield once_idle(Stack(f"http://127.0.0.1:{port}", [p], f"http://{metrics}/metrics"))
 
 
@@ -96,25 +111,35 @@ def textbook(service: Service, settings: Mapping[str, str] | None = None) -> Ite
     gunicorn += [f"--worker-class={TEXTBOOK_WORKER[service.framework]}", "--no-control-socket"]
     gunicorn += [f"--bind=127.0.0.1:{app_port}", "--worker-connections=10000", "--backlog=4096"]
     gunicorn += ["--graceful-timeout=2"]
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        template = Template((ROOT / "benchmarks/textbook.conf").read_text())
-        Path(folder, "nginx.conf").write_text(template.substitute(port=port, app_port=app_port))
-        nginx: list[str | Path] = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-        leaders = [
-            stack.enter_context(_running(service, c, settings or {})) for c in (gunicorn, nginx)
-        ]
-        yield once_idle(Stack(f"http://127.0.0.1:{port}", leaders))
+    with (
+        running(service.root, gunicorn, settings or {}) as app,
+        plain_proxy(port, app_port) as nginx,
+    ):
+        yield once_idle(Stack(f"http://127.0.0.1:{port}", [app, nginx]))
 
 
 @contextmanager
-def _running(
-    service: Service, command: list[str | Path], environ: Mapping[str, str]
+def plain_proxy(port: int, app_port: int) -> Iterator[psutil.Process]:
+    """The textbook stack's nginx."""
+    with tempfile.TemporaryDirectory() as folder:
+        template = Template((ROOT / "benchmarks/textbook.conf").read_text())
+        Path(folder, "nginx.conf").write_text(template.substitute(port=port, app_port=app_port))
+        command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+        with running(Path(folder), command, {}) as nginx:
+            yield nginx
+
+
+@contextmanager
+def running(
+    folder: Path,
+    command: Sequence[str | Path],
+    environ: Mapping[str, str],
+    cores: int | str = SERVER_CORE,
 ) -> Iterator[psutil.Process]:
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            pinned(SERVER_CORE, *command),
-            cwd=service.root,
+            pinned(cores, *command),
+            cwd=folder,
             env={**os.environ, **environ},
             stdout=log,
             stderr=log,
@@ -130,22 +155,16 @@ def _running(
             process.wait()
 
 
-def once_idle(stack: Stack) -> Stack:
+def once_idle(stack: Stack, seconds: float = 60) -> Stack:
     """Wait until it answers and uses no CPU: every worker has started, and has no backlog."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        before = _cpu_seconds(stack)
+        if any(leader.status() == psutil.STATUS_ZOMBIE for leader in stack.leaders):
+            raise ChildProcessError("the server exited")
+        before = stack.cpu_seconds()
         time.sleep(0.25)
         with suppress(OSError):
-            urllib.request.urlopen(f"{stack.url}/healthz", timeout=5).close()
-            if _cpu_seconds(stack) - before < 0.05:
+            urllib.request.urlopen(f"{stack.url}/healthz", timeout=min(seconds, 5)).close()
+            if stack.cpu_seconds() - before < 0.05:
                 return stack
     raise TimeoutError(f"{stack.url} did not start")
-
-
-def _cpu_seconds(stack: Stack) -> float:
-    total = 0.0
-    for process in stack.processes():
-        with suppress(psutil.NoSuchProcess):
-            total += process.cpu_times().user + process.cpu_times().system
-    return total

@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import FastAPI
 
-from .work import HELLO, burn_cpu
+from .work import HELLO, burn_cpu, sometimes_block
 
 app = FastAPI()
 
@@ -18,6 +18,18 @@ async def hello() -> dict[str, str]:
 @app.get("/wait")
 async def wait() -> dict[str, str]:
     await asyncio.sleep(0.1)
+    return HELLO
+
+
+@app.get("/cpu")
+async def cpu() -> dict[str, str]:
+    burn_cpu(0.002)
+    return HELLO
+
+
+@app.get("/block")
+async def block() -> dict[str, str]:
+    sometimes_block()
     return HELLO
 
 

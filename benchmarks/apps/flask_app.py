@@ -4,7 +4,7 @@ import time
 
 from flask import Flask
 
-from .work import HELLO, burn_cpu
+from .work import HELLO, burn_cpu, sometimes_block
 
 app = Flask(__name__)
 
@@ -18,6 +18,18 @@ def hello() -> dict[str, str]:
 @app.get("/wait")
 def wait() -> dict[str, str]:
     time.sleep(0.1)
+    return HELLO
+
+
+@app.get("/cpu")
+def cpu() -> dict[str, str]:
+    burn_cpu(0.002)
+    return HELLO
+
+
+@app.get("/block")
+def block() -> dict[str, str]:
+    sometimes_block()
     return HELLO
 
 
