@@ -138,3 +138,18 @@ def test_a_full_disk_does_not_cost_the_other_reports(draw, tmp_path):
     assert (run.status, (tmp_path / "r.xml").exists()) == (2, True)
     assert "PASS" in run.out
     assert "No space left" in run.err
+
+
+@pytest.mark.parametrize(
+    ("counts", "advice"),
+    [
+        ({404: 5, 405: 1, 500: 4}, "your own routes"),
+        ({401: 10}, "log in"),
+        ({404: 4, 503: 6}, "headroom find"),
+    ],
+)
+def test_requests_that_no_rate_would_mend_are_not_blamed_on_capacity(draw, counts, advice):
+    errors = [{"route": "GET /", "message": f"HTTP {s}", "count": n} for s, n in counts.items()]
+    reasons = [{"code": "errors", "message": "10 failed"}]
+    run = draw("check.json", verdict="fail", reasons=reasons, failures=10, errors=errors)
+    assert advice in run.out.rpartition("Next: ")[2]

@@ -34,6 +34,10 @@ _ADVICE = {
     "not_replaced": "read the new replica's log and events.",
     "no_scale_up": "see `kubectl describe hpa`; if the replicas were not busy, raise --rate.",
 }
+_WRONG_REQUESTS = {
+    (404, 405): "most failures are 404 or 405: put your own routes in the locustfile, or the URL.",
+    (401, 403): "most failures are 401 or 403: log in with -H, or in the locustfile's on_start.",
+}
 # What to do after a drill that passed, and after one that broke a limit.
 _AFTER_DRILL = {
     "scale": ("add --target with the rate that you expect, to size a fleet.", "add replicas."),
@@ -82,7 +86,10 @@ def checks(result: Result) -> list[Check]:
 
 def advice(result: Result) -> str:
     if result.reasons:
-        if (code := result.reasons[0].code) in _ADVICE:
+        code = result.reasons[0].code
+        if code in ("errors", "no_success") and (mend := _for_wrong_requests(result)):
+            return mend
+        if code in _ADVICE:
             return _ADVICE[code]
         if result.drill:
             return _AFTER_DRILL[result.drill.kind][1]
@@ -106,6 +113,15 @@ def advice(result: Result) -> str:
     if result.command == "find":
         return "add --target with the rate that you expect, to size a fleet."
     return "run `headroom find` to see the highest rate that holds the limits."
+
+
+def _for_wrong_requests(result: Result) -> str | None:
+    """No lower rate mends a request that the service does not know, or does not allow."""
+    for statuses, mend in _WRONG_REQUESTS.items():
+        messages = [f"HTTP {status}" for status in statuses]
+        if 2 * sum(e.count for e in result.errors if e.message in messages) > result.failures:
+            return mend
+    return None
 
 
 def sizing_title(result: Result) -> str:
