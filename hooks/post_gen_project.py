@@ -16,6 +16,7 @@ PLAIN_PARTS = {
     "always": [
         "docs/capacity.md",
         "docs/containers.md",
+        "docs/existing-app.md",
         "docs/headroom.md",
         "docs/operations.md",
         "docs/settings.md",

@@ -1,6 +1,6 @@
 """Serve /metrics from `serve` itself, so that it answers while the workers are swamped or dead."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
@@ -10,6 +10,23 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from headroom_runtime.metric_files import forget_dead_workers
 from headroom_runtime.parsers import split_endpoint
 
+KINDS = ("counter", "gauge", "histogram", "summary")
+OUR_FILES = "*_http_w*.db"
+OUR_NAMES = ("http_request_duration_seconds", "http_requests_in_flight", "proxy_errors")
+
+
+def _merge(files: Iterable[Path]) -> Iterable[Metric]:
+    merged: Iterable[Metric] = MultiProcessCollector.merge(sorted(map(str, files)))  # type: ignore[no-untyped-call]
+    return merged
+
+
+def _set_apart(metric: Metric) -> Metric:
+    """Under a name of ours, the app's metric would count each request twice in the alerts."""
+    if metric.name.removesuffix("_total") in OUR_NAMES:
+        metric.name = f"app_{metric.name}"
+        metric.samples = [sample._replace(name=f"app_{sample.name}") for sample in metric.samples]
+    return metric
+
 
 class ServiceCollector:
     def __init__(self, folder: Path, proxy_errors: Mapping[str, int]) -> None:
@@ -17,7 +34,10 @@ class ServiceCollector:
 
     def collect(self) -> Iterator[Metric]:
         forget_dead_workers(self.folder)
-        yield from MultiProcessCollector(None, str(self.folder)).collect()  # type: ignore[no-untyped-call]
+        files = {path for kind in KINDS for path in self.folder.glob(f"{kind}_*.db")}
+        ours = {path for path in files if path.match(OUR_FILES)}
+        yield from _merge(ours)
+        yield from map(_set_apart, _merge(files - ours))
         errors = CounterMetricFamily(
             "proxy_errors", "Error replies that nginx made in place of the app", labels=["status"]
         )

@@ -3,13 +3,15 @@
 import json
 import logging
 import re
+import sys
 import time
 from contextvars import ContextVar
 from typing import Any
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
-NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "_printed"}
+RUNTIME_LOGGERS = ("worker", "database", "gunicorn.error", "uvicorn.error")
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -55,3 +57,37 @@ def configure(level: str, handler: logging.Handler) -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+
+
+def reclaim() -> None:
+    """Call after the app's own logging set-up, which may have silenced or doubled our lines.
+
+    Its plain text would lose the level and the request id, so that becomes JSON. A formatter class
+    of its own may be hiding secrets, and stays. So do its levels, filters and other handlers.
+    """
+    for name in RUNTIME_LOGGERS:
+        logging.getLogger(name).disabled = False  # dictConfig disables every logger it finds
+    root = logging.getLogger()
+    for handler in list(root.handlers):
+        if type(handler.formatter) is JsonFormatter and _print_once not in handler.filters:
+            root.removeHandler(handler)
+    if not any(map(_is_console, root.handlers)):
+        root.addHandler(logging.StreamHandler(sys.stdout))
+    for logger in (root, *root.manager.loggerDict.values()):
+        for handler in filter(_is_console, getattr(logger, "handlers", ())):
+            handler.addFilter(_print_once)
+            if handler.formatter is None or type(handler.formatter) is logging.Formatter:
+                handler.setFormatter(JsonFormatter())
+
+
+def _is_console(handler: logging.Handler) -> bool:
+    try:
+        return isinstance(handler, logging.StreamHandler) and handler.stream.fileno() in (1, 2)
+    except (AttributeError, OSError, ValueError):
+        return False
+
+
+def _print_once(record: logging.LogRecord) -> bool:
+    first = not hasattr(record, "_printed")
+    record._printed = True
+    return first

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+from headroom_runtime.logs import text_line
 from headroom_runtime.preflight import is_listening
 
 LOG = Path("capacity.log")
@@ -35,7 +36,10 @@ def main(command: list[str]) -> int:
     try:
         while not is_listening("127.0.0.1", port):
             if service.poll() is not None:
-                print(f"The service did not start:\n{LOG.read_text()[-4000:]}", file=sys.stderr)
+                text = "\n".join(map(text_line, LOG.read_text(errors="replace").splitlines()))
+                print(
+                    "The service did not start:", *text.split("\n")[-30:], sep="\n", file=sys.stderr
+                )
                 return 2
             time.sleep(0.1)
         children.append(subprocess.Popen(command))

@@ -1,0 +1,155 @@
+"""An app from before the template is brought in with `adopt`, and served."""
+
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from headroom_runtime.source_watch import SourceWatch
+from tests.support.projects import QUICK_SYNC, generate, installed, run
+from tests.support.serving import Serve, wait_for
+
+APPS = Path(__file__).with_name("existing_apps")
+MODULES = {"flask": "app:app", "fastapi": "app.main:app"}
+
+
+def adopt_command(project, *arguments):
+    return [project / ".venv/bin/adopt", *arguments]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def adopted(framework, tmp_path_factory):
+    project = generate(tmp_path_factory.mktemp("adopted"), framework=framework)
+    run(QUICK_SYNC, project)
+    run(adopt_command(project, APPS / framework, MODULES[framework]), project)
+    run(QUICK_SYNC, project)
+    return project
+
+
+@pytest.fixture(scope="module")
+def served(adopted, framework, tmp_path_factory):
+    serve = Serve(adopted, framework, tmp_path_factory.mktemp("served"))
+    serve.folder = adopted
+    yield serve.start(APP_MODULE="", WEB_CONCURRENCY=1)
+    serve.close()
+
+
+class TestServed:
+    def test_it_keeps_its_own_pins_and_takes_the_runtimes(self, adopted, framework):
+        versions = run(["uv", "pip", "freeze"], adopted).stdout.split()
+        assert {"flask": "flask==3.0.3", "fastapi": "fastapi==0.115.0"}[framework] in versions
+        assert "prometheus-client==0.20.0" not in versions
+
+    def test_uv_refuses_a_pin_that_the_runtime_cannot_use(self, adopted):
+        refusal = run(["uv", "add", "--no-sync", "gunicorn==21.2.0"], adopted, check=False)
+        assert refusal.returncode != 0 and "gunicorn>=" in refusal.stdout
+
+    def test_templates_and_static_files_are_served_and_a_client_cannot_forge_its_address(
+        self, served
+    ):
+        forged = {f"X-Forwarded-{name}": "6.6.6.6" for name in ("For", "Host", "Prefix", "Proto")}
+        page = served.get("/", forged).body.decode()
+        assert f"127.0.0.1 at http://127.0.0.1:{served.port}/<" in page
+        assert "6.6.6.6" not in page
+        assert b"teal" in served.get("/static/site.css").body
+
+    def test_its_log_lines_come_once_with_their_level_and_request_id(self, served, framework):
+        # The Flask app's own dictConfig disables its logger that warns.
+        expected = ["error"] if framework == "flask" else ["warning", "error"]
+        assert served.get("/notes/0", {"X-Request-ID": "r.1"}).status == 500
+        wait_for(lambda: len(served.logged('"r.1"')) > len(expected))
+        lines = [line for line in served.logged('"r.1"') if line["logger"] != "access"]
+        assert [line["level"] for line in lines] == expected
+        assert "ZeroDivisionError" in lines[-1]["exception"]
+        assert len(served.logged("note 0 is old")) == expected.count("warning")
+
+    def test_its_metric_of_the_same_name_does_not_count_a_request_twice(self, served):
+        name = "http_request_duration_seconds_count"
+        served.get("/notes/1")
+        served.get("/")
+        wait_for(lambda: served.metric(name, route="/"))
+        assert all("route" in sample.labels for sample in served.samples(name))
+        assert served.metric(f"app_{name}") >= 2
+        assert served.metric("visits_total") >= 1
+
+    def test_make_dev_sees_its_code_and_templates_change_but_not_its_data(self, adopted):
+        watch = SourceWatch(adopted)
+        package = "notes" if (adopted / "notes").exists() else "app/routers"
+        for name, seen in {
+            f"{package}/more.py": True,
+            "templates/more.html": True,
+            f"{package}/data.sqlite": False,
+            "loadtest/more.py": False,
+        }.items():
+            (adopted / name).touch()
+            assert watch.changed() is seen, name
+
+
+@pytest.fixture
+def adopt(shared_folder, tmp_path):
+    """Runs the command in a project that has only the files that it reads."""
+    shared, project = installed(shared_folder, "flask"), tmp_path / "new"
+    write(project, {"Dockerfile": "ours", "src/shop/app.py": "ours"})
+    for name in ("pyproject.toml", ".dockerignore"):
+        shutil.copy(shared / name, project)
+    return lambda *arguments: run(adopt_command(shared, *arguments), project, check=False)
+
+
+def test_nothing_is_replaced_and_secrets_and_caches_stay_behind(adopt, tmp_path):
+    wanted = ["app.py", "a [b]/setup.py", "src/lib/__init__.py", "static/.well-known/x", "doc/x"]
+    behind = ["Dockerfile", ".env", "tls/site.key", "venv/pyvenv.cfg", "venv/x.py", "ignored.db"]
+    old = write(tmp_path / "old app", dict.fromkeys(wanted + behind, "'/healthz'"))
+    write(old, {".gitignore": "*.db\n.env\n"})
+    subprocess.run(["git", "init", "--quiet"], cwd=old, check=True)
+    app = 'app:make("a\\\\b")'
+
+    result, new = adopt(old, app), tmp_path / "new"
+
+    assert result.returncode == 0, result.stdout
+    copied = [path for path, content in contents(new).items() if content == b"'/healthz'"]
+    assert sorted(copied) == sorted(new / name for name in wanted)
+    assert "in use here: Dockerfile\n" in result.stdout
+    assert "secrets: .env, tls/site.key\n" in result.stdout
+    assert "hides those in: a [b]/setup.py, app.py" in result.stdout
+    assert tomllib.loads((new / "pyproject.toml").read_text())["tool"]["headroom"]["app"] == app
+    assert "*\n!a \\[b\\]\n!app.py\n!static\n!pyproject" in (new / ".dockerignore").read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "folder", "app", "complaint"),
+    [
+        ({}, "nowhere", "app:app", "must be the app's folder"),
+        ({"app.py": ""}, ".", "app:app", "must not hold this project"),
+        ({"app.py": ""}, "old", "main:app", "has no main.py"),
+        ({"app.py": ""}, "old", "app/main.py", "does not name an app"),
+        ({"src/shop/app.py": ""}, "old", "shop.app:app", "src/shop exists here already"),
+        ({"app.py": "", "pyproject.toml": "["}, "old", "app:app", "is not valid TOML"),
+        (
+            {"app.py": "", "requirements.txt": "-r base.txt", "base.txt": "gunicorn==21.2.0"},
+            "old",
+            "app:app",
+            "gunicorn[gevent]==21.2.0",
+        ),
+    ],
+)
+def test_a_refusal_names_its_cause_and_changes_nothing(
+    adopt, tmp_path, files, folder, app, complaint
+):
+    write(tmp_path / "old", files)
+    before = contents(tmp_path)
+    result = adopt(tmp_path / folder, app)
+    assert result.returncode == 2 and complaint in result.stdout
+    assert contents(tmp_path) == before
