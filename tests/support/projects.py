@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -44,6 +45,34 @@ def run(command, cwd, check=True, **environ):
     )
     assert not check or result.returncode == 0, result.stdout[-6000:]
     return result
+
+
+def contents(folder):
+    """Each file's bytes, by its relative path, leaving out git's own."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return {str(path): (folder / path).read_bytes() for path in paths if ".git" not in path.parts}
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.test"]
+    return run(["git", *identity, "-c", "commit.gpgsign=false", *arguments], folder).stdout
+
+
+def commit(folder):
+    """Commit all that is in the folder, and give the commit's hash."""
+    for command in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "-m", "Test"]):
+        git(folder, *command)
+    return git(folder, "rev-parse", "HEAD").strip()
+
+
+def copy_repository(target):
+    """A git repository of the working tree as it is now, which a test may change or delete."""
+    for name in git(ROOT, "ls-files", "-zco", "--exclude-standard").split("\0")[:-1]:
+        if (ROOT / name).exists():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, target / name, follow_symlinks=False)
+    commit(target)
+    return target
 
 
 @contextmanager

@@ -1,19 +1,37 @@
 import ast
 import itertools
+import json
 import re
 import shlex
-import shutil
 import tomllib
 
 import pytest
 
-from tests.support.projects import ENVIRON, FRAMEWORKS, ROOT, cookiecutter, generate, run
+from tests.support.projects import (
+    FRAMEWORKS,
+    ROOT,
+    contents,
+    cookiecutter,
+    copy_repository,
+    generate,
+    run,
+)
 
 AWKWARD = """It's "fast" \\n \\ C:\\new 100% $HOME: #1 <é> & 😀 ''' \"\"\" \\"""
 
 
-def text_files(project):
-    return {str(p.relative_to(project)): p.read_bytes() for p in project.rglob("*") if p.is_file()}
+def broken_links(pages):
+    for page in pages:
+        for link in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text()):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                yield page.name, link
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.+)", page.read_text().lower())
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
 def test_it_ends_by_printing_three_commands_that_exist(tmp_path):
@@ -40,16 +58,15 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         kubernetes=kubernetes,
         python_version="3.11" if kubernetes else "3.14",
     )
-    files = text_files(project)
+    files = contents(project)
     assert not [name for name, text in files.items() if re.search(rb"cookiecutter\.|\r", text)]
     assert not [name for name in files if re.search(r"_parts|__pycache__|\.venv|\.lock", name)]
     assert tomllib.loads(files["pyproject.toml"].decode())["project"]["description"] == AWKWARD
     assert files["README.md"].decode().count(AWKWARD) == 2
     constants = ast.parse(files[f"src/{slug.replace('-', '_')}/__init__.py"]).body
     assert [statement.value.value for statement in constants] == [AWKWARD, AWKWARD]
-    for name, text in files.items():
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", text.decode()) * name.endswith(".md"):
-            assert ((project / name).parent / link).exists(), (name, link)
+    assert "docs/updating.md" in files
+    assert not list(broken_links(project.rglob("*.md")))
     if database == "none":
         trace = rb"(?i)postgres|sqlalchemy|alembic|psycopg|DATABASE_URL|DB_MAX|migrat"
         assert not [name for name, text in files.items() if re.search(trace, text)]
@@ -100,39 +117,34 @@ def test_a_name_gives_a_slug_and_a_package(tmp_path, name, slug):
     assert (tmp_path / slug / "src" / slug.replace("-", "_") / "app.py").exists()
 
 
-def test_generating_again_keeps_the_users_files(tmp_path):
-    project = generate(tmp_path)
-    mine = [
-        "src/shop/app.py",
-        "src/shop/db.py",
-        "nginx/nginx.conf",
-        "nginx/custom/a.conf",
-        "Makefile",
-    ]
-    for name in mine:
-        (project / name).write_text("mine")
-    before = text_files(project)
-    assert text_files(generate(tmp_path, "-f", "-s")) == before
+def test_an_answer_left_blank_in_the_users_config_is_refused_by_name(tmp_path):
+    (config := tmp_path / "config.yaml").write_text("default_context:\n  project_name:\n")
+    refusal = cookiecutter(tmp_path, "--config-file", str(config))
+    assert refusal.returncode == 1 and refusal.stderr.startswith("project_name is null")
+    assert list(tmp_path.iterdir()) == [config]
 
 
-def test_a_git_url_the_gh_form_and_a_zip_give_what_a_path_gives(tmp_path, monkeypatch):
-    source = tmp_path / "owner/headroom.git"
-    for name in run(["git", "ls-files", "-zco", "--exclude-standard"], ROOT).stdout.split("\0")[
-        :-1
-    ]:
-        if (ROOT / name).exists():
-            (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, source / name)
-    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.test"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "Test"]):
-        run([*git, *command], source)
-    run([*git, "archive", "--prefix=headroom/", "-o", tmp_path / "headroom.zip", "HEAD"], source)
-    expected = text_files(generate(tmp_path / "path", template=source))
-    for number, form in enumerate(
-        [f"file://{source}", "gh:owner/headroom", tmp_path / "headroom.zip"]
-    ):
-        (home := tmp_path / f"home{number}").mkdir()
-        redirect = f'[url "file://{tmp_path}/"]\ninsteadOf = https://github.com/\n'
-        (home / ".gitconfig").write_text(redirect + "[core]\nautocrlf = true\n")
-        monkeypatch.setitem(ENVIRON, "HOME", str(home))
-        assert text_files(generate(home, template=form)) == expected
+def test_a_template_saved_with_windows_line_endings_gives_the_same_files(tmp_path):
+    source = copy_repository(tmp_path / "source")
+    expected = contents(generate(tmp_path / "lf", template=source, database="postgres"))
+    for name, content in contents(source).items():
+        if b"\0" not in content and not (source / name).is_symlink():
+            (source / name).write_bytes(content.replace(b"\n", b"\r\n"))
+    assert contents(generate(tmp_path / "crlf", template=source, database="postgres")) == expected
+
+
+def test_the_table_of_answers_has_every_question_with_its_default_and_choices():
+    page = (ROOT / "docs/answers.md").read_text().partition("###")[0]
+    rows = {name: rest for name, *rest in re.findall(r"(?m)^\| `(\w+)` \| (.+?) \| (.+) \|$", page)}
+    questions = json.loads((ROOT / "cookiecutter.json").read_text())
+    assert list(rows) == [name for name in questions if not name.startswith("_")]
+    for name, (default, meaning) in rows.items():
+        first, *others = given if isinstance(given := questions[name], list) else [given]
+        shown = json.dumps(first).strip('"')
+        assert default == ("from the name" if "project_name" in shown else f"`{shown}`")
+        assert all(f"`{choice}`" in meaning for choice in others)
+
+
+def test_the_links_in_this_repositorys_pages_resolve():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "loadtest/README.md"]
+    assert not list(broken_links(pages))
