@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-scale bench-memory profile soak
+.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-scale bench-memory profile soak shootout shootout-page
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -46,6 +46,12 @@ bench-memory: tools ## memory, idle and under load; the chart's defaults come fr
 bench-scale: tools ## 1, 2 and 4 replicas on the test cluster; `scripts/test-cluster.sh down` stops it
 	@$(if $(KIND_CLUSTER),,scripts/test-cluster.sh up)
 	@scripts/test-cluster.sh run .venv/bin/python -m benchmarks.scale $(ARGS)
+
+shootout: tools ## every server beside ours, in under an hour [ARGS="--contender 'ours-*' --workload hello"]
+	@.venv/bin/python -m benchmarks.shootout $(ARGS)
+
+shootout-page: tools ## draw docs/shootout.md, or a run's page [ARGS="build/shootout/RUN.jsonl [--publish]"]
+	@.venv/bin/python -m benchmarks.shootout.publish $(ARGS)
 
 profile: tools ## where the CPU time of a database request goes
 	@.venv/bin/python -m benchmarks.profile $(ARGS)

@@ -1,0 +1,1 @@
+"""The runtime shoot-out: `make shootout` measures, `make shootout-page` draws docs/shootout.md."""

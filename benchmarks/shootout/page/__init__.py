@@ -1,0 +1,1 @@
+"""Draw the page and its charts from a results file."""
