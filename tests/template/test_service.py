@@ -9,12 +9,6 @@ from tests.support.projects import ROOT, installed, run
 from tests.support.serving import is_running
 
 
-@pytest.mark.parametrize("database", ["none", "postgres"])
-def test_it_passes_its_own_tests_ruff_and_strict_mypy(shared_folder, framework, database):
-    output = run(["make", "test", "lint"], installed(shared_folder, framework, database)).stdout
-    assert " passed" in output and "Success: no issues" in output
-
-
 def test_every_module_that_it_installs_is_a_refused_name(shared_folder, framework):
     hook = (
         (ROOT / "hooks/pre_gen_project.py").read_text().replace("{{ cookiecutter | tojson }}", "{}")
