@@ -67,6 +67,7 @@ PLAIN_PARTS = {
     ],
     "fastapi": [
         "runtime/headroom_runtime/worker/asgi.py",
+        "runtime/headroom_runtime/worker/asgi_connection.py",
         "runtime/headroom_runtime/worker/uvicorn_worker.py",
     ],
 }

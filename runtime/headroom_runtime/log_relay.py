@@ -140,8 +140,7 @@ class Relay:
         self.proxy_errors.update(statuses.split())
 
     def _log(self, lines: str) -> None:
-        count = lines.count("\n")
-        if ("\n" + lines).count('\n{"') != count or lines.count("}\n") != count:
+        if f'}}\n{lines}{{"'.count('}\n{"') != lines.count("\n") + 1:  # not all JSON already
             lines = "".join(_as_json(line) + "\n" for line in lines.split("\n") if line)
         self.output.put(lines)
 

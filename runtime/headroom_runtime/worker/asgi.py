@@ -1,15 +1,18 @@
-"""Goes round any ASGI app: probes, queue limit, client address, request id and metrics."""
+"""One request to any ASGI app: probes, queue limit, client address, request id and metrics."""
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable
+from functools import lru_cache
 from time import time
+from typing import Any
 
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headroom_runtime.logs import request_id
 from headroom_runtime.worker import metrics
+from headroom_runtime.worker.asgi_connection import Cycle
+from headroom_runtime.worker.base import PLAN
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
     PROBES,
@@ -19,6 +22,8 @@ from headroom_runtime.worker.protocol import (
 )
 
 log = logging.getLogger("worker")
+MAX_QUEUE_TIME = PLAN.max_queue_time or float("inf")
+PATIENCE = min(BEHIND_AFTER, MAX_QUEUE_TIME)
 
 
 class Queue:
@@ -47,84 +52,72 @@ class Queue:
             loop.call_soon(self._admit, loop)
 
 
-class Wrapper:
-    def __init__(self, app: ASGIApp, max_queue_time: float) -> None:
-        self.app, self.max_queue_time = app, max_queue_time or float("inf")
-        self.queue = Queue()
+queue = Queue()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self.app(scope, receive, send)
+
+class Exchange(Cycle):
+    """Part of the server, not a middleware: each layer round the app costs every request."""
+
+    async def run(self, app: ASGIApp) -> None:
+        scope, self.arrived = self.scope, 0.0  # set from the call of the app until it is counted
         if probe := PROBES.get(scope["path"]):
-            return await _reply(send, 200, probe_headers(probe), probe)
-
-        headers = dict(scope["headers"])
-        request_id.set(headers[b"x-request-id"].decode())
-        scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
-        scheme = scope["scheme"] = headers[b"x-forwarded-proto"].decode()
-        host, port = public_address(headers[b"host"].decode("latin-1"), scheme)
-        scope["server"] = (host, int(port))
-        if scope["type"] == "websocket":
-            scope["scheme"] = scheme.replace("http", "ws")
-            return await self.app(scope, receive, send)
-
-        arrived = float(headers[b"x-request-start"][2:])
-        expires = arrived + self.max_queue_time
-        metrics.in_flight.add(1)
+            await self.reply(200, probe_headers(probe), probe)
+            return self.leave()
+        metrics.in_flight[0] += 1
         try:
-            if self.queue.waiting or time() - arrived > BEHIND_AFTER:
-                await self.queue.wait(expires)
-            if time() > expires:
-                await _reply(send, 503, error_headers(503))
-            else:
-                await self._run(scope, receive, send, arrived)
-        finally:
-            metrics.in_flight.add(-1)
-
-    async def _run(self, scope: Scope, receive: Receive, send: Send, arrived: float) -> None:
-        status, ended = None, False
-
-        def observe() -> None:
-            metrics.observe(scope["method"], route_template(scope), status or 500, time() - arrived)
-
-        def send_and_note(message: Message) -> Awaitable[None]:
-            nonlocal status, ended
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                headers = message["headers"] = list(message.get("headers", ()))
-                for name, _ in headers:
-                    if name.lower() in (b"content-length", b"x-accel-buffering"):
-                        break
-                else:  # a reply of unknown length is a stream, which nginx must not hold back
-                    headers.append((b"x-accel-buffering", b"no"))
-            elif not message.get("more_body"):  # now, as background tasks may follow
-                ended = True
-                observe()
-            return send(message)
-
-        try:
-            await self.app(scope, receive, send_and_note)
-        except Exception:
-            if status and not ended:
-                raise  # the client must see the reply cut off
-            # Starlette raises after its 500, and uvicorn would close what nginx may be reusing.
+            arrived = float(take_forwarded(scope)[b"x-request-start"][2:])
+            if queue.waiting or time() - arrived > PATIENCE:
+                await queue.wait(arrived + MAX_QUEUE_TIME)
+                if time() - arrived > MAX_QUEUE_TIME:
+                    return await self.reply(503, error_headers(503))
+            self.arrived = arrived
+            await app(scope, self.receive, self.send)
+            if not self.response_complete and not self.disconnected:
+                raise RuntimeError("the app returned before the end of its reply")
+        except BaseException:  # `sys.exit()` in a handler ends its request, not the worker
             log.exception("the app raised an exception")
-            if not status:
-                await _reply(send, 500, error_headers(500))
+            if not self.response_started:
+                await self.reply(500, error_headers(500))
+            elif not self.response_complete:  # the client must see the reply cut off
+                self.transport.close()
         finally:
-            if not ended:
-                observe()
+            if self.arrived:
+                self.on_last_byte()
+            metrics.in_flight[0] -= 1
+            self.leave()
+
+    def on_last_byte(self) -> None:
+        """Counted now, as background tasks may follow."""
+        if self.arrived:
+            scope, seconds, self.arrived = self.scope, time() - self.arrived, 0.0
+            # Only FastAPI's private data has the prefixes that `include_router` added.
+            route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
+            template = getattr(route, "path", None) or metrics.UNMATCHED
+            metrics.observe(scope["method"], template, self.status or 500, seconds)
 
 
-def route_template(scope: Scope) -> str:
-    # Only FastAPI's private data has the prefixes that `include_router` added.
-    route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
-    return getattr(route, "path", None) or metrics.UNMATCHED
+def take_forwarded(scope: Any) -> dict[bytes, bytes]:
+    """Put what nginx says of the client where the app looks for it. Returns the headers."""
+    headers = dict(scope["headers"])
+    request_id.set(headers[b"x-request-id"].decode())
+    scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
+    scope["scheme"], scope["server"] = _origin(headers[b"x-forwarded-proto"], headers[b"host"])
+    return headers
 
 
-async def _reply(
-    send: Send, status: int, headers: list[tuple[str, str]], body: bytes = b""
-) -> None:
-    encoded = [(name.encode(), value.encode()) for name, value in headers]
-    await send({"type": "http.response.start", "status": status, "headers": encoded})
-    await send({"type": "http.response.body", "body": body})
+@lru_cache(64)
+def _origin(scheme: bytes, host_header: bytes) -> tuple[str, tuple[str, int]]:
+    host, port = public_address(host_header.decode("latin-1"), scheme.decode())
+    return scheme.decode(), (host, int(port))
+
+
+def for_uvicorn(app: ASGIApp) -> ASGIApp:
+    """WebSockets and the lifespan reach the app through uvicorn's own code."""
+
+    async def forward(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            take_forwarded(scope)
+            scope["scheme"] = scope["scheme"].replace("http", "ws")
+        await app(scope, receive, send)
+
+    return forward

@@ -33,29 +33,28 @@ _durations = MmapedDict(_folder / f"histogram_http_{_name}.db")  # type: ignore[
 _gauges = MmapedDict(_folder / f"gauge_livesum_http_{_name}.db")  # type: ignore[no-untyped-call]
 
 
-class Cell:
-    def __init__(self, file: Any, key: str) -> None:
-        self.write, self.key, self.value = file.write_value, key, file.read_value(key)[0]
-
-    def add(self, amount: float) -> None:
-        self.value += amount
-        self.write(self.key, self.value, 0)
+def _cell(file: Any, key: str) -> "memoryview[float]":
+    """The number itself, in the file's shared memory: `cell[0] += 1` is all that counting takes."""
+    file.read_value(key)  # makes room for it
+    start = file._positions[key]
+    return memoryview(file._m)[start : start + 8].cast("d")
 
 
-in_flight = Cell(_gauges, mmap_key(IN_FLIGHT, IN_FLIGHT, [], [], "Requests that workers hold"))
+in_flight = _cell(_gauges, mmap_key(IN_FLIGHT, IN_FLIGHT, [], [], "Requests that workers hold"))
 
 
 @cache
-def _series(method: str, route: str, status: str | int) -> tuple[list[Cell], Cell]:
-    def cell(suffix: str, **more: str) -> Cell:
+def _series(method: str, route: str, status: str | int) -> "list[memoryview[float]]":
+    def cell(suffix: str, **more: str) -> "memoryview[float]":
         labels = {"method": method, "route": route, "status": str(status), **more}
         key = mmap_key(DURATION, DURATION + suffix, [*labels], [*labels.values()], DURATION_HELP)
-        return Cell(_durations, key)
+        return _cell(_durations, key)
 
-    return [cell("_bucket", le=str(bound)) for bound in (*BUCKETS, "+Inf")], cell("_sum")
+    return [*(cell("_bucket", le=str(bound)) for bound in (*BUCKETS, "+Inf")), cell("_sum")]
 
 
 def observe(method: str, route: str, status: str | int, seconds: float) -> None:
-    buckets, total = _series(method if method in METHODS else "other", route, status)
-    buckets[bisect_left(BUCKETS, seconds)].add(1)
-    total.add(seconds if seconds > 0 else 0)  # the clock may have been set back
+    cells = _series(method if method in METHODS else "other", route, status)
+    cells[bisect_left(BUCKETS, seconds)][0] += 1
+    if seconds > 0:  # the clock may have been set back
+        cells[-1][0] += seconds

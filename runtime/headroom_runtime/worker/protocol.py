@@ -1,4 +1,4 @@
-"""What the wrappers and nginx.conf agree on."""
+"""What the workers and nginx.conf agree on."""
 
 import re
 from functools import lru_cache

@@ -5,37 +5,23 @@ import logging
 import socket
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import Server
 from uvicorn_worker import UvicornWorker
 
+from headroom_runtime.worker.asgi_connection import Connection
 from headroom_runtime.worker.base import PLAN, SlotWorker
-from headroom_runtime.worker.protocol import last_words
 from headroom_runtime.worker.watchdog import Watchdog
-
-
-class Protocol(HttpToolsProtocol):
-    def on_response_complete(self) -> None:
-        """Start no idle timer: only nginx closes idle connections."""
-        if self.pipeline:
-            super().on_response_complete()
-        elif not self.transport.is_closing():
-            self.flow.resume_reading()
-
-    def send_400_response(self, msg: str) -> None:
-        self.transport.write(last_words(400))
-        self.transport.close()
 
 
 class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
     CONFIG_KWARGS: ClassVar[dict[str, Any]] = {
         "loop": "uvloop",
-        "http": Protocol,
         "timeout_graceful_shutdown": 0.1,  # by then `shutdown` below has waited
         "ws_ping_interval": PLAN.websocket_ping,
-        # nginx and the wrapper see to these.
+        # nginx and asgi.py see to these.
         "access_log": False,
         "date_header": False,
         "server_header": False,
@@ -43,13 +29,14 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
     }
 
     def load_wsgi(self) -> None:
-        from headroom_runtime.worker.asgi import Wrapper  # in the worker, never in the master
+        from headroom_runtime.worker import asgi  # in the worker, never in the master
 
         logging.getLogger("uvicorn.error").propagate = True
-        self.wsgi = Wrapper(self.app.wsgi(), PLAN.max_queue_time)
+        app = self.app.wsgi()
+        self.config.app = asgi.for_uvicorn(app)
+        self.new_connection = partial(Connection, app, asgi.Exchange)
 
     async def _serve(self) -> None:
-        self.config.app = self.wsgi
         await SlotServer(self).serve()
 
 
@@ -70,15 +57,13 @@ class SlotServer(Server):
     def _accept_all(self, listener: socket.socket) -> None:
         """uvloop accepts one connection a turn, which starves new ones while turns are long."""
         loop, tasks = asyncio.get_running_loop(), self.server_state.tasks
+        new_connection = partial(self.worker.new_connection, self)
         with suppress(BlockingIOError, ConnectionAbortedError):
             while True:
-                opening = loop.connect_accepted_socket(self._protocol, listener.accept()[0])
+                opening = loop.connect_accepted_socket(new_connection, listener.accept()[0])
                 task: asyncio.Task[Any] = loop.create_task(opening)
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
-
-    def _protocol(self) -> Protocol:
-        return Protocol(self.config, self.server_state, self.lifespan.state)
 
     async def on_tick(self, counter: int) -> bool:
         self.worker.notify()

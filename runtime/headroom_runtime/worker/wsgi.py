@@ -66,11 +66,11 @@ class Wrapper:
         environ["SERVER_NAME"], environ["SERVER_PORT"] = server
         environ["wsgi.early_hints"] = _ignore  # most nginx versions take a 103 for the reply
         arrived = float(environ["HTTP_X_REQUEST_START"][2:])
-        metrics.in_flight.add(1)
+        metrics.in_flight[0] += 1
         if self.queue.waiting or time() - arrived > BEHIND_AFTER:
             self.queue.wait()
         if time() - arrived > self.max_queue_time:
-            metrics.in_flight.add(-1)
+            metrics.in_flight[0] -= 1
             start_response("503 Service Unavailable", error_headers(503))
             return []
         return Exchange(environ, start_response, arrived).run(self.app)
@@ -122,6 +122,6 @@ class Exchange:
         except Exception:  # the reply is whole, and nginx may be reusing the connection
             log.exception("the app raised an exception after its reply")
         finally:
-            metrics.in_flight.add(-1)
+            metrics.in_flight[0] -= 1
             method = self.environ["REQUEST_METHOD"]
             metrics.observe(method, self.route, self.status, time() - self.arrived)
