@@ -17,7 +17,7 @@ from typing import Any
 
 from headroom_runtime import parsers
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.project import find_project
+from headroom_runtime.project import Project, find_project
 
 # Tools' files at the top, and what is built or fetched at any depth.
 NOT_THE_APP = re.compile(
@@ -26,6 +26,7 @@ NOT_THE_APP = re.compile(
 )
 SECRET = re.compile(r".*\.(env|key|pem)|\.env\..*")
 NOT_FOR_THE_IMAGE = re.compile(r"src|docs?|tests?|.*\.md")
+FRAMEWORKS = {"wsgi": "flask", "asgi": "fastapi"}
 PROBE = re.compile(rb"/(health|ready)z\b")
 APP_LINE = re.compile(r"(^\[tool\.headroom\].*?^)app *=[^\n]*", re.MULTILINE | re.DOTALL)
 
@@ -36,7 +37,7 @@ def main() -> int:
     parser.add_argument("app", help="as gunicorn or uvicorn names it: app:app, or app.main:app")
     arguments = parser.parse_args()
     try:
-        adopt(arguments.folder.resolve(), arguments.app, find_project().root)
+        adopt(arguments.folder.resolve(), arguments.app, find_project())
     except (ConfigError, OSError) as error:
         print(f"adopt: {error}", file=sys.stderr)
         return 2
@@ -44,7 +45,8 @@ def main() -> int:
     return 0
 
 
-def adopt(source: Path, app: str, root: Path) -> None:
+def adopt(source: Path, app: str, project: Project) -> None:
+    root = project.root
     if not source.is_dir() or root.is_relative_to(source):
         raise ConfigError(f"{source} must be the app's folder, and must not hold this project")
     found = _files(source)
@@ -53,7 +55,11 @@ def adopt(source: Path, app: str, root: Path) -> None:
     taken = {entry for entry in entries if (root / entry).exists()}
     if (home := _home(app, files)) in taken:
         raise ConfigError(f"{home} exists here already; move it away, then try again")
-    _add_dependencies(_requirements(source), source, root)  # first, as it may be refused
+    requirements = _requirements(source)
+    frameworks = set(map(_name, requirements)) & set(FRAMEWORKS.values())
+    if frameworks and FRAMEWORKS[project.interface] not in frameworks:
+        raise ConfigError(f"it needs a project generated with framework={frameworks.pop()}")
+    _add_dependencies(requirements, source, root)  # first, as it may be refused
 
     for file in files:
         if _entry(file) not in taken:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.containers import build, docker, edit, inspect, make_image, requests_logged
-from tests.support.projects import run
+from tests.support.projects import ROOT, run
 from tests.support.releases import eventually
 from tests.support.remote_traffic import EXAMPLES, RemoteTraffic
 
@@ -117,3 +117,14 @@ def test_a_lock_file_is_obeyed_and_a_stale_one_stops_the_build(built, tmp_path):
     edit(project / "pyproject.toml", '"flask>=3.1"', '"flask>3.1"')
     _, refusal = make_image(project, check=False)
     assert refusal.returncode != 0 and "uv lock" in refusal.stdout
+
+
+def test_an_adopted_apps_code_templates_and_static_files_get_in(built, start, tmp_path):
+    project = built("flask", "none").copy(tmp_path)
+    old = ROOT / "tests/template/existing_apps/flask"
+    run(["uv", "run", "--no-dev", "--no-compile-bytecode", "adopt", old, "app:app"], project)
+    container = start(build(project), *STRICT, "--env=WEB_CONCURRENCY=1")
+    get = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read())"
+    for path, text in {"": "site.css", "static/site.css": "teal", "notes/2": "0.5"}.items():
+        url = f"http://127.0.0.1:8000/{path}"
+        assert text in docker("exec", container, "python", "-c", get, url)

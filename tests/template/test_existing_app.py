@@ -85,6 +85,11 @@ class TestServed:
         assert served.metric(f"app_{name}") >= 2
         assert served.metric("visits_total") >= 1
 
+    def test_its_tests_can_import_it(self, adopted, project):
+        module = "notes.views" if (adopted / "notes").exists() else "app.routers.notes"
+        write(adopted, {"tests/test_old.py": f"def test_import():\n    import {module}"})
+        run([project / ".venv/bin/pytest", "tests/test_old.py"], adopted)
+
     def test_make_dev_sees_its_code_and_templates_change_but_not_its_data(self, adopted):
         watch = SourceWatch(adopted)
         package = "notes" if (adopted / "notes").exists() else "app/routers"
@@ -136,6 +141,7 @@ def test_nothing_is_replaced_and_secrets_and_caches_stay_behind(adopt, tmp_path)
         ({"app.py": ""}, "old", "main:app", "has no main.py"),
         ({"app.py": ""}, "old", "app/main.py", "does not name an app"),
         ({"src/shop/app.py": ""}, "old", "shop.app:app", "src/shop exists here already"),
+        ({"app.py": "", "requirements.txt": "FastAPI"}, "old", "app:app", "framework=fastapi"),
         ({"app.py": "", "pyproject.toml": "["}, "old", "app:app", "is not valid TOML"),
         (
             {"app.py": "", "requirements.txt": "-r base.txt", "base.txt": "gunicorn==21.2.0"},
