@@ -63,12 +63,14 @@ WSGI = [
     Server("meinheld", "Flask, Meinheld", FLASK, LAUNCH("meinheld"), "meinheld", python="3.9",
            debian="build-essential",
            note="An older Python, for the greenlet 0.4 that it needs. It patches no sleep."),
-    Server("mod-wsgi", "Flask, Apache with mod_wsgi, 32 threads", FLASK,
+    Server("mod-wsgi", "Flask, Apache with mod_wsgi, 32 threads", replace(FLASK, books=""),
            "mod_wsgi-express start-server --application-type module $app --callable-object app"
            " --host 127.0.0.1 --port $port --threads 32 --keep-alive-timeout 2"
+           " --server-backlog 4096 --daemon-backlog 4096 --user nobody --group nogroup"
            " --server-root $scratch --log-to-terminal", "mod_wsgi", python="/usr/bin/python3",
            debian="build-essential apache2-bin apache2-dev python3-dev", version="apache2 -v",
-           note="Daemon mode, as mod_wsgi-express sets it up, on the system's Python."),
+           note="Daemon mode, as mod_wsgi-express sets it up, on the system's Python."
+           " No database routes: Apache's user cannot open PostgreSQL's socket."),
     Server("granian", "Flask, Granian, 32 threads", FLASK,
            f"{GRANIAN} --interface wsgi --blocking-threads 32", "granian"),
     Server("pypy", "Flask, PyPy, gunicorn gevent x 1", replace(FLASK, driver="psycopg2cffi"),

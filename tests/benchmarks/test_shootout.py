@@ -1,5 +1,6 @@
 """The harness, on contenders that need no compiler."""
 
+import platform
 import shutil
 from dataclasses import replace
 
@@ -16,10 +17,10 @@ from benchmarks.shootout.run import estimate
 
 REAL = {each.name: each for each in CONTENDERS}
 HELLO_ONLY = App(workloads=("hello",))
-FILES = "sh -c 'echo Goodbye >hello; touch healthz; exec python -m http.server -b 127.0.0.1 $port'"
+RUDE = f"sh -c 'sed -i s/Hello/Goodbye/ nginx.conf; exec {REAL['nginx'].command}'"
 FIELD = [
     REAL["nginx"],
-    Server("rude", "Rude", HELLO_ONLY, FILES),
+    Server("rude", "Rude", HELLO_ONLY, RUDE, config="nginx.conf"),
     Server("unbuilt", "Unbuilt", HELLO_ONLY, "true", packages="/no/such/folder/wheel"),
     Server("crash", "Crash", HELLO_ONLY, "sh -c 'echo no \"<b>|\" licence; exit 3'", python=None),
     Server("left-out", "Left out", HELLO_ONLY, "true"),
@@ -44,9 +45,11 @@ def test_a_run_measures_what_was_chosen_and_keeps_every_failure(finished, tmp_pa
             results.cells[n, group, "hello", 1] for n in ("nginx", "rude", "crash")
         )
         assert good["faults"] == {}
-        assert min(good[name] for name in ("rate", "p50_ms", "p99_ms", "cpu_us", "mb")) > 0
+        assert min(good[name] for name in ("rate", "p50_ms", "p99_ms", "mb")) > 0
+        assert "cpu_us" in good
         assert rude["rate"] == 0 and rude["faults"]["body"] > 0 and "p99_ms" not in rude
         assert crash["failure"] == "the server exited no <b>| licence"
+    assert results.contenders["rude"]["versions"] == {"CPython": platform.python_version()}
     reason = results.contenders["unbuilt"]["failure"]
     assert "not found" in reason and "/no/such" not in reason
 

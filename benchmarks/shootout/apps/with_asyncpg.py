@@ -1,6 +1,7 @@
 """Queries on asyncpg, from its own pool."""
 
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 import asyncpg
 
@@ -11,7 +12,10 @@ _pool: Any = None
 
 async def connect(*_: object) -> None:
     global _pool
-    _pool = await asyncpg.create_pool(URL, min_size=POOL_SIZE, max_size=POOL_SIZE, reset=_leave)
+    folder = parse_qs(urlsplit(URL).query)["host"][0]  # asyncpg misses it when the URL has a port
+    _pool = await asyncpg.create_pool(
+        URL, host=folder, min_size=POOL_SIZE, max_size=POOL_SIZE, reset=_leave
+    )
 
 
 async def _leave(_connection: object) -> None:
