@@ -68,7 +68,8 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
     assert "docs/updating.md" in files
     assert not list(broken_links(project.rglob("*.md")))
     if database == "none":
-        trace = rb"(?i)postgres|sqlalchemy|alembic|psycopg|DATABASE_URL|DB_MAX|migrat"
+        # An app that is brought in may have a psycopg2 and a migrations folder of its own.
+        trace = rb'(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX|migrat(?!ions")'
         assert not [name for name, text in files.items() if re.search(trace, text)]
     for check in (["check"], ["format", "--check"]):
         run([ROOT / ".venv/bin/ruff", *check, "--no-cache"], project)

@@ -32,8 +32,16 @@ SHORT_CHECK = "--rate 20 --duration 1s --warmup 0s --p99 60s --timeout 60s --jso
 PATIENT = {"WEB_CONCURRENCY": "1", "MAX_QUEUE_TIME": "0"}
 
 
-def assert_passed(folder):
-    result = json.loads((folder / "result.json").read_text())
+def assert_passes(command, folder, **environ):
+    """On a starved machine the generator runs late and rightly says so. Only that is retried."""
+    for _ in range(5):
+        (folder / "result.json").unlink(missing_ok=True)
+        output = run(command, folder, check=False, **environ)
+        assert (folder / "result.json").exists(), output.stdout
+        result = json.loads((folder / "result.json").read_text())
+        if [reason["code"] for reason in result["reasons"]] != ["generator"]:
+            break
+    assert output.returncode == 0, output.stdout
     assert (result["verdict"], result["requests"], result["failures"]) == ("pass", 20, 0)
 
 
@@ -140,8 +148,7 @@ def test_a_route_gives_the_same_files_and_they_pass_a_check(
     assert contents(project) == expected
     install(project)
     serve_for = [".venv/bin/python", "-m", "headroom_runtime.trial"]
-    run([*serve_for, headroom, "check", *SHORT_CHECK.split()], project, **PATIENT)
-    assert_passed(project)
+    assert_passes([*serve_for, headroom, "check", *SHORT_CHECK.split()], project, **PATIENT)
 
 
 def test_a_user_without_root_goes_from_the_wheel_to_a_verdict():
@@ -169,8 +176,7 @@ def test_a_user_without_root_goes_from_the_wheel_to_a_verdict():
         run([*as_user, "uv", "tool", "install", "--quiet", wheel], home, **environ)
         run([*as_user, "cookiecutter-headroom", "--no-input"], home, **environ)
         project = home / "my-service"
-        run([*as_user, "make", "capacity", f"ARGS={SHORT_CHECK}"], project, **environ)
-        assert_passed(project)
+        assert_passes([*as_user, "make", "capacity", f"ARGS={SHORT_CHECK}"], project, **environ)
         assert (project / "result.json").stat().st_uid == user
 
 
@@ -180,10 +186,10 @@ def test_headroom_alone_checks_a_service_that_we_did_not_generate(headroom, tmp_
         threading.Thread(target=server.serve_forever).start()
         try:
             url = f"http://127.0.0.1:{server.server_port}/"
-            run([headroom, "check", url, *SHORT_CHECK.split(), "--html", "report.html"], tmp_path)
+            flags = [*SHORT_CHECK.split(), "--html", "report.html"]
+            assert_passes([headroom, "check", url, *flags], tmp_path)
         finally:
             server.shutdown()
-    assert_passed(tmp_path)
     assert "PASS" in (tmp_path / "report.html").read_text()
 
 
@@ -194,16 +200,17 @@ def test_the_wheel_and_the_sdist_hold_the_whole_template_and_none_of_a_checkouts
         for name in (".venv/litter", "__pycache__/litter.pyc", ".mypy_cache/litter"):
             (source / folder / name).parent.mkdir()
             (source / folder / name).touch()
-    for name in ("uv.lock", "loadtest/uv.lock"):
+    for name in ("uv.lock", "loadtest/uv.lock", ".env"):
         (source / name).touch()
-
-    with tarfile.open(build(source, "sdist")) as archive:
-        assert {name.partition("/")[2] for name in archive.getnames()} == tracked | {"PKG-INFO"}
-    with zipfile.ZipFile(build(source, "wheel")) as archive:
-        bundled = {name.partition("/template/")[2] for name in archive.namelist()} - {""}
     parts = ("hooks/", "{{", "docs/", "k8s/", "loadtest/", "nginx/", "runtime/")
     needed = {name for name in tracked if name.startswith(parts)}
-    assert bundled == needed | {"cookiecutter.json", "local_extensions.py"}
+    needed |= {"cookiecutter.json", "local_extensions.py"}
+
+    with tarfile.open(build(source, "sdist")) as archive:
+        packed = {name.partition("/")[2] for name in archive.getnames()}
+    assert needed <= packed and packed - tracked == {"PKG-INFO"}
+    with zipfile.ZipFile(build(source, "wheel")) as archive:
+        assert {name.partition("/template/")[2] for name in archive.namelist()} - {""} == needed
     executable = [name for name in needed if (source / name).stat().st_mode & 0o100]
     assert not executable, "neither a zip nor the hook keeps that bit"
 

@@ -113,6 +113,18 @@ def test_a_conflict_keeps_both_sides_and_the_other_fixes_arrive(template):
     assert (project / "nginx/app.conf").read_text().endswith("# fixed\n")
 
 
+def test_an_edited_file_that_the_template_deletes_stays_and_the_other_fixes_arrive(template):
+    project = create(template)
+    change(project / "k8s/templates/pdb.yaml", r"\A", "# mine\n")
+    commit(project)
+    (template / "k8s/templates/pdb.yaml").unlink()
+    change(template / "nginx/app.conf", r"\Z", "# fixed\n")
+    commit(template)
+
+    assert "error: k8s/templates/pdb.yaml" in cruft(project, "update", "--skip-apply-ask")
+    assert git(project, "status", "--short").split() == ["M", ".cruft.json", "M", "nginx/app.conf"]
+
+
 def test_a_service_made_without_cruft_is_linked_and_gets_the_fixes_since(template, tmp_path):
     project = generate(tmp_path, template=template, framework="fastapi")
     generated_at = git(template, "rev-parse", "HEAD").strip()
