@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from headroom_runtime import logs
 from headroom_runtime.project import with_dotenv
 from headroom_runtime.worker import base
 
@@ -42,7 +41,3 @@ child_exit = base.release_slot
 
 def when_ready(_master: object) -> None:
     base.GENERATION.reset(workers)  # after a crash, the last master's workers are not ours
-
-
-def post_worker_init(_worker: object) -> None:
-    logs.reclaim()

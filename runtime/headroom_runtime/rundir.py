@@ -30,6 +30,7 @@ class Generation:
         self.program = f"gunicorn-{path.name}"
         self.shared_socket = path / "shared.sock"
         self.boot_failed = path / "boot-failed"
+        self.boot_error = path / "boot-error"
 
     def socket(self, slot: int) -> Path:
         return self.path / f"{slot}.sock"
@@ -43,6 +44,7 @@ class Generation:
     def reset(self, workers: int) -> None:
         self.path.mkdir(exist_ok=True)
         self.boot_failed.unlink(missing_ok=True)
+        self.boot_error.write_text("")
         for slot in range(workers):
             self.vacate(slot)
 

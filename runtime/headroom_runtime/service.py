@@ -63,7 +63,10 @@ class Service:
         yield from self._replace_app()
         if not self.live:
             if not patient:
-                raise ServiceError(f"{self.plan.app} did not start; see above")
+                # On Kubernetes, the last line may be all that `describe` shows whole.
+                cause = self.run.generation("blue").boot_error.read_text()[:400]
+                message = f"{self.plan.app} did not start; see above. {cause}"
+                raise ServiceError(" ".join(message.split()).removesuffix("."))
             log.error("%s did not start; waiting for a change", self.plan.app)
         self.supervisor.start("nginx")
         while not is_listening(self.settings.bind_address, self.settings.port):

@@ -7,7 +7,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.support.serving import Reply, wait_for
+from tests.support.serving import Reply, request, wait_for
 
 
 def open_reply(serve, path, headers=None):
@@ -24,6 +24,13 @@ def test_an_event_arrives_as_it_is_written_and_a_client_that_leaves_ends_the_str
     connection.close()
     wait_for(lambda: running.metric("http_requests_in_flight") == 0)
     assert not running.logged('"level":"error"')
+
+
+def test_head_on_an_endless_stream_holds_up_no_other_request(running):
+    for _ in range(4):
+        assert request(running.port, "HEAD", "/stream?gap=0.1").status == 200
+        assert running.post("/work", b"1").status == 200
+    wait_for(lambda: running.metric("http_requests_in_flight") == 0)
 
 
 def test_a_stream_that_fails_is_seen_to_be_cut_off(running):

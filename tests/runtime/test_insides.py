@@ -3,9 +3,13 @@
 import subprocess
 import sys
 from importlib import import_module
+from inspect import signature
+from unittest.mock import Mock
 
 import pytest
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
+from headroom_runtime.worker.asgi_connection import Cycle
 from tests.support.projects import ROOT
 
 OVERRIDDEN = {
@@ -18,9 +22,10 @@ OVERRIDDEN = {
     "uvicorn_worker:UvicornWorker": "CONFIG_KWARGS _serve",
     "uvicorn.server:Server": "startup on_tick handle_exit shutdown",
     "uvicorn.protocols.http.httptools_impl:HttpToolsProtocol": (
-        "on_response_complete send_400_response retire"
+        "on_header on_headers_complete on_response_complete send_400_response retire "
+        "_start_asgi_task _should_upgrade"
     ),
-    "prometheus_client.mmap_dict:MmapedDict": "read_value write_value",
+    "prometheus_client.mmap_dict:MmapedDict": "read_value",
     "psycopg:Connection": "wait _start_query _get_tx_start_command",
     "psycopg:AsyncConnection": "wait _start_query _get_tx_start_command",
 }
@@ -30,6 +35,12 @@ OVERRIDDEN = {
 def test_the_insides_that_we_build_on_are_still_there(place, names):
     module, name = place.split(":")
     assert set(names.split()) <= set(dir(getattr(import_module(module), name)))
+
+
+def test_our_cycle_has_all_that_uvicorn_gives_its_own():
+    theirs = RequestResponseCycle(*[None] * len(signature(RequestResponseCycle).parameters))
+    unused = {"logger", "access_logger"}  # by `run_asgi` and the access log alone
+    assert set(vars(theirs)) - set(dir(Cycle(Mock(), keep_alive=True))) == unused
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,14 @@ def test_counts_are_summed_over_workers_and_survive_the_death_of_one(serve, fram
     assert serve.metric("http_request_duration_seconds_bucket", le="+Inf", **labels) == 1000
 
 
+def test_early_series_still_count_once_later_ones_have_grown_the_file(serve):
+    serve.start(WEB_CONCURRENCY=1)
+    for code in [*range(400, 440)] * 2:
+        serve.get(f"/status/{code}")
+    assert next(serve.temp.glob("*/metrics/histogram_http_*")).stat().st_size > 2**16
+    wait_for(lambda: [sample.value for sample in serve.samples(COUNT)] == [2] * 40)
+
+
 def test_a_duration_lands_in_its_bucket(running):
     running.get("/work?wait=1.01")
     wait_for(lambda: running.metric(COUNT, route="/work") == 1)

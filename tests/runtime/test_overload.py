@@ -69,6 +69,17 @@ def test_the_defaults_refuse_nothing_at_2000_waiting_requests(serve):
     assert busy.failures == []
 
 
+@pytest.mark.alone
+def test_10000_connections_are_all_answered_and_the_next_request_is_served(serve):
+    serve.start(WEB_CONCURRENCY="", APP_CPUS=1, ACCESS_LOG="off")
+    processes = serve.tree()
+    statuses = asyncio.run(burst(serve.port, ["/work?wait=0.1"] * 10_000, together=True))
+    assert 200 in statuses and set(statuses) <= {200, 503}
+    assert serve.get("/work").status == 200
+    assert serve.tree() == processes
+    assert {line["level"] for line in serve.logs()} == {"info"}
+
+
 def test_a_probe_overtakes_the_queue(serve):
     serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME=0)
     with ThreadPoolExecutor() as pool:

@@ -180,3 +180,10 @@ def test_the_first_connection_that_the_port_takes_is_served(serve):
                 client.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
                 assert client.recv(4096).startswith(b"HTTP/1.1 200")
                 return
+
+
+def test_a_failed_start_is_explained_even_if_the_app_has_silenced_other_loggers(serve):
+    serve.release(1, "import logging.config; logging.config.dictConfig({'version': 1}); {}['URL']")
+    assert serve.finish(WEB_CONCURRENCY=1)[0] == 1
+    assert serve.logged("the worker cannot run")[0]["exception"].endswith("KeyError: 'URL'")
+    assert serve.logs()[-1]["message"].endswith("see above. KeyError: 'URL'")

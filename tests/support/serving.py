@@ -68,12 +68,17 @@ def send_raw(port, data):
         return Reply.read(response)
 
 
-async def burst(port, paths, over=0):
-    """The statuses of GETs on a connection each, begun evenly within `over` seconds."""
+async def burst(port, paths, over=0, together=False):
+    """The statuses of GETs on a connection each, begun evenly within `over` seconds.
+
+    With `together`, none is sent until every connection is open.
+    """
+    all_open = asyncio.Barrier(len(paths) if together else 1)
 
     async def get(number, path):
         await asyncio.sleep(over * number / len(paths))
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        await all_open.wait()
         writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
         reply = await reader.read()
         writer.close()

@@ -59,12 +59,15 @@ class SlotWorker(Worker):  # type: ignore[misc]
         except BaseException as error:
             if isinstance(error, SystemExit) and GENERATION.is_serving(self.slot):
                 raise
+            logs.reclaim()
+            GENERATION.boot_error.write_text(f"{type(error).__name__}: {error}", errors="replace")
             self.log.exception("the worker cannot run %s", PLAN.app)
             # gunicorn's own exit status would end the healthy workers too. `serve` decides that.
             sys.exit(1)
 
     def open_own_socket(self) -> socket.socket:
         """Call once the app has started: this tells nginx and `serve` that the worker is up."""
+        logs.reclaim()
         # What was imported lives for good; spare the collector from walking it again and again.
         gc.collect()
         gc.freeze()

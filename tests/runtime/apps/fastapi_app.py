@@ -57,7 +57,7 @@ async def status(code: int, pad: int = 0):
     return reply
 
 
-@app.get("/stream")
+@app.api_route("/stream", methods=["GET", "HEAD"])
 async def stream(gap: float = 0, count: int = 0):
     async def events():
         for index in range(count) if count else itertools.count():
@@ -146,3 +146,28 @@ app.include_router(items, prefix="/v1")
 async def bare(scope, receive, send):
     if scope["type"] == "http":
         raise OSError("a crash outside any framework")
+
+
+async def odd(scope, receive, send):
+    """Replies that no framework would make. The path says which."""
+    if scope["type"] != "http":
+        return
+    kind, headers, body = scope["path"][1:], [(b"content-length", b"4")], b"body"
+    if kind == "silent":
+        return
+    if kind == "exit":
+        raise SystemExit(3)
+    headers += {
+        "split-value": [(b"x-a", b"1\r\nx-forged: 2")],
+        "split-name": [(b"x-a: 1\r\nx-forged", b"2")],
+        "mutable": [[b"X-A", bytearray(b"1")]],
+        "close": [(b"Connection", b"close")],
+    }.get(kind, [])
+    body = {"short": b"bo", "long": b"bodyHTTP/1.1 418 \r\n\r\n"}.get(kind, body)
+    await send({"type": "http.response.start", "status": 200, "headers": iter(headers)})
+    if kind == "crash-after-start":
+        raise OSError("a crash before the body")
+    await send({"type": "http.response.body", "body": body, "more_body": kind == "late-end"})
+    if kind == "late-end":
+        await asyncio.sleep(0.3)
+        await send({"type": "http.response.body"})
