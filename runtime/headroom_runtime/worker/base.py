@@ -34,6 +34,7 @@ class JsonLogger(Logger):  # type: ignore[misc]
 def assign_slot(master: Any, worker: "SlotWorker") -> None:
     taken = {other.slot for other in master.WORKERS.values()}
     worker.slot = next(slot for slot in itertools.count() if slot not in taken)
+    gc.freeze()  # or the worker's collector touches, and so copies, all the master's pages
 
 
 def release_slot(_master: Any, worker: "SlotWorker") -> None:
