@@ -53,7 +53,7 @@ shootout: tools ## every server beside ours, in under an hour [ARGS="--contender
 shootout-page: tools ## draw docs/shootout.md, or a run's page [ARGS="build/shootout/RUN.jsonl [--publish]"]
 	@.venv/bin/python -m benchmarks.shootout.publish $(ARGS)
 
-profile: tools ## where the CPU time of a database request goes
+profile: tools ## where the CPU time of a request goes
 	@.venv/bin/python -m benchmarks.profile $(ARGS)
 
 soak: tools ## ten minutes of load; memory and open files before and after

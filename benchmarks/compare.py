@@ -28,12 +28,14 @@ class Summary:
     p99_ms: float
     max_ms: float
     errors: int
+    idle_mb: float
 
     @classmethod
-    def of(cls, runs: Sequence[Result]) -> "Summary":
+    def of(cls, runs: Sequence[Result], idle_mb: float) -> "Summary":
         rates = [run.rate for run in runs]
         p99, worst = median(run.p99_ms for run in runs), max(run.max_ms for run in runs)
-        return cls(median(rates), min(rates), max(rates), p99, worst, sum(r.errors for r in runs))
+        errors = sum(run.errors for run in runs)
+        return cls(median(rates), min(rates), max(rates), p99, worst, errors, idle_mb)
 
     def __str__(self) -> str:
         return (
@@ -46,16 +48,21 @@ def compare(
     stacks: Mapping[str, Starter], workloads: Sequence[Workload], runs: int, seconds: int
 ) -> dict[tuple[Workload, str], Summary]:
     """The stacks take turns to go first, so that a drift in the machine favours neither."""
-    results = defaultdict(list)
+    results, memory = defaultdict(list), defaultdict(list)
     for number in range(runs):
         for name in sorted(stacks, reverse=number % 2 == 1):
             print(f"run {number + 1} of {runs}: {name}", file=sys.stderr)
             with stacks[name]() as stack:
+                memory[name].append(stack.memory_mb())
                 run_wrk(stack.url, workloads[0], 1)  # warm up
                 for workload in workloads:
                     once_idle(stack)
                     results[workload, name].append(run_wrk(stack.url, workload, seconds))
-    summaries = {(w, name): Summary.of(results[w, name]) for w in workloads for name in stacks}
+    summaries = {
+        (w, name): Summary.of(results[w, name], median(memory[name]))
+        for w in workloads
+        for name in stacks
+    }
     for (workload, name), summary in summaries.items():
         print(f"  {workload.name:12} {name:9}{summary}")
     return summaries

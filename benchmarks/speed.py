@@ -3,33 +3,42 @@
 import sys
 from functools import partial
 
-from benchmarks import database
+from benchmarks import database, extras, reconnect
 from benchmarks.compare import compare, judge, option_parser
 from benchmarks.stacks import FRAMEWORKS, generate, ours, textbook
-from benchmarks.wrk import Workload
+from benchmarks.wrk import HELLO, WAIT
 
-HELLO = Workload("small reply", "/hello", 64)
-WAIT = Workload("100 ms wait", "/wait", 2000)
-LEAST_SPEEDUP = {"flask": 1.3, "fastapi": 1.5}
+LEAST_SPEEDUP = {"flask": {HELLO: 1.7, WAIT: 1.5}, "fastapi": {HELLO: 2.2, WAIT: 1.8}}
 
 
 def measure(framework: str, runs: int, seconds: int) -> list[bool]:
     with generate(framework) as service:
         stacks = {"textbook": partial(textbook, service), "ours": partial(ours, service)}
         got = compare(stacks, [HELLO, WAIT], runs, seconds)
-    hello, wait = (got[w, "ours"].rate / got[w, "textbook"].rate for w in (HELLO, WAIT))
-    p99 = got[HELLO, "ours"].p99_ms / got[HELLO, "textbook"].p99_ms
-    least, errors = LEAST_SPEEDUP[framework], got[WAIT, "ours"].errors + got[HELLO, "ours"].errors
+    met = []
+    for workload, least in LEAST_SPEEDUP[framework].items():
+        ratio = got[workload, "ours"].rate / got[workload, "textbook"].rate
+        claim = f"{workload.name}: {ratio:.2f} times the req/s (at least {least})"
+        met.append(judge(claim, ratio >= least))
+    mine, theirs = got[HELLO, "ours"], got[HELLO, "textbook"]
+    p99, memory = mine.p99_ms / theirs.p99_ms, mine.idle_mb / theirs.idle_mb
+    errors = mine.errors + got[WAIT, "ours"].errors
+    sizes = f"{mine.idle_mb:.0f} against {theirs.idle_mb:.0f} MiB"
     return [
-        judge(f"small reply: {hello:.2f} times the req/s (at least {least})", hello >= least),
-        judge(f"small reply: {p99:.2f} times the p99 (at most 1.5)", p99 <= 1.5),
-        judge(f"100 ms wait: {wait:.2f} times the req/s (above 1)", wait > 1),
+        *met,
+        judge(f"small reply: {p99:.2f} times the p99 (at most 1)", p99 <= 1),
+        judge(f"idle: {memory:.2f} times the memory, {sizes} (at most 1.5)", memory <= 1.5),
         judge(f"{errors} errors or replies later than 5 s (none)", errors == 0),
     ]
 
 
 def main() -> int:
-    suites = {"http": measure, "database": database.measure}
+    suites = {
+        "http": measure,
+        "database": database.measure,
+        "extras": extras.measure,
+        "reconnect": reconnect.measure,
+    }
     parser = option_parser(__doc__)
     parser.add_argument("--only", choices=suites)
     parser.add_argument("--runs", type=int, default=5)

@@ -18,6 +18,10 @@ class Workload:
     post: str | None = None
 
 
+HELLO = Workload("small reply", "/hello", 64)
+WAIT = Workload("100 ms wait", "/wait", 2000)
+
+
 @dataclass(frozen=True)
 class Result:
     replies: int  # right ones, as is the rate
