@@ -47,7 +47,7 @@ install_uv() {
   python3 -m venv .tools/uv
   .tools/uv/bin/pip install --quiet --disable-pip-version-check uv
   mkdir -p .tools/bin
-  ln -sf ../uv/bin/uv .tools/bin/uv
+  ln -sf ../uv/bin/uv ../uv/bin/uvx .tools/bin/
 }
 
 (($#)) || set -- uv nginx wrk postgres

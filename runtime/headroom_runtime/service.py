@@ -63,7 +63,7 @@ class Service:
         yield from self._replace_app()
         if not self.live:
             if not patient:
-                # On Kubernetes, the last line may be all that `describe` shows whole.
+                # An orchestrator may show only the last line whole.
                 cause = self.run.generation("blue").boot_error.read_text()[:400]
                 message = f"{self.plan.app} did not start; see above. {cause}"
                 raise ServiceError(" ".join(message.split()).removesuffix("."))
