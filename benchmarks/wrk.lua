@@ -62,7 +62,4 @@ function done(summary, latency)
     good, good / summary.duration * 1e6, latency:percentile(50) / 1000,
     latency:percentile(99) / 1000, latency.max / 1000, count_unanswered(thread:get("marked")),
     e.connect, e.read, e.write, e.timeout, status, body))
-  print(string.format('{"rate": %f, "p99_ms": %f, "max_ms": %f, "errors": %d}', --OLD
-    good / summary.duration * 1e6, latency:percentile(99) / 1000, --OLD
-    latency.max / 1000, status + body + e.connect + e.read + e.write + e.timeout)) --OLD
 end

@@ -39,7 +39,7 @@ class Result:
 
 def run_wrk(url: str, workload: Workload, seconds: int) -> Result:
     output = subprocess.check_output(_command(url, workload, seconds), text=True)
-    return Result(**json.loads(next(x for x in output.splitlines() if x.startswith("{"))))
+    return Result(**json.loads(output.splitlines()[-1]))
 
 
 def warm_up(url: str, workload: Workload, seconds: float) -> None:

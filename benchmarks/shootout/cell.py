@@ -19,6 +19,7 @@ LONGEST_RECOVERY = 10
 
 def measure(stack: Stack, load: Workload, seconds: int, time_recovery: bool) -> Record:
     processes, cpu, wrk_cpu = stack.processes(), stack.cpu_seconds(), _cpu_of_children()
+    start = time.monotonic()
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run_wrk, stack.url, load, seconds)
         time.sleep(seconds * 0.8)
@@ -28,7 +29,7 @@ def measure(stack: Stack, load: Workload, seconds: int, time_recovery: bool) -> 
     record: Record = {
         "rate": round(result.rate, 1),
         "mb": round(memory, 1),
-        "wrk_busy": round((_cpu_of_children() - wrk_cpu) / seconds, 2),
+        "wrk_busy": round((_cpu_of_children() - wrk_cpu) / (time.monotonic() - start), 2),
     }
     if result.replies:  # otherwise wrk's latencies are zeros, or those of refusals
         record["p50_ms"], record["p99_ms"] = round(result.p50_ms, 2), round(result.p99_ms, 2)

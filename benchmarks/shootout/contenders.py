@@ -70,12 +70,13 @@ WSGI = [
            " --server-root $scratch --log-to-terminal", "mod_wsgi", python="/usr/bin/python3",
            debian="build-essential apache2-bin apache2-dev python3-dev", version="apache2 -v",
            note="Daemon mode, as mod_wsgi-express sets it up, on the system's Python."
+           " Apache ends its spare processes, which counts as `died`."
            " No database routes: Apache's user cannot open PostgreSQL's socket."),
     Server("granian", "Flask, Granian, 32 threads", FLASK,
            f"{GRANIAN} --interface wsgi --blocking-threads 32", "granian"),
     Server("pypy", "Flask, PyPy, gunicorn gevent x 1", replace(FLASK, driver="psycopg2cffi"),
            f"{GUNICORN_23} -k gevent", "gunicorn[gevent]==23.* psycogreen", python="/usr/bin/pypy3",
-           debian="build-essential libpq-dev pypy3 pypy3-dev", environ=GEVENT, warm_up=8,
+           debian="build-essential libpq-dev pypy3 pypy3-dev", environ=GEVENT, warm_up=12,
            note="Debian's PyPy, with a gunicorn that runs on it. One worker, so one JIT to warm."),
 ]
 ASGI = [

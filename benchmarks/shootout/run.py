@@ -56,7 +56,7 @@ def estimate(heats: Sequence[Heat], choices: Choices) -> float:
 
 
 def _prepare(arena: Arena, heats: Sequence[Heat], results: Results) -> None:
-    git = ["git", "-C", str(ROOT), "rev-parse", "--short", "HEAD"]
+    git = ["git", "-C", str(ROOT), "describe", "--always", "--dirty"]
     revision = subprocess.run(git, capture_output=True, text=True).stdout.strip()
     for name, contender in sorted({h.contender.name: h.contender for h in heats}.items()):
         print(f"preparing {name}", flush=True)

@@ -6,6 +6,7 @@ from benchmarks.shootout.page.files import draw
 from benchmarks.shootout.plan import Choices
 from benchmarks.shootout.publish import COMMITTED, shortfall
 from benchmarks.shootout.results import Results
+from benchmarks.shootout.workloads import FLOOD, SWEEP
 from benchmarks.stacks import ROOT
 
 MACHINE = dict.fromkeys(("date", "processor", "system", "nginx", "wrk"), "x")
@@ -59,3 +60,19 @@ def test_a_target_needs_its_ratio_and_no_error(tmp_path, rate, faults, verdict):
 
 def test_a_filtered_run_is_not_a_full_one(tmp_path):
     assert "lacks" in shortfall(results_of(tmp_path, "nginx", "wait", {"ours-flask": [1, 2, 3]}))
+
+
+def test_a_rate_of_zero_is_a_measurement(tmp_path):
+    results = results_of(tmp_path, "direct", "wait", {"gunicorn-gevent": [900], "flask-dev": [0]})
+    assert row(results, "100 ms wait: gunicorn with gevent").endswith("| ∞ | **holds** |")
+
+
+@pytest.mark.parametrize(("unanswered", "verdict"), [(5000, "does not hold"), (5001, "**holds**")])
+def test_a_run_too_short_to_reach_every_connection_is_not_held_against_gunicorn(
+    tmp_path, unanswered, verdict
+):
+    results = results_of(tmp_path, "direct", "wait", {})
+    for name in SWEEP:
+        faults = {"unanswered": unanswered} if name == FLOOD else {}
+        results.add({"cell": ["gunicorn-sync", "direct", name, 1], "rate": 1000, "faults": faults})
+    assert row(results, "gunicorn's errors (sync)").endswith(f"| {verdict} |")

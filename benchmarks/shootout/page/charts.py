@@ -17,7 +17,7 @@ from benchmarks.shootout.workloads import JOBS, SWEEP
 PANEL, TOP, ROW = 480, 62, 18
 INK, FAINT, RED = "#1f2328", "#d0d7de", "#b42318"
 OURS, TEXTBOOK, OTHER, CEILING = "#0072b2", "#e69f00", "#8c959f", "#d0d7de"
-LINES = [TEXTBOOK, OURS, "#d55e00", "#009e73", "#cc79a7", "#56b4e9", INK]
+LINES = [OURS, "#009e73", TEXTBOOK, "#cc79a7", "#d55e00", "#56b4e9", INK]
 
 
 def bars(figures: Figures, workload: str) -> str:

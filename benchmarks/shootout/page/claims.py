@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks.shootout.contenders import FRAMEWORKS, WSGI
-from benchmarks.shootout.page.figures import Figures
+from benchmarks.shootout.page.figures import Figure, Figures
 from benchmarks.shootout.page.markdown import MISSING, number, table, times
 from benchmarks.shootout.plan import DIRECT, PROXIED
 from benchmarks.shootout.workloads import JOBS, SWEEP, WAIT_SECONDS
@@ -115,7 +115,7 @@ def _gunicorn_errors(figures: Figures) -> Iterator[Row]:
     for worker in ("sync", "gevent"):
         row = [f"gunicorn's errors ({worker}) rise at thousands of connections", "they rise"]
         found = [figures.get(f"gunicorn-{worker}", DIRECT, name) for name in SWEEP]
-        counts = [figure.faults.total() for figure in found if figure]
+        counts = [_errors(figures, f, w) for f, w in zip(found, SWEEP, strict=True) if f]
         if len(counts) < len(SWEEP):
             yield [*row, MISSING, ""]
         else:
@@ -123,3 +123,14 @@ def _gunicorn_errors(figures: Figures) -> Iterator[Row]:
                 f"{n:,} at {JOBS[w].load.connections:,}" for n, w in zip(counts, SWEEP, strict=True)
             )
             yield [*row, "; ".join(here), _verdict(counts[-1] > counts[0])]
+
+
+def _errors(figures: Figures, figure: Figure, workload: str) -> int:
+    """Less the connections that even a fair server, at that rate, had no time to answer."""
+    job, total = JOBS[workload], figure.faults.total()
+    for record in figure.rounds:
+        out_of_reach = job.load.connections - record["rate"] * figures.results.choices.seconds_of(
+            job
+        )
+        total -= min(record["faults"].get("unanswered", 0), max(round(out_of_reach), 0))
+    return total

@@ -1,5 +1,6 @@
 """The rounds of each cell, reduced to a median and its spread."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,7 +65,9 @@ class Figures:
     def ratio(self, a: str, b: str, group: str, workload: str, of: str = "rate") -> float | None:
         first, second = (self.get(name, group, workload) for name in (a, b))
         above, below = (figure.median(of) if figure else None for figure in (first, second))
-        return above / below if above is not None and below else None
+        if above is None or below is None or above == below == 0:
+            return None
+        return above / below if below else math.inf
 
     def fewest_rounds(self) -> int:
         return min((len(f.rounds) + len(f.failures) for f in self._figures.values()), default=0)

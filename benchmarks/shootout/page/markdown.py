@@ -1,5 +1,6 @@
 """Numbers, text and tables as Markdown."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -15,6 +16,8 @@ def number(value: float | None) -> str:
 def times(ratio: float | None) -> str:
     if ratio is None:
         return MISSING
+    if ratio == math.inf:
+        return "∞"
     return f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"
 
 
