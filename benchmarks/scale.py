@@ -18,10 +18,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from benchmarks.stacks import ROOT, write_project
 from headroom.report import charts
 from headroom.result import read
 
-ROOT = Path(__file__).parent.parent
 ROUTE = """
 
 @routes.get("/work")
@@ -68,9 +68,7 @@ class Bench:
 @contextmanager
 def deployed(output: Path, duration: str) -> Iterator[Bench]:
     with tempfile.TemporaryDirectory() as folder:
-        generate = [sys.executable, "-m", "cookiecutter", str(ROOT), "--no-input", "-o", folder]
-        subprocess.run([*generate, "project_name=shop", "framework=flask"], check=True)
-        project = Path(folder, "shop")
+        project = write_project(folder, framework="flask")
         with (project / "src/shop/routes/example.py").open("a") as routes:
             routes.write(ROUTE)
         (project / "loadtest/locustfile.py").write_text(LOCUSTFILE)

@@ -54,15 +54,18 @@ class Service:
     app: str
 
 
+def write_project(folder: str, **answers: str) -> Path:
+    command = [sys.executable, "-m", "cookiecutter", str(ROOT), "--no-input", "-o", folder]
+    command += ["project_name=shop", *(f"{name}={value}" for name, value in answers.items())]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return Path(folder, "shop")
+
+
 @contextmanager
 def generate(framework: str, **answers: str) -> Iterator[Service]:
     prepare_machine()
     with tempfile.TemporaryDirectory() as folder:
-        answers |= {"project_name": "shop", "framework": framework}
-        command = [sys.executable, "-m", "cookiecutter", str(ROOT), "--no-input", "-o", folder]
-        command += [f"{name}={value}" for name, value in answers.items()]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        root = Path(folder, "shop")
+        root = write_project(folder, framework=framework, **answers)
         sync = ["uv", "sync", "--quiet", "--no-dev"]
         subprocess.run(sync, cwd=root, env=os.environ | {"VIRTUAL_ENV": ".venv"}, check=True)
         shutil.copytree(ROOT / "benchmarks/apps", root / "apps")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.database import ROUTES, SLOW
-from benchmarks.wrk import Workload
+from benchmarks.wrk import HELLO, WAIT, Workload
 
 READ, LIST, CREATE = ROUTES
 WAIT_SECONDS = 0.1
@@ -30,9 +30,9 @@ def _sweep(connections: int, seconds: int) -> Job:
 JOBS = {
     job.name: job
     for job in (
-        Job("hello", "http", Workload("small reply", "/hello", 64), 2),
+        Job("hello", "http", HELLO, 2),
         Job("cpu", "http", Workload("2 ms of CPU", "/cpu", 16), 1),
-        Job("wait", "http", Workload("100 ms wait", "/wait", 2000), 4),
+        Job("wait", "http", WAIT, 4),
         Job("read", "database", READ, 2),
         Job("list", "database", LIST, 2),
         Job("create", "database", CREATE, 2),
