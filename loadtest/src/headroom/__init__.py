@@ -1,6 +1,1 @@
-"""Capacity verdicts for HTTP services.
-
-Data flows one way:
-
-    config -> timetable -> engine (Locust) -> tally -> result -> verdict -> report
-"""
+"""Capacity verdicts for HTTP services. The README maps the modules."""

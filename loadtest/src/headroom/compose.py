@@ -7,9 +7,7 @@ from typing import Any
 
 from headroom import tools
 from headroom.errors import CannotRun
-from headroom.target import Replica
-
-_TIME_TO_SCALE = 600.0
+from headroom.target import TIME_TO_SCALE, Replica
 
 
 class Compose:
@@ -64,7 +62,7 @@ class Compose:
         return [*self._compose, "up", *flags, f"--scale={self._service}={count}", self._service]
 
     def restore(self) -> None:
-        tools.run(self.scale_command(self.count), timeout=_TIME_TO_SCALE)
+        tools.run(self.scale_command(self.count), timeout=TIME_TO_SCALE)
 
     def kill(self, replica: Replica) -> None:
         tools.run([*self._docker, "kill", replica.name])

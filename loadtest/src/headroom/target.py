@@ -9,6 +9,7 @@ from headroom import interrupt
 from headroom.errors import CannotRun
 from headroom.progress import Progress
 
+TIME_TO_SCALE = 600.0
 # A pod that is stuck may only be waiting for a new node, so it gets this share of --patience.
 _STUCK_SHARE = 0.2
 
@@ -18,7 +19,6 @@ class Replica:
     name: str
     node: str
     ready: bool
-    leaving: bool = False
     problem: str | None = None
 
 

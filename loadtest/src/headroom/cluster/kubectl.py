@@ -64,9 +64,7 @@ def as_replica(pod: Any) -> Replica:
     leaving = "deletionTimestamp" in pod["metadata"]
     ready = condition(pod, "Ready").get("status") == "True" and not leaving
     problem = None if leaving else _problem(pod)
-    return Replica(
-        pod["metadata"]["name"], pod["spec"].get("nodeName", ""), ready, leaving, problem
-    )
+    return Replica(pod["metadata"]["name"], pod["spec"].get("nodeName", ""), ready, problem)
 
 
 def _problem(pod: Any) -> str | None:

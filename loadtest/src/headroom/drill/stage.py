@@ -9,9 +9,7 @@ from headroom.fleet import Fleet
 from headroom.progress import Progress
 from headroom.result import Drill, Event, Headcount
 from headroom.settings import Settings
-from headroom.target import Replica, Target, wait_until_ready
-
-_TIME_TO_SCALE = 600.0
+from headroom.target import TIME_TO_SCALE, Replica, Target, wait_until_ready
 
 
 class Stage:
@@ -60,6 +58,6 @@ class Stage:
         if count != self._count:
             self.progress.say(f"scaling to {replicas(count)}")
             self.rescaled, self._count = True, count
-            tools.run(self.target.scale_command(count), timeout=_TIME_TO_SCALE)
+            tools.run(self.target.scale_command(count), timeout=TIME_TO_SCALE)
         patience = self.settings.patience
         wait_until_ready(self.look, self.target.obstacle, count, patience, self.progress)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from headroom.report import charts, summary
+from headroom.report import advice, charts, summary
 from headroom.result import Result
 
 
@@ -17,4 +17,9 @@ def render(result: Result) -> str:
         lstrip_blocks=True,
     )
     template = environment.get_template("page.html")
-    return template.render(result=result, summary=summary, charts=list(charts.draw(result)))
+    return template.render(
+        result=result,
+        summary=summary,
+        next_step=advice.next_step(result),
+        charts=list(charts.draw(result)),
+    )

@@ -2,7 +2,7 @@
 
 import re
 
-from headroom.report import summary
+from headroom.report import advice, summary
 from headroom.result import Result
 from headroom.text import printable
 
@@ -28,4 +28,4 @@ def render(result: Result) -> str:
         rule = ["--:" if index in table.numeric else "---" for index in range(len(table.columns))]
         lines += ["", f"### {table.title}", "", _row(table.columns), _row(rule)]
         lines += [_row([_text(cell) for cell in row]) for row in table.rows]
-    return "\n".join([*lines, "", f"**Next:** {summary.advice(result)}", ""])
+    return "\n".join([*lines, "", f"**Next:** {advice.next_step(result)}", ""])

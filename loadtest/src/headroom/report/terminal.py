@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from headroom.report import summary
+from headroom.report import advice, summary
 from headroom.result import Result
 from headroom.text import printable
 
@@ -42,7 +42,7 @@ def show(result: Result) -> None:
     line(result.verdict.upper(), style, f"  {result.url}: {summary.headline(result)}")
     for check in summary.checks(result):
         line(f"  {_MARKS[check.verdict]:<7}", _COLOURS[check.verdict], check.message)
-    line("Next: ", "bold", summary.advice(result))
+    line("Next: ", "bold", advice.next_step(result))
 
 
 def _drawn(table: summary.Table) -> Table:

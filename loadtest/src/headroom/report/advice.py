@@ -1,0 +1,82 @@
+"""The last line of every report: what to do next."""
+
+from headroom.result import Result
+
+_ADD_TARGET = "add --target with the rate that you expect, to size a fleet."
+_MEND_OR_LOOSEN = "mend the errors or the slowest route, or loosen the limits."
+_FIND_THE_SHARED = "look for what the replicas share: a lock, a store, a service that they call."
+_FOR_REASON = {
+    "interrupted": "run it again, to the end.",
+    "worker_lost": "find out why the worker went, then run it again.",
+    "no_recovery": "read the server's log: it should come back by itself after overload.",
+    "generator": "give the load more CPUs, with --processes, --workers or --in-cluster.",
+    "out_of_steps": "run it again from a higher --rate.",
+    "route_missing": "name the route in capacity.toml as the table of routes does.",
+    "no_requests": "raise --rate or --duration.",
+    "no_success": "check the address and the server's log: nothing worked.",
+    "regression": "find what changed since the baseline, or record a new one with --json.",
+    "node_cpu": "give the replicas more nodes or lower CPU limits, and run it again.",
+    "max_rate": "raise --max-rate, and run it again.",
+    "no_capacity": _MEND_OR_LOOSEN,
+    "efficiency": _FIND_THE_SHARED,
+    "out_of_reach": _FIND_THE_SHARED,
+    "unverified": "add a count nearer to the answer to --replicas.",
+    "unwell": "lower the rate, or add replicas, until the limits hold with nothing going on.",
+    "lost": "raise DRAIN_DELAY above the time that the balancer takes to drop a replica.",
+    "not_replaced": "read the new replica's log and events.",
+    "no_scale_up": "see `kubectl describe hpa`; if the replicas were not busy, raise --rate.",
+}
+_WRONG_REQUESTS = {
+    (404, 405): "most failures are 404 or 405: put your own routes in the locustfile, or the URL.",
+    (401, 403): "most failures are 401 or 403: log in with -H, or in the locustfile's on_start.",
+}
+# What to do after a drill that passed, and after one that broke a limit.
+_AFTER_DRILL = {
+    "scale": (_ADD_TARGET, "add replicas."),
+    "rollout": ("rehearse a crash with the kill drill.", "add replicas, or warm new ones up."),
+    "kill": ("keep this many replicas for this rate.", "add a replica, or check the probes."),
+    "autoscale": (
+        "keep minReplicas high enough for the load that can arrive in that time.",
+        "raise maxReplicas, or lower the autoscaler's target.",
+    ),
+}
+
+
+def next_step(result: Result) -> str:
+    if result.reasons:
+        code = result.reasons[0].code
+        if code in ("errors", "no_success") and (mend := _for_wrong_requests(result)):
+            return mend
+        if code in _FOR_REASON:
+            return _FOR_REASON[code]
+        if result.drill:
+            return _AFTER_DRILL[result.drill.kind][1]
+        if result.command == "peak":
+            return "read the server's log, or try fewer --connections."
+        if result.command == "find":
+            return _MEND_OR_LOOSEN
+        return "run `headroom find` to see what rate holds."
+    if result.sizing:
+        target, replicas = result.sizing.target, result.sizing.replicas
+        if result.drill:
+            checked = result.offered_rate == target
+            return f"deploy {replicas} replicas{'' if checked else ', or try them with --verify'}."
+        return (
+            f"deploy {replicas} replicas, and prove it with `headroom check --rate {target:.10g}`."
+        )
+    if result.drill:
+        return _AFTER_DRILL[result.drill.kind][0]
+    if result.limited_by == "max_rate":
+        return "raise --max-rate to find the server's own limit."
+    if result.command == "find":
+        return _ADD_TARGET
+    return "run `headroom find` to see the highest rate that holds the limits."
+
+
+def _for_wrong_requests(result: Result) -> str | None:
+    """No lower rate mends a request that the service does not know, or does not allow."""
+    for statuses, mend in _WRONG_REQUESTS.items():
+        messages = [f"HTTP {status}" for status in statuses]
+        if 2 * sum(e.count for e in result.errors if e.message in messages) > result.failures:
+            return mend
+    return None
