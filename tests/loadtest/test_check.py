@@ -310,12 +310,14 @@ def test_secrets_reach_the_server_and_no_report(headroom, server, tmp_path, user
         ("check {url} --rate 5 --workers 1", "--listen"),
         ("check {url} --rate 5 --processes 0", "--workers"),
         ("check {url} --rate 5 --baseline missing.json", "cannot read missing.json"),
+        ("worker {address} --processes 0", "it is for the master"),
         ("find {url} --values v.yaml", "--target"),
         ("peak {url} --duration 1.5s", "whole seconds"),
     ],
 )
 def test_a_mistake_is_named_before_any_load_is_sent(headroom, server, arguments, mend):
-    run = headroom(*arguments.format(url=server.url).split())
+    address = server.url.removeprefix("http://")
+    run = headroom(*arguments.format(url=server.url, address=address).split())
 
     assert (run.status, server.seen()["times"]) == (2, [])
     assert mend in run.err

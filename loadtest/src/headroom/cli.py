@@ -177,6 +177,8 @@ def report_command(saved: Path, **flags: Any) -> None:
 def worker_command(master: str, **flags: Any) -> None:
     """Send load for a check or find that has --listen."""
     address, settings = config.parse("listen", master, "the master"), _settings(flags)
+    if not settings.processes:
+        raise CannotRun("--processes 0 sends nothing; it is for the master, so drop it here")
     Progress().say(f"working for the master at {master}")
     fleet.work_for(address, settings)
     sys.exit(_INTERRUPTED if interrupt.requested.is_set() else 0)
