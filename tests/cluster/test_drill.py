@@ -7,8 +7,9 @@ import signal
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.containers import ONLINE, docker, inspect, requests_logged, unique
-from tests.support.drills import HEADROOM, QUICK, Command, deploy, make_drill
+from tests.support.containers import ONLINE, requests_logged, tag_by_content, unique
+from tests.support.drills import QUICK, Command, deploy, make_drill
+from tests.support.load_tool import HEADROOM
 from tests.support.projects import run
 from tests.support.releases import CONTEXT, eventually, load, names
 from tests.support.remote_traffic import RemoteTraffic
@@ -25,11 +26,7 @@ def flask(built):
 def load_image(flask):
     tag = unique("build")
     run([*ONLINE, "make", "load-image", "IMAGE=localhost/shop", f"TAG={tag}"], flask.project)
-    built = f"localhost/shop-load:{tag}"
-    image = f"localhost/shop-load:id-{inspect(built)['Id'][-12:]}"
-    docker("tag", built, image)
-    docker("rmi", built)
-    return load(image)
+    return load(tag_by_content(f"localhost/shop-load:{tag}"))
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +138,7 @@ def test_an_autoscaler_refuses_scale_and_is_seen_to_add_pods(cluster, flask, sta
     drill = start(release, "drill autoscale", "--rate=30", "--patience=4m", path="/burn").finish()
 
     assert refusal.status == 2
-    assert "deploy with autoscaling off" in refusal.output
+    assert "deploy with autoscaling off" in refusal.out
     assert (drill.status, count(release)) == (0, 2)
     times, counts = drill.drill["seconds_to"], drill.drill["replicas"]
     assert 0 < times["first_new_pod"] < times["first_ready_pod"]
@@ -198,7 +195,7 @@ def test_what_stops_a_drill_is_named_and_nothing_is_left(shop, start, flags, pat
     drill = start(shop, "drill rollout", "--rate=10", *flags, path=path).finish()
 
     assert (drill.status, load_pods(shop), names(shop.pods())) == (2, [], old)
-    assert cause in drill.output.splitlines()[-1]
+    assert cause in drill.out.splitlines()[-1]
 
 
 @pytest.mark.parametrize("answer", [None, b"n\n"])
@@ -211,8 +208,8 @@ def test_it_says_what_it_would_do_and_does_nothing_without_a_yes(shop, start, an
     os.close(terminal)
 
     assert (drill.status, count(shop), load_pods(shop)) == (2, 2, [])
-    assert f"scale it to 1, 3 replicas, and each time OVERLOAD {shop.url}/" in drill.output
-    assert ("Go on?" if answer else "add --yes") in drill.output
+    assert f"scale it to 1, 3 replicas, and each time OVERLOAD {shop.url}/" in drill.out
+    assert ("Go on?" if answer else "add --yes") in drill.out
 
 
 def test_a_missing_permission_is_named_before_anything_is_done(shop, start, tmp_path):
@@ -225,4 +222,4 @@ def test_a_missing_permission_is_named_before_anything_is_done(shop, start, tmp_
     drill = start(shop, "drill kill", "--rate=10", PATH=f"{tmp_path}:{os.environ['PATH']}").finish()
 
     assert drill.status == 2
-    assert "you lack permission to create pods/exec, delete pods in" in drill.output
+    assert "you lack permission to create pods/exec, delete pods in" in drill.out

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.containers import BESIDE_CONTAINERS, Compose, edit
-from tests.support.drills import HEADROOM, make_drill
+from tests.support.drills import make_drill
+from tests.support.load_tool import HEADROOM
 
 pytestmark = pytest.mark.alone
 
@@ -38,7 +39,7 @@ def test_scale_sizes_a_fleet_checks_it_and_puts_the_count_back(compose):
     assert one["capacity"] <= 40 < two["capacity"] <= 80
     assert list(two["shares"].values()) == pytest.approx([0.5, 0.5], abs=0.15)
     count = run.result["sizing"]["replicas"]
-    assert f"ok     20/s on {count} replicas: 0 of 40 requests failed" in run.output
+    assert f"ok     20/s on {count} replicas: 0 of 40 requests failed" in run.out
     assert f"replicaCount: {count}" in (compose.project / "sized.yaml").read_text()
 
 

@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import textwrap
-import time
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +13,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.load_tool import HEADROOM, Outcome
+from tests.support.serving import wait_for
+
 HERE = Path(__file__).parent
-HEADROOM = str(Path(sys.executable).with_name("headroom"))
 
 
 @dataclass
@@ -28,30 +29,7 @@ class Server:
             return json.load(reply)
 
     def wait_for_requests(self, count):
-        deadline = time.monotonic() + 60
-        while len(self.seen()["times"]) < count:
-            assert time.monotonic() < deadline, "the load never came"
-            time.sleep(0.1)
-
-
-@dataclass
-class Outcome:
-    status: int
-    out: str
-    err: str
-    result: dict | None
-
-    @property
-    def reasons(self):
-        return [reason["code"] for reason in self.result["reasons"]]
-
-    @property
-    def warnings(self):
-        return [warning["code"] for warning in self.result["warnings"]]
-
-    @property
-    def routes(self):
-        return {route["name"]: route for route in self.result["routes"]}
+        wait_for(lambda: len(self.seen()["times"]) >= count, 60, "the load", every=0.1)
 
 
 class Headroom:
@@ -81,15 +59,25 @@ class Headroom:
 
     def finish(self, process):
         out, err = process.communicate(timeout=150)
-        print(out, err)
-        saved = self.folder / "result.json"
-        result = json.loads(saved.read_text()) if saved.exists() else None
-        return Outcome(process.returncode, out, err, result)
+        return Outcome(process.returncode, self.folder / "result.json", out, err)
 
     def locustfile(self, source):
         path = self.folder / "locustfile.py"
         path.write_text("from locust import *\n" + textwrap.dedent(source))
         return path
+
+    def busy_locustfile(self, seconds):
+        """Its task keeps the generator's CPU for this long before each request."""
+        return self.locustfile(f"""
+            import time
+            class Thinker(FastHttpUser):
+                @task
+                def think(self):
+                    until = time.perf_counter() + {seconds}
+                    while time.perf_counter() < until:
+                        pass
+                    self.client.get("/")
+        """)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from statistics import mean, stdev
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from headroom import search, sizing, timetable
@@ -15,10 +15,7 @@ from headroom.result import Step
 from headroom.stalls import Stalls
 from headroom.tally import Ledger, Tally
 
-seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
-
-@seeded
 @given(rate=st.integers(1, 500), workers=st.integers(1, 7))
 def test_the_workers_timetables_interleave_into_one(rate, workers):
     parts = (timetable.even(rate / workers, -1, 2, n / workers) for n in range(workers))
@@ -37,7 +34,6 @@ def test_poisson_gaps_are_exponential_and_repeat_with_the_seed():
     assert slots != list(timetable.poisson(1000, 0, 20, "2"))
 
 
-@seeded
 @given(st.lists(st.lists(st.floats(0.05, 600_000), min_size=1), min_size=1, max_size=5))
 def test_merged_percentiles_are_within_one_per_cent(samples_by_worker):
     ledger = Ledger(timeout=10)
@@ -85,7 +81,6 @@ def run_search(verdict_at, first=100, highest=1e6):
     return steps
 
 
-@seeded
 @given(st.floats(2, 70_000))
 def test_the_search_confirms_a_rate_within_ten_per_cent_in_twelve_steps(capacity):
     steps = run_search(lambda rate: "pass" if rate <= capacity else "fail")
@@ -96,7 +91,6 @@ def test_the_search_confirms_a_rate_within_ten_per_cent_in_twelve_steps(capacity
     assert len(steps) <= 12
 
 
-@seeded
 @given(st.integers(), st.floats(1, 5000))
 def test_on_an_erratic_server_the_search_ends_below_every_failure(seed, highest):
     chance = random.Random(seed)

@@ -133,16 +133,7 @@ def test_a_paused_generator_is_not_blamed_on_the_server(headroom, server):
 
 
 def test_load_that_leaves_late_is_inconclusive_even_inside_the_limits(headroom, server):
-    locustfile = headroom.locustfile("""
-        import time
-        class Thinker(FastHttpUser):
-            @task
-            def think(self):
-                until = time.perf_counter() + 0.04
-                while time.perf_counter() < until:
-                    pass
-                self.client.get("/")
-    """)
+    locustfile = headroom.busy_locustfile(0.04)
     run = headroom.quick(server.url, "-f", locustfile, "--duration=1s", "--p99=20s")
 
     assert (run.status, run.reasons, run.result["failures"]) == (3, ["generator"], 0)

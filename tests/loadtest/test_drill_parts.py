@@ -38,8 +38,9 @@ def test_a_bundle_has_the_neighbours_but_no_hidden_file_or_environment(tmp_path,
 
 
 @pytest.fixture
-def pod():
+def pod(tmp_path, monkeypatch):
     """Starts the pod's program, with a socket in the place of `kubectl attach`."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # it counts on its volume being deleted
     ours, theirs = socket.socketpair()
     ours.settimeout(120)
     started = []

@@ -53,16 +53,7 @@ def test_it_says_when_max_rate_set_the_limit(headroom, server):
 
 @pytest.mark.alone
 def test_it_says_when_the_generator_set_the_limit(headroom, server):
-    locustfile = headroom.locustfile("""
-        import time
-        class Thinker(FastHttpUser):
-            @task
-            def think(self):
-                until = time.perf_counter() + 0.01
-                while time.perf_counter() < until:
-                    pass
-                self.client.get("/")
-    """)
+    locustfile = headroom.busy_locustfile(0.01)
     options = "--rate=50 --max-rate=140 --duration=1s --warmup=0 --timeout=2s --p99=100ms"
     run = headroom("find", server.url, "-f", locustfile, *options.split())
 

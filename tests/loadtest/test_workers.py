@@ -2,12 +2,13 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import uuid
 
 import psutil
 import pytest
+
+from benchmarks.stacks import free_port
 
 BY_WORKER = """
     class Visitor(FastHttpUser):
@@ -54,8 +55,7 @@ def test_a_busy_listening_port_is_named(headroom, server):
 
 
 def test_a_worker_with_another_locustfile_is_refused(headroom, server):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     headroom.start("worker", address, "-f", headroom.locustfile(BY_WORKER))
     run = headroom.quick(server.url, "--processes=0", "--workers=1", "--listen", address)
 

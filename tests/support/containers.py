@@ -50,13 +50,17 @@ def make_image(project, check=True):
     return f"localhost/shop:{tag}", result
 
 
-def build(project):
-    """The project's image. Its tag follows from its content, so runs cannot mix theirs up."""
-    built, _ = make_image(project)
-    image = f"localhost/shop:id-{inspect(built)['Id'][-12:]}"
+def tag_by_content(built):
+    """Moves an image to a tag that follows from its content, so runs cannot mix theirs up."""
+    image = f"{built.partition(':')[0]}:id-{inspect(built)['Id'][-12:]}"
     docker("tag", built, image)
     docker("rmi", built)
     return image
+
+
+def build(project):
+    built, _ = make_image(project)
+    return tag_by_content(built)
 
 
 def postgres_image():

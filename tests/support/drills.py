@@ -1,14 +1,10 @@
 """Run `headroom` against a real cluster or compose project."""
 
-import json
 import subprocess
-import sys
-from dataclasses import dataclass
-from pathlib import Path
 
+from tests.support.load_tool import HEADROOM, Outcome
 from tests.support.projects import ENVIRON, ROOT
 
-HEADROOM = str(Path(sys.executable).with_name("headroom"))
 # Limits that a busy machine cannot break, and phases just long enough to have requests.
 QUICK = ["--duration=2s", "--warmup=0", "--p99=2s", "--timeout=5s", "--patience=2m"]
 # One worker starts sooner than three, and a quick probe notices sooner.
@@ -19,31 +15,8 @@ LEAN = {
 }
 
 
-@dataclass
-class Outcome:
-    status: int
-    output: str
-    result: dict | None
-
-    @property
-    def reasons(self):
-        return [reason["code"] for reason in self.result["reasons"]]
-
-    @property
-    def warnings(self):
-        return {warning["code"] for warning in self.result["warnings"]}
-
-    @property
-    def drill(self):
-        return self.result["drill"]
-
-    @property
-    def phases(self):
-        return {phase["name"]: phase for phase in self.drill["phases"]}
-
-
 class Command:
-    """Started at once. It writes result.json in the folder."""
+    """Started at once. It writes result.json in the folder, and both its streams go to `out`."""
 
     def __init__(self, folder, *command, stdin=subprocess.DEVNULL, **environ):
         self._saved, self._seen = folder / "result.json", ""
@@ -68,9 +41,7 @@ class Command:
     def finish(self):
         with self.process:
             output = self._seen + self.process.stdout.read()
-        print(output)
-        result = json.loads(self._saved.read_text()) if self._saved.exists() else None
-        return Outcome(self.process.returncode, output, result)
+        return Outcome(self.process.returncode, self._saved, output)
 
 
 def make_drill(project, *variables, flags, **environ):
