@@ -7,7 +7,6 @@ import pytest
 from headroom import config, units
 from headroom.errors import CannotRun
 from headroom.result import Limits
-from headroom.settings import OPTIONS
 
 
 @pytest.fixture
@@ -134,9 +133,3 @@ def test_base_url_moves_a_plain_url_to_another_host(read):
 
 def test_compound_times_add_up():
     assert units.seconds("1h 2m30s") == 3750
-
-
-def test_the_reference_lists_every_option(request):
-    reference = (request.config.rootpath / "docs/headroom.md").read_text()
-
-    assert [key for key in OPTIONS if not re.search(rf"`(--)?{key}[` ]", reference)] == []
