@@ -15,7 +15,8 @@ def hello() -> dict[str, str]:
     return HELLO
 
 
-@app.get("/wait")
+# Checking the reply would queue for a thread again, so a short run would see no reply at all.
+@app.get("/wait", response_model=None)
 def wait() -> dict[str, str]:
     time.sleep(0.1)
     return HELLO
