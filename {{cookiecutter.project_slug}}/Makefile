@@ -17,9 +17,11 @@ help:
 
 install:
 	@command -v uv >/dev/null || { echo "uv is missing: pipx install uv, or brew install uv" >&2; exit 2; }
+	@test -x $(BIN)/serve || echo "Installing the service in .venv, the first time only" >&2
 	@uv sync --quiet
 
 install-loadtest: install
+	@test -x $(HEADROOM) || echo "Installing the load tool in loadtest/.venv, the first time only" >&2
 	@uv sync --quiet --project loadtest
 
 dev: install ## serve with one worker, and reload on change

@@ -1,6 +1,7 @@
 """The Dockerfile, compose.yaml and the make targets, as far as they go with no engine."""
 
 import re
+import shlex
 
 import pytest
 import yaml
@@ -42,12 +43,15 @@ def test_deploy_needs_a_context_on_its_command_line(chart, tmp_path):
     assert "prod" not in refusal.stdout
 
 
-def test_a_contexts_name_reaches_helm_as_text(chart, tmp_path):
-    name = "it's $(HOME) `id` a:b/c"
+def test_a_contexts_name_reaches_helm_and_the_printed_command_as_text(chart, tmp_path):
+    name = "it's $(HOME) `id` a:b/c 100%s"
     (tmp_path / "config").write_text("")
     make = ["make", "deploy", f"CONTEXT={name}"]
     refusal = run(make, chart.project, check=False, KUBECONFIG=str(tmp_path / "config"))
     assert f'context "{name}" does not exist' in refusal.stdout
+    command = re.search(r"up to 10 minutes.*\n(.*)", refusal.stdout)[1]
+    rest = "-n default describe pods -l app.kubernetes.io/instance=shop"
+    assert shlex.split(command) == ["kubectl", "--context", name, *rest.split()]
 
 
 @pytest.mark.parametrize("database", ["none", "postgres"])

@@ -63,7 +63,8 @@ def test_data_is_kept_between_runs_and_a_model_change_needs_a_migration(own_proj
     drift = run(["make", "test"], own_project, check=False)
     assert "FAILED tests/test_migrations.py::test_the_migrations_match" in drift.stdout
     name = 'add "year" \\ $HOME `x` """'
-    run(["make", "migration", f"NAME={name}"], own_project)
+    output = run(["make", "migration", f"NAME={name}"], own_project).stdout
+    assert "then run make migrate" in output.splitlines()[-1]
     (written,) = own_project.glob("migrations/versions/*add_year*.py")
     exec(written.read_text(), module := {})
     assert module["__doc__"] == name

@@ -65,7 +65,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
     assert files["README.md"].decode().count(AWKWARD) == 2
     constants = ast.parse(files[f"src/{slug.replace('-', '_')}/__init__.py"]).body
     assert [statement.value.value for statement in constants] == [AWKWARD, AWKWARD]
-    assert "docs/updating.md" in files
+    assert b"(docs/updating.md)" in files["README.md"]
     assert not list(broken_links(project.rglob("*.md")))
     if database == "none":
         # An app that is brought in may have a psycopg2 and a migrations folder of its own.

@@ -102,9 +102,12 @@ def test_the_capacity_job_passes_only_on_a_pass_and_always_leaves_its_reports(tm
         assert '"access"' in attached[".log"].read_text()
         for path in attached.values():
             path.unlink()
+        return make.stdout
 
-    ends_in("pass", 'rate = 20\np99 = "10s"')
+    first = ends_in("pass", 'rate = 20\np99 = "10s"')
+    assert "Installing the service" in first and "Installing the load tool" in first
     (project / "src/no_routes.py").write_text("import flask\napp = flask.Flask(__name__)\n")
-    ends_in("fail", 'rate = 20\np99 = "10s"', APP_MODULE="no_routes:app")
+    second = ends_in("fail", 'rate = 20\np99 = "10s"', APP_MODULE="no_routes:app")
+    assert "Installing" not in second
     (project / "loadtest/locustfile.py").write_text(BUSY_GENERATOR)
     ends_in("inconclusive", 'rate = 100\np99 = "1s"\ntimeout = "2s"')

@@ -6,6 +6,8 @@ NAMESPACE ?= default
 # $(value) and the shell's quotes keep any name as text.
 override CONTEXT := $(if $(filter command line,$(origin CONTEXT)),$(value CONTEXT))
 deploy: export KUBE_CONTEXT := $(CONTEXT)
+deploy: export DESCRIBE = kubectl --context '$(subst ','\'',$(CONTEXT))' -n $(NAMESPACE) \
+	describe pods -l app.kubernetes.io/instance=$(RELEASE)
 
 chart = "$(RELEASE)" k8s --namespace "$(NAMESPACE)" $(if $(VALUES),--values "$(VALUES)") \
 	--set-string "image.repository=$(IMAGE),image.tag=$(TAG)"
@@ -15,6 +17,7 @@ apply = $(if $(filter v3.%,$(shell helm version --short)),,--server-side=false)
 deploy: ## install or upgrade the chart: CONTEXT=... [NAMESPACE=...] [TAG=...] [VALUES=file]
 	@test -n "$$KUBE_CONTEXT" || { echo "Name the cluster: make deploy CONTEXT=... (see kubectl config get-contexts)" >&2; exit 2; }
 	@echo "Deploying $(IMAGE):$(TAG) as $(RELEASE), to namespace $(NAMESPACE) of $$KUBE_CONTEXT"
+	@printf '%s\n' "Helm waits in silence, up to 10 minutes, for the pods. To see why one is not ready:" "  $$DESCRIBE"
 	@helm upgrade --install $(chart) --kube-context "$$KUBE_CONTEXT" \
 		$(apply) --create-namespace --wait --timeout 10m $(ARGS)
 

@@ -13,3 +13,4 @@ migration: export MESSAGE := $(NAME)
 migration: install ## write a migration for what changed in models.py: NAME="add shelves"
 	@test -n "$$MESSAGE" || { echo 'Say what it does: make migration NAME="add shelves"' >&2; exit 2; }
 	@exec $(DATABASE) --migrate $(BIN)/alembic revision --autogenerate --message="$$MESSAGE"
+	@echo "Read that file, then run make migrate: a route that needs the change answers 500 until then"
