@@ -49,8 +49,9 @@ def adopt(source: Path, app: str, project: Project) -> None:
     root = project.root
     if not source.is_dir() or root.is_relative_to(source):
         raise ConfigError(f"{source} must be the app's folder, and must not hold this project")
-    found = _files(source)
-    files = [file for file in found if not SECRET.fullmatch(file.name)]
+    found = _paths(source)
+    folders = {path for path in found if (source / path).is_dir()}
+    files = [path for path in found if path not in folders and not SECRET.fullmatch(path.name)]
     entries = {_entry(file) for file in files}
     taken = {entry for entry in entries if (root / entry).exists()}
     if (home := _home(app, files)) in taken:
@@ -76,8 +77,9 @@ def adopt(source: Path, app: str, project: Project) -> None:
     print(f"`serve` now runs {app}")
     _mention("Copied", entries - taken)
     _mention("Not copied, as the name is in use here", taken)
-    secrets = {*found, *(path.relative_to(source) for path in source.glob(".env"))} - {*files}
-    _mention("Not copied, as it may hold secrets", secrets)
+    _mention("Not copied, as it is a link to a folder or a repository of its own", folders)
+    secrets = {*found, *(path.relative_to(source) for path in source.glob(".env"))}
+    _mention("Not copied, as it may hold secrets", secrets - {*files, *folders})
     code = (file for file in files if file.suffix == ".py" and _entry(file) not in taken)
     probes = [file for file in code if PROBE.search((root / file).read_bytes())]
     _mention("`serve` answers /healthz and /readyz itself, which hides those in", probes)
@@ -88,18 +90,29 @@ def _mention(what: str, paths: Iterable[Path]) -> None:
         print(f"{what}: {names}")
 
 
-def _files(source: Path) -> list[Path]:
-    """In a git repository, what git ignores stays behind."""
-    git = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    listed = b""
-    if shutil.which("git"):
-        listed = subprocess.run(git, cwd=source, capture_output=True).stdout
-    found = [source / os.fsdecode(name) for name in listed.split(b"\0") if name]
-    found = found or list(source.rglob("*"))
+def _paths(source: Path) -> list[Path]:
+    """The files, and the folders that are not entered: links, and git's submodules."""
+    found = _known_to_git(source) or [
+        path for path in source.rglob("*") if path.is_file() or path.is_symlink()
+    ]
     environments = {path.parent for path in found if path.name == "pyvenv.cfg"}
-    files = (p for p in found if p.is_file() and environments.isdisjoint(p.parents))
-    relative = sorted(file.relative_to(source) for file in files)
-    return [file for file in relative if not NOT_THE_APP.fullmatch(str(file))]
+    paths = (path for path in found if path.exists() and environments.isdisjoint(path.parents))
+    relative = sorted(path.relative_to(source) for path in paths)
+    return [path for path in relative if not NOT_THE_APP.fullmatch(str(path))]
+
+
+def _known_to_git(source: Path) -> list[Path]:
+    """What git ignores may be secret, so it stays behind."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    try:
+        listed = subprocess.run(command, cwd=source, capture_output=True, check=True).stdout
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        if (source / ".git").exists():
+            raise ConfigError(
+                f"git cannot say what {source} ignores; make `git status` work there first"
+            ) from None
+        return []
+    return [source / os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
 def _entry(file: Path) -> Path:
@@ -134,7 +147,9 @@ def _add_dependencies(lines: list[str], source: Path, root: Path) -> None:
         print("It has no requirements.txt, so add what it imports with `uv add`")
         return
     bounds = _toml(root / "pyproject.toml").get("tool", {}).get("uv", {})
-    ours = {"greenlet", *map(_name, bounds.get("constraint-dependencies", []))}  # gevent's own
+    ours = set(map(_name, bounds.get("constraint-dependencies", [])))
+    if "gevent" in ours:
+        ours.add("greenlet")  # gevent sets its version
     wanted = []
     for line in lines:
         if _name(line) in ours:

@@ -1,14 +1,13 @@
 """An app from before the template is brought in with `adopt`, and served."""
 
 import shutil
-import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from headroom_runtime.source_watch import SourceWatch
-from tests.support.projects import QUICK_SYNC, generate, installed, run
+from tests.support.projects import QUICK_SYNC, commit, contents, generate, git, installed, run
 from tests.support.serving import Serve, wait_for
 
 APPS = Path(__file__).with_name("existing_apps")
@@ -24,10 +23,6 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     return folder
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +47,7 @@ class TestServed:
         versions = run(["uv", "pip", "freeze"], adopted).stdout.split()
         assert {"flask": "flask==3.0.3", "fastapi": "fastapi==0.115.0"}[framework] in versions
         assert "prometheus-client==0.20.0" not in versions
+        assert any(version.startswith("greenlet==") for version in versions)
 
     def test_uv_refuses_a_pin_that_the_runtime_cannot_use(self, adopted):
         refusal = run(["uv", "add", "--no-sync", "gunicorn==21.2.0"], adopted, check=False)
@@ -118,19 +114,32 @@ def test_nothing_is_replaced_and_secrets_and_caches_stay_behind(adopt, tmp_path)
     behind = ["Dockerfile", ".env", "tls/site.key", "venv/pyvenv.cfg", "venv/x.py", "ignored.db"]
     old = write(tmp_path / "old app", dict.fromkeys(wanted + behind, "'/healthz'"))
     write(old, {".gitignore": "*.db\n.env\n"})
-    subprocess.run(["git", "init", "--quiet"], cwd=old, check=True)
+    git(old, "init", "--quiet")
     app = 'app:make("a\\\\b")'
 
     result, new = adopt(old, app), tmp_path / "new"
 
     assert result.returncode == 0, result.stdout
     copied = [path for path, content in contents(new).items() if content == b"'/healthz'"]
-    assert sorted(copied) == sorted(new / name for name in wanted)
+    assert sorted(copied) == sorted(wanted)
     assert "in use here: Dockerfile\n" in result.stdout
     assert "secrets: .env, tls/site.key\n" in result.stdout
     assert "hides those in: a [b]/setup.py, app.py" in result.stdout
     assert tomllib.loads((new / "pyproject.toml").read_text())["tool"]["headroom"]["app"] == app
     assert "*\n!a \\[b\\]\n!app.py\n!static\n!pyproject" in (new / ".dockerignore").read_text()
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_folder_that_is_not_entered_is_named(adopt, tmp_path, in_git):
+    old = write(tmp_path / "old", {"app.py": "", "vendor/lib.py": ""})
+    (old / "static").symlink_to(write(tmp_path / "built", {"site.css": ""}))
+    if in_git:
+        commit(old / "vendor")
+        commit(old)
+    output = adopt(old, "app:app").stdout
+    assert f"a repository of its own: static{', vendor' * in_git}\n" in output
+    assert (tmp_path / "new/vendor/lib.py").exists() != in_git
+    assert "secrets" not in output
 
 
 @pytest.mark.parametrize(
@@ -142,6 +151,7 @@ def test_nothing_is_replaced_and_secrets_and_caches_stay_behind(adopt, tmp_path)
         ({"app.py": ""}, "old", "app/main.py", "does not name an app"),
         ({"src/shop/app.py": ""}, "old", "shop.app:app", "src/shop exists here already"),
         ({"app.py": "", "requirements.txt": "FastAPI"}, "old", "app:app", "framework=fastapi"),
+        ({"app.py": "", ".git": "gitdir: gone"}, "old", "app:app", "make `git status` work"),
         ({"app.py": "", "pyproject.toml": "["}, "old", "app:app", "is not valid TOML"),
         (
             {"app.py": "", "requirements.txt": "-r base.txt", "base.txt": "gunicorn==21.2.0"},
