@@ -32,7 +32,7 @@ def alembic_config() -> Config:
 def sole_connection() -> Iterator[Connection]:
     """For migrations/env.py. The lock is a second connection's transaction, as a session's lock
     would be lost behind PgBouncer."""
-    options = {**DatabaseSettings.load().parameters(), "prepare_threshold": None}
+    options = DatabaseSettings.load().connect_args()
     engine = create_engine("postgresql+psycopg://", connect_args=options, poolclass=NullPool)
     with engine.connect().execution_options(isolation_level="READ COMMITTED") as holder:
         if not _try_lock(holder):

@@ -52,8 +52,7 @@ class BasePool:
         self.size = settings.pool_size(int(workers), int(slot))
         SIZE.set(self.size)
         self.engine_options: dict[str, Any] = {
-            # No prepared statements: older PgBouncers lose them, and migrations invalidate them.
-            "connect_args": {**settings.parameters(), "prepare_threshold": None},
+            "connect_args": settings.connect_args(),
             "pool_size": self.size,
             "max_overflow": 0,
             "pool_timeout": settings.db_pool_timeout,

@@ -48,6 +48,10 @@ class DatabaseSettings(FromEnvironment):
             "keepalives_idle": "60",  # or a NAT forgets an idle connection. Default: 2 hours.
         } | given
 
+    def connect_args(self) -> dict[str, object]:
+        """No prepared statements: older PgBouncers lose them, and migrations invalidate them."""
+        return {**self.parameters(), "prepare_threshold": None}
+
     def pool_size(self, workers: int, slot: int) -> int:
         """The shares add up to the budget exactly."""
         size, spare = divmod(self.db_max_connections, workers)
