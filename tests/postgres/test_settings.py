@@ -1,6 +1,4 @@
 import json
-import re
-from dataclasses import fields
 from urllib.parse import quote
 
 import pytest
@@ -11,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres.settings import DatabaseSettings, in_effect
 from headroom_runtime.postgres.url import connection_parameters, masked
-from tests.support.projects import ROOT
+from tests.support.tables import assert_lists_the_settings
 
 
 @pytest.mark.parametrize(
@@ -75,9 +73,8 @@ def test_the_shares_add_up_to_the_budget(workers, spare):
     assert sum(shares) == workers + spare and max(shares) - min(shares) <= 1
 
 
-def test_the_page_lists_every_setting():
-    listed = re.findall(r"^\| `([A-Z_]+)` ", (ROOT / "docs/database.md").read_text(), re.M)
-    assert listed == [field.name.upper() for field in fields(DatabaseSettings)]
+def test_the_page_lists_every_setting_and_its_default():
+    assert_lists_the_settings("database.md", DatabaseSettings)
 
 
 @pytest.mark.parametrize("framework", ["flask"], indirect=True)

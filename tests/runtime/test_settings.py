@@ -1,14 +1,14 @@
 import dataclasses
-import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.plan import IN_FLIGHT_PER_WORKER
 from headroom_runtime.project import with_dotenv
 from headroom_runtime.settings import Settings
-from tests.support.projects import ROOT
+from tests.support.tables import assert_lists_the_settings
 
 NAMES = [field.name.upper() for field in dataclasses.fields(Settings)]
 
@@ -76,7 +76,6 @@ def test_the_environment_beats_dotenv_unless_it_is_empty(tmp_path):
     assert with_dotenv(tmp_path, {"A": "env", "B": ""}) == {"A": "env", "B": "file", "C": "p${A}"}
 
 
-def test_the_manual_lists_exactly_the_settings():
-    manual = (ROOT / "docs/settings.md").read_text()
-    rows = "".join(re.findall(r"^\| (`[A-Z].*?) \|", manual, re.MULTILINE))
-    assert sorted(re.findall("`([A-Z_]+)`", rows)) == sorted(NAMES)
+def test_the_manual_lists_exactly_the_settings_and_their_defaults():
+    listed = assert_lists_the_settings("settings.md", Settings)
+    assert listed["MAX_IN_FLIGHT"] == f"{IN_FLIGHT_PER_WORKER} for each worker"
