@@ -112,6 +112,11 @@ def test_runs_of_any_length_can_be_drawn(draw, tmp_path, seconds, ms):
     assert 1000 < (tmp_path / "r.html").stat().st_size < 200_000
 
 
+def test_two_reports_are_not_drawn_to_one_file(draw):
+    outcome = draw("check.json", "--html=both", "--markdown=both")
+    assert outcome.status == 2 and "give each its own" in outcome.err
+
+
 def test_reports_drawn_again_match_the_first(headroom, server, tmp_path):
     first = headroom.quick(f"{server.url}/?drop=5", "--duration=1s", *EVERY_FILE)
     originals = [(tmp_path / name).read_text() for name in ("r.html", "r.md", "r.xml")]

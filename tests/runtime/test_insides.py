@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-from headroom_runtime.worker.asgi_connection import Cycle
+from headroom_runtime.worker.asgi_connection import Connection, Cycle
 from tests.support.projects import ROOT
 
 OVERRIDDEN = {
@@ -18,7 +18,7 @@ OVERRIDDEN = {
     "gunicorn.http.unreader:Unreader": "unread take_buffered",
     "gunicorn.glogging:Logger": "setup access",
     "gevent.server:StreamServer": "do_read",
-    "gevent.socket:socket": "_wait _read_event",
+    "gevent.socket:socket": "_wait _read_event _sock",
     "uvicorn_worker:UvicornWorker": "CONFIG_KWARGS _serve",
     "uvicorn.server:Server": "startup on_tick handle_exit shutdown",
     "uvicorn.protocols.http.httptools_impl:HttpToolsProtocol": (
@@ -41,6 +41,14 @@ def test_our_cycle_has_all_that_uvicorn_gives_its_own():
     theirs = RequestResponseCycle(*[None] * len(signature(RequestResponseCycle).parameters))
     unused = {"logger", "access_logger"}  # by `run_asgi` and the access log alone
     assert set(vars(theirs)) - set(dir(Cycle(Mock(), keep_alive=True))) == unused
+
+
+@pytest.mark.parametrize("done", [False, True])
+def test_a_task_that_ended_eagerly_is_not_waited_for_at_shutdown(done):
+    connection = Mock(tasks=set())
+    connection.loop.create_task.return_value.done.return_value = done
+    Connection._start_asgi_task(connection, Mock(), Mock())
+    assert bool(connection.tasks) != done
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 import asyncio
 import re
+import socket
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -47,6 +49,21 @@ def test_a_request_that_queued_too_long_is_refused_and_not_run(serve, limit, run
         assert_refused(reply)
         wait_for(lambda: serve.metric("proxy_errors_total", status="503") == 1)
     in_flight(serve, 0)
+
+
+def test_a_get_whose_client_left_while_it_queued_is_not_run_but_a_post_is(serve):
+    serve.start(MAX_QUEUE_TIME=0, WEB_CONCURRENCY=1)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(serve.get, "/work?block=3")
+        in_flight(serve, 1)
+        for line in ("GET /v1/items/1", "POST /unread"):
+            with socket.create_connection(("127.0.0.1", serve.port)) as client:
+                client.sendall(f"{line} HTTP/1.0\r\n\r\n".encode())
+                time.sleep(0.3)  # for nginx to pass it on
+        assert serve.get("/v1/items/2").status == 200
+    wait_for(lambda: serve.metric("http_request_duration_seconds_count", route="/unread") == 1)
+    in_flight(serve, 0)
+    assert serve.metric("sales_total") == 1
 
 
 def test_the_documented_include_gives_one_route_its_own_limit_on_sighup(serve):

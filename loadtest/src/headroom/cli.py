@@ -168,6 +168,7 @@ def report_command(saved: Path, **flags: Any) -> None:
     settings, earlier = _settings(flags), result.read(saved)
     if settings.values and not earlier.sizing:
         raise CannotRun(f"{saved} holds no sizing for --values; run `headroom find --target R`")
+    report.refuse_unwritable(settings)
     report.publish(earlier, settings)
 
 

@@ -16,6 +16,7 @@ from headroom_runtime.worker.base import PLAN
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
     PROBES,
+    READ_ONLY,
     error_headers,
     probe_headers,
     public_address,
@@ -68,7 +69,8 @@ class Exchange(Cycle):
             arrived = float(take_forwarded(scope)[b"x-request-start"][2:])
             if queue.waiting or time() - arrived > PATIENCE:
                 await queue.wait(arrived + MAX_QUEUE_TIME)
-                if time() - arrived > MAX_QUEUE_TIME:
+                unwanted = self.disconnected and scope["method"] in READ_ONLY
+                if unwanted or time() - arrived > MAX_QUEUE_TIME:
                     return await self.reply(503, error_headers(503))
             self.arrived = arrived
             await app(scope, self.receive, self.send)

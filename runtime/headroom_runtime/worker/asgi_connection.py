@@ -145,8 +145,10 @@ class Connection(HttpToolsProtocol):
         self.headers.append((name.lower(), value.rstrip(b" \t")))  # nginx answers `Expect`
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
-        cycle.task = self.loop.create_task(cycle.run(app))
-        self.tasks.add(cycle.task)
+        task = self.loop.create_task(cycle.run(app))
+        if not task.done():  # it may be, if the app has made tasks start eagerly
+            cycle.task = task
+            self.tasks.add(task)
 
     def on_response_complete(self) -> None:
         """Start no idle timer: only nginx closes idle connections."""

@@ -8,6 +8,8 @@ PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
 # A request this old shows that the worker is behind. From then on requests start in order, a few
 # on each turn of the loop. Started all at once, they would hold up replies, timers and probes.
 BEHIND_AFTER = 0.05
+# These give nothing but a reply, so one whose client left while it queued is not run.
+READ_ONLY = ("GET", "HEAD")
 
 
 @lru_cache(64)

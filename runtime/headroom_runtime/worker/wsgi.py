@@ -1,6 +1,7 @@
 """Goes round any WSGI app: probes, queue limit, client address, request id and metrics."""
 
 import logging
+import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from time import time
@@ -15,6 +16,7 @@ from headroom_runtime.worker import metrics
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
     PROBES,
+    READ_ONLY,
     error_headers,
     probe_headers,
     public_address,
@@ -25,6 +27,13 @@ log = logging.getLogger("worker")
 
 def _ignore(_: object) -> None:
     pass
+
+
+def _has_hung_up(environ: WSGIEnvironment) -> bool:
+    try:  # the socket beneath gevent's, which would wait
+        return not environ["gunicorn.socket"]._sock.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
 
 
 class Queue:
@@ -67,9 +76,11 @@ class Wrapper:
         environ["wsgi.early_hints"] = _ignore  # most nginx versions take a 103 for the reply
         arrived = float(environ["HTTP_X_REQUEST_START"][2:])
         metrics.in_flight[0] += 1
+        unwanted = False
         if self.queue.waiting or time() - arrived > BEHIND_AFTER:
             self.queue.wait()
-        if time() - arrived > self.max_queue_time:
+            unwanted = environ["REQUEST_METHOD"] in READ_ONLY and _has_hung_up(environ)
+        if unwanted or time() - arrived > self.max_queue_time:
             metrics.in_flight[0] -= 1
             start_response("503 Service Unavailable", error_headers(503))
             return []
