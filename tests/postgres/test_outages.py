@@ -37,7 +37,7 @@ def test_it_starts_without_the_database_and_outlasts_its_restarts(books, postgre
     postgres.down()
     books.start()
     assert statuses(books, 20) == {503} and probes(books) == [200] * 3
-    assert books.logged("Connection refused")[0]["request_id"]
+    assert wait_for(lambda: books.logged("Connection refused"))[0]["request_id"]
     master, victim, _ = books.family("gunicorn")
     victim.kill()
     wait_for(lambda: len(set(books.family("gunicorn")) - {victim}) == 3)

@@ -107,7 +107,7 @@ def test_a_handler_that_raises_fails_no_other_request(serve):
         crashes.let_run(200)
     assert traffic.failures == []
     assert {exchange.status for exchange in crashes.exchanges} == {500}
-    line = serve.logged("a crash in the handler")[0]
+    line = wait_for(lambda: serve.logged("a crash in the handler"))[0]
     assert line["level"] == "error" and line["request_id"] and "Traceback" in line["exception"]
 
 

@@ -32,7 +32,7 @@ def test_beyond_max_in_flight_requests_are_refused_but_probes_are_not(serve):
     assert posts_run(serve) == []
     assert serve.get("/work").status == 200
     assert serve.metric("proxy_errors_total", status="503") == 1
-    assert serve.logged('"status":503')[0]["method"] == "POST"
+    assert wait_for(lambda: serve.logged('"status":503'))[0]["method"] == "POST"
 
 
 @pytest.mark.parametrize(("limit", "runs"), [("500ms", False), ("0", True)])
@@ -88,7 +88,7 @@ def test_the_defaults_refuse_nothing_at_2000_waiting_requests(serve):
 
 @pytest.mark.alone
 def test_10000_connections_are_all_answered_and_the_next_request_is_served(serve):
-    serve.start(WEB_CONCURRENCY="", APP_CPUS=1, ACCESS_LOG="off")
+    serve.start(WEB_CONCURRENCY="", APP_CPUS=1, ACCESS_LOG="off").get("/work")
     processes = serve.tree()
     statuses = asyncio.run(burst(serve.port, ["/work?wait=0.1"] * 10_000, together=True))
     assert 200 in statuses and set(statuses) <= {200, 503}

@@ -43,7 +43,7 @@ def test_broken_code_leaves_the_old_serving_even_if_a_worker_then_dies(serve):
     with Traffic(serve.port) as traffic:
         serve.release(2, "def oops(:")
         serve.reload("reload failed")
-        assert "release.py" in serve.logged("SyntaxError")[0]["exception"]
+        assert "release.py" in wait_for(lambda: serve.logged("SyntaxError"))[0]["exception"]
         traffic.let_run(100)
     assert traffic.failures == []
     assert {exchange.body["version"] for exchange in traffic.exchanges} == {1}
