@@ -35,7 +35,8 @@ class Service:
             if self.signals.take_reload() or (source_changed and source_changed()):
                 self._follow(self._reload())
             self._watch(patient=source_changed is not None)
-            self.signals.sleep(0.5)
+            # A new master that died unseen would leave its workers holding the port.
+            self.signals.sleep(0.05 if self.supervisor.has_just_crashed() else 0.5)
         for _ in self._drain():
             if self.signals.stop_at_once:
                 log.warning("stopping at once")

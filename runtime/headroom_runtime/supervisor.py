@@ -116,9 +116,12 @@ class Supervisor:
                 raise ServiceError(f"{info['name']} cannot be started: {info['spawnerr']}")
         _reap()
 
+    def has_just_crashed(self) -> bool:
+        return any(time.monotonic() - times[-1] < 2 for times in self.crashes.values())
+
     def close(self) -> None:
         """End everything that is left, at once."""
-        if self.process.poll() is None:
+        for _ in range(2):  # a program that had just died is back by the second look
             for program in list(self.pids):
                 with suppress(ServiceError):
                     self.stop(program)  # or supervisord would start it again

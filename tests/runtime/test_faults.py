@@ -66,14 +66,17 @@ def test_a_master_that_keeps_dying_ends_serve_with_exit_1(serve):
     def kill_nginx_until_serve_ends():
         with suppress(Exception):  # it may end at any moment
             if serve.is_listening():
-                time.sleep(0.6)
-                serve.family("nginx")[0].kill()
+                time.sleep(0.45)
+                master = serve.family("nginx")[0]
+                time.sleep(0.25)  # long enough to be seen only if `serve` is looking often
+                master.kill()
         return serve.process.poll() is not None
 
     serve.start()
     wait_for(kill_nginx_until_serve_ends, 60)
     assert serve.process.returncode == 1
     assert serve.logged("nginx ended 6 times within a minute")
+    assert serve.leftovers() == []
 
 
 def test_when_no_worker_is_left_and_none_can_start_serve_exits_1(serve):
