@@ -7,12 +7,13 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from headroom_runtime.metric_files import forget_dead_workers
+from headroom_runtime.metric_files import DURATION, IN_FLIGHT, forget_dead_workers
 from headroom_runtime.parsers import split_endpoint
 
 KINDS = ("counter", "gauge", "histogram", "summary")
 OUR_FILES = "*_http_w*.db"
-OUR_NAMES = ("http_request_duration_seconds", "http_requests_in_flight", "proxy_errors")
+PROXY_ERRORS = "proxy_errors"
+OUR_NAMES = (DURATION, IN_FLIGHT, PROXY_ERRORS)
 
 
 def _merge(files: Iterable[Path]) -> Iterable[Metric]:
@@ -39,7 +40,7 @@ class ServiceCollector:
         yield from _merge(ours)
         yield from map(_set_apart, _merge(files - ours))
         errors = CounterMetricFamily(
-            "proxy_errors", "Error replies that nginx made in place of the app", labels=["status"]
+            PROXY_ERRORS, "Error replies that nginx made in place of the app", labels=["status"]
         )
         for status, count in sorted(dict(self.proxy_errors).items()):
             errors.add_metric([status], count)

@@ -140,7 +140,9 @@ class Relay:
         self.proxy_errors.update(statuses.split())
 
     def _log(self, lines: str) -> None:
-        if f'}}\n{lines}{{"'.count('}\n{"') != lines.count("\n") + 1:  # not all JSON already
+        # If all are JSON already, each newline joins two objects. The padding covers both ends.
+        padded = "}\n" + lines + '{"'
+        if padded.count('}\n{"') != padded.count("\n"):
             lines = "".join(_as_json(line) + "\n" for line in lines.split("\n") if line)
         self.output.put(lines)
 

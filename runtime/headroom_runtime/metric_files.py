@@ -9,6 +9,10 @@ import itertools
 import os
 from pathlib import Path
 
+# What the workers write and the exporter reads.
+DURATION = "http_request_duration_seconds"
+IN_FLIGHT = "http_requests_in_flight"
+
 
 def claim(folder: Path) -> str:
     """Take the first free name, for as long as this process lives."""

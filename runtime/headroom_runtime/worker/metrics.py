@@ -12,16 +12,14 @@ from typing import Any
 from prometheus_client import values
 from prometheus_client.mmap_dict import MmapedDict, mmap_key
 
-from headroom_runtime.metric_files import claim
+from headroom_runtime.metric_files import DURATION, IN_FLIGHT, claim
 from headroom_runtime.rundir import RunDir
 
 # Labels come from fixed sets, or a scanner could add a series with every request.
 METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 UNMATCHED = "unmatched"
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-DURATION = "http_request_duration_seconds"
 DURATION_HELP = "From nginx passing a request on, through its wait for a worker, to the reply's end"
-IN_FLIGHT = "http_requests_in_flight"
 
 _folder, _pid = RunDir.inherited().metrics, os.getpid()
 _name = claim(_folder)
