@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v7
         with:
           persist-credentials: false
+          fetch-depth: 0 # the tests update a service from the last release
       - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none

@@ -2,20 +2,16 @@
 
 import json
 import os
-import re
 import shutil
 import signal
-import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 import pytest
 
-from benchmarks.stacks import free_port
-from tests.support.projects import ENVIRON, QUICK_SYNC, generate, run
-from tests.support.serving import request, wait_for
+from tests.support.make import is_running_in, serving
+from tests.support.projects import QUICK_SYNC, generate, run
+from tests.support.serving import request
 
 
 @pytest.fixture
@@ -26,29 +22,6 @@ def own_project():
         yield project
         if (project / ".postgres/server").is_symlink():
             shutil.rmtree((project / ".postgres/server").resolve())
-
-
-def is_running_in(output):
-    return Path(unquote(re.search(r"Local PostgreSQL: .*host=(\S+)", output)[1])).exists()
-
-
-@contextmanager
-def serving(project, target, stop):
-    port, log = free_port(), project / "make.log"
-    environ = ENVIRON | {"PORT": str(port), "WEB_CONCURRENCY": "1"}
-    with log.open("w") as file:
-        make = subprocess.Popen(
-            ["make", target], cwd=project, env=environ, stdout=file, stderr=file, process_group=0
-        )
-    try:
-        wait_for(lambda: '"serving ' in log.read_text() or make.poll() is not None, 90)
-        yield port
-    finally:
-        with suppress(ProcessLookupError):
-            stop(make)
-        make.wait(60)
-    assert '"stopped"' in log.read_text() and "stopping at once" not in log.read_text()
-    assert not is_running_in(log.read_text())
 
 
 def test_data_is_kept_between_runs_and_a_model_change_needs_a_migration(own_project):
@@ -72,7 +45,7 @@ def test_data_is_kept_between_runs_and_a_model_change_needs_a_migration(own_proj
     run([".venv/bin/ruff", "check"], own_project)
     run(["make", "test"], own_project)
 
-    with serving(own_project, "serve", lambda make: make.terminate()) as port:
+    with serving(own_project, "serve") as port:
         assert request(port, "GET", "/books").json()["items"] == [book]
 
 

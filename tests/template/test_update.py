@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from headroom import result
+from tests.support.cruft import change, create, cruft, leaves
 from tests.support.projects import ROOT, commit, contents, copy_repository, generate, git, run
 
 # Written by version 0.1.0. Later versions must read them, so never write them again.
@@ -30,26 +31,8 @@ def template(tmp_path):
     return copy_repository(tmp_path / "template")
 
 
-def cruft(folder, *arguments):
-    return run([sys.executable, "-m", "cruft", *arguments], folder).stdout
-
-
-def create(template, **answers):
-    given = json.dumps({"project_slug": "shop", **answers})
-    output = cruft(template.parent, "create", template, "--no-input", "--extra-context", given)
-    assert "make dev" in output
-    commit(template.with_name("shop"))
-    return template.with_name("shop")
-
-
 def without_state(project):
     return {name: text for name, text in contents(project).items() if name != ".cruft.json"}
-
-
-def change(file, pattern, replacement):
-    text, count = re.subn(pattern, replacement, file.read_text(), count=1)
-    assert count, (file, pattern)
-    file.write_text(text)
 
 
 def replay(folder, saved):
@@ -205,13 +188,6 @@ def test_generating_again_will_not_delete_a_folder_named_like_the_hooks_own(tmp_
     with pytest.raises(AssertionError, match="_parts would be deleted"):
         generate(tmp_path, "-f", "-s")
     assert contents(tmp_path) == {"shop/_parts/mine.txt": b"mine"}
-
-
-def leaves(value, path=()):
-    if not isinstance(value, dict | list):
-        return {path: value}
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {at: leaf for key, item in items for at, leaf in leaves(item, (*path, key)).items()}
 
 
 @pytest.mark.parametrize("name", ["check.json", "find.json", "drill-kill.json"])
