@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from benchmarks import database, extras, reconnect
+from benchmarks import database, extras, reconnect, release
 from benchmarks.compare import compare, judge, option_parser
 from benchmarks.stacks import FRAMEWORKS, generate, ours, textbook
 from benchmarks.wrk import HELLO, WAIT
@@ -35,6 +35,7 @@ def measure(framework: str, runs: int, seconds: int) -> list[bool]:
 def main() -> int:
     suites = {
         "http": measure,
+        "release": release.measure,
         "database": database.measure,
         "extras": extras.measure,
         "reconnect": reconnect.measure,

@@ -19,6 +19,7 @@ from string import Template
 import psutil
 
 ROOT = Path(__file__).parent.parent
+RELEASE = "50dfc05"  # the last released commit
 FRAMEWORKS = ("flask", "fastapi")
 TEXTBOOK_WORKER = {"flask": "gevent", "fastapi": "uvicorn_worker.UvicornWorker"}
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
@@ -54,18 +55,18 @@ class Service:
     app: str
 
 
-def write_project(folder: str, **answers: str) -> Path:
-    command = [sys.executable, "-m", "cookiecutter", str(ROOT), "--no-input", "-o", folder]
+def write_project(folder: str, template: Path = ROOT, /, **answers: str) -> Path:
+    command = [sys.executable, "-m", "cookiecutter", str(template), "--no-input", "-o", folder]
     command += ["project_name=shop", *(f"{name}={value}" for name, value in answers.items())]
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     return Path(folder, "shop")
 
 
 @contextmanager
-def generate(framework: str, **answers: str) -> Iterator[Service]:
+def generate(framework: str, template: Path = ROOT, /, **answers: str) -> Iterator[Service]:
     prepare_machine()
     with tempfile.TemporaryDirectory() as folder:
-        root = write_project(folder, framework=framework, **answers)
+        root = write_project(folder, template, framework=framework, **answers)
         sync = ["uv", "sync", "--quiet", "--no-dev"]
         subprocess.run(sync, cwd=root, env=os.environ | {"VIRTUAL_ENV": ".venv"}, check=True)
         shutil.copytree(ROOT / "benchmarks/apps", root / "apps")

@@ -31,12 +31,18 @@ PLAIN_PARTS = {
         "runtime/gunicorn.conf.py",
         "runtime/supervisord.conf",
         "runtime/headroom_runtime/*.py",
+        "runtime/headroom_runtime/control/*.py",
         "runtime/headroom_runtime/py.typed",
         "runtime/headroom_runtime/worker/__init__.py",
+        "runtime/headroom_runtime/worker/attempts.py",
         "runtime/headroom_runtime/worker/base.py",
+        "runtime/headroom_runtime/worker/exiting.py",
+        "runtime/headroom_runtime/worker/forks.py",
         "runtime/headroom_runtime/worker/metrics.py",
         "runtime/headroom_runtime/worker/protocol.py",
+        "runtime/headroom_runtime/worker/reserved_file.py",
         "runtime/headroom_runtime/worker/watchdog.py",
+        "runtime/headroom_runtime/worker/wear.py",
     ],
     "postgres": [
         "docs/database.md",
@@ -61,6 +67,7 @@ PLAIN_PARTS = {
     ],
     "kubernetes-postgres": ["docs/deployment-database.md", "k8s/templates/database/*"],
     "flask": [
+        "runtime/headroom_runtime/worker/gevent_jobs.py",
         "runtime/headroom_runtime/worker/gevent_worker.py",
         "runtime/headroom_runtime/worker/wsgi.py",
         "runtime/headroom_runtime/worker/wsgi_connection.py",
@@ -68,6 +75,7 @@ PLAIN_PARTS = {
     "fastapi": [
         "runtime/headroom_runtime/worker/asgi.py",
         "runtime/headroom_runtime/worker/asgi_connection.py",
+        "runtime/headroom_runtime/worker/asyncio_jobs.py",
         "runtime/headroom_runtime/worker/uvicorn_worker.py",
     ],
 }

@@ -24,8 +24,7 @@ graceful_timeout = base.PLAN.gunicorn_stop_time
 # The heartbeat touches a file, which can stall on a disk.
 worker_tmp_dir = "/dev/shm" if os.access("/dev/shm", os.W_OK) else str(base.RUN.path)
 control_socket_disable = True
-# Left alone on purpose: `preload_app` would import libraries before gevent has patched them,
-# and `max_requests` recycles all the workers at nearly the same moment.
+# Left alone on purpose: `preload_app` would import libraries before gevent has patched them.
 
 # nginx enforces the limits on a request's head. These let through whatever it does.
 limit_request_line = 0
@@ -34,10 +33,9 @@ limit_request_fields = 32768
 # gunicorn believes a unix socket's peer, so it may read only what nginx always overwrites.
 secure_scheme_headers = {"X-FORWARDED-PROTO": "https"}
 forwarder_headers = ""
+# nginx decides whether a name may have an underscore, and the workers drop look-alikes of its own.
+header_map = "dangerous"
 
 pre_fork = base.assign_slot
 child_exit = base.release_slot
-
-
-def when_ready(_master: object) -> None:
-    base.GENERATION.reset(workers)  # after a crash, the last master's workers are not ours
+when_ready = base.master_is_ready

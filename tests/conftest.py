@@ -6,6 +6,8 @@ from hypothesis import settings
 from tests.support.projects import FRAMEWORKS, installed
 from tests.support.serving import Serve
 
+collect_ignore = ["release/own_code"]  # a generated service runs these
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

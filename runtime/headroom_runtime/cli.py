@@ -3,112 +3,16 @@
 Settings come from the environment and .env. SIGHUP loads new code; SIGTERM or Ctrl-C drains.
 """
 
-import argparse
-import dataclasses
-import json
 import logging
-import os
-import resource
-import shutil
-import sys
-from contextlib import ExitStack, suppress
-from importlib import import_module
 
-from headroom_runtime import cpus, logs
-from headroom_runtime.errors import ConfigError, ServiceError
-from headroom_runtime.log_relay import Output, Relay
-from headroom_runtime.nginx import Nginx
-from headroom_runtime.plan import Machine, Plan, make_plan
-from headroom_runtime.preflight import preflight
-from headroom_runtime.project import Project, find_project, with_dotenv
-from headroom_runtime.rundir import RunDir
-from headroom_runtime.service import Service
-from headroom_runtime.settings import Settings
 from headroom_runtime.signals import Signals
-from headroom_runtime.source_watch import SourceWatch
-from headroom_runtime.supervisor import Supervisor
 
 log = logging.getLogger("serve")
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="serve", description=__doc__)
-    parser.add_argument("--print-config", action="store_true", help="print the settings and exit")
-    parser.add_argument("--reload", action="store_true", help="reload when a source file changes")
-    arguments = parser.parse_args()
-    try:
-        project = find_project()
-        environ = with_dotenv(project.root, os.environ)
-        settings = Settings.read(environ)
-        plan = make_plan(settings, project, _machine())
-        config = _in_effect(settings, plan)
-        for module in map(import_module, project.extensions):
-            config |= module.in_effect(environ, plan.workers, starting=not arguments.print_config)
-        if arguments.print_config:
-            print(json.dumps(config, indent=2))
-            return 0
-        nginx = Nginx(settings, plan, project.root)
-        preflight(settings)
-        return _serve(project, nginx, arguments.reload)
-    except ConfigError as error:
-        print(f"serve: {error}", file=sys.stderr)
-        return 2
-
-
-def _machine() -> Machine:
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    open_files = 2**20 if files == resource.RLIM_INFINITY else files
-    return Machine(cpus.affinity(), cpus.cgroup_quota(), open_files, os.isatty(1))
-
-
-def _in_effect(settings: Settings, plan: Plan) -> dict[str, object]:
-    return dataclasses.asdict(settings) | {
-        "app_cpus": settings.app_cpus or plan.cpus,
-        "web_concurrency": plan.workers,
-        "app_module": plan.app,
-        "max_in_flight": plan.max_in_flight,
-        "log_format": plan.log_format,
-        "cpus": plan.cpus,
-        "workers": plan.workers,
-    }
-
-
-def _tune_for_children(plan: Plan) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, plan.open_files), hard))
-    # On a busy core, nginx and a worker would otherwise interrupt each other on every request.
-    # This keeps their share of the CPU, and lets each finish a few requests first. Linux only.
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def _serve(project: Project, nginx: Nginx, reload: bool) -> int:
-    settings, plan = nginx.settings, nginx.plan
     signals = Signals()
-    _tune_for_children(plan)
-    output = Output(plan.log_format)
-    logs.configure(plan.log_level, output)
-    try:
-        with ExitStack() as cleanup:
-            run = RunDir.create(plan)
-            cleanup.callback(shutil.rmtree, run.path, ignore_errors=True)
-            relay = Relay(run, output)
-            cleanup.callback(relay.stop)
-            log.info(plan.explanation, extra={"workers": plan.workers, "cpus": plan.cpus})
-            nginx.render(run)
-            if complaint := nginx.complaint(run):
-                raise ServiceError(f"nginx refuses its configuration: {complaint}")
-            if settings.metrics_bind:
-                from headroom_runtime.exporter import start_exporter
+    # Only now: a SIGHUP that came during these imports would end the process.
+    from headroom_runtime.control.launch import launch
 
-                start_exporter(settings.metrics_bind, run.metrics, relay.proxy_errors)
-            supervisor = Supervisor(run, plan, project.root, nginx.command(run), os.environ)
-            cleanup.callback(supervisor.close)
-            service = Service(run, nginx, supervisor, signals)
-            service.serve(SourceWatch(project.root).changed if reload else None)
-    except ServiceError as error:
-        log.critical("%s", error)
-        return 1
-    finally:
-        output.wait_until_written(0.5)
-    return 0
+    return launch(signals, __doc__)

@@ -12,6 +12,7 @@ import selectors
 import socket
 import threading
 import time
+import traceback
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,9 @@ MOST_QUEUED_BYTES = 8 * 2**20
 LONGEST_LINE = 2**20
 NGINX_LINE = re.compile(r"(?:[\d/]{10} [\d:]{8}|nginx:) \[(\w+)\] (?:\d+#\d+: )?(.*)")
 SUPERVISOR_LINE = re.compile(r"[\d-]{10} [\d:,]{12} (INFO|WARN|ERRO|CRIT) (.*)")
+# Ended without its clean-up. SIGQUIT, as in a reload, is not among these.
+NGINX_DEATH = re.compile(r"worker process \d+ exited on signal|\(SIG(TERM|INT)\) received")
+SMALLEST_PIPE = 2**13  # as on macOS, which cannot say
 LEVELS = {"info": "info", "notice": "info", "warn": "warning", "error": "error", "erro": "error"}
 
 
@@ -95,12 +99,16 @@ class Relay:
         self.selector = selectors.DefaultSelector()
         self.unfinished: dict[int, bytes] = {}
         self.stopping = False
-        for path, take in ((run.log_pipe, self._log), (run.error_pipe, self._count)):
+        self.nginx_worker_died = threading.Event()
+        self.pipes: list[int] = []
+        takers = {run.log_pipe: self._log, run.error_pipe: self._count, run.event_pipe: self._note}
+        for path, take in takers.items():
             os.mkfifo(path)
             pipe = os.open(path, os.O_RDWR)  # as a writer too, so that it never reads as ended
             with suppress(AttributeError, OSError):
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
             self.selector.register(pipe, selectors.EVENT_READ, take)
+            self.pipes.append(pipe)
         self.listener = socket.socket(socket.AF_UNIX)
         self.listener.bind(str(run.log_socket))
         self.listener.listen()
@@ -114,15 +122,33 @@ class Relay:
 
     def _read_until_stopped(self) -> None:
         while (ready := self.selector.select(0.05)) or not self.stopping:
-            received = 0
+            pause = self._longest_pause()
             for key, _ in ready:
-                if key.fileobj is self.listener:
-                    worker = self.listener.accept()[0].detach()
-                    self.selector.register(worker, selectors.EVENT_READ, self._log)
-                else:
-                    received += self._read(key.fd, key.data)
-            if received < 2**16:
-                time.sleep(0.05)  # waking once for many lines is much cheaper
+                try:
+                    if key.fileobj is self.listener:
+                        worker = self.listener.accept()[0].detach()
+                        self.selector.register(worker, selectors.EVENT_READ, self._log)
+                    # A worker's socket fills much sooner, as each small write takes up a block.
+                    elif self._read(key.fd, key.data) >= (2**16 if key.fd in self.pipes else 2**12):
+                        pause = 0
+                except Exception:  # if this thread ended, every writer would soon block
+                    self._report_failure()
+            time.sleep(pause)  # waking once for many lines is much cheaper
+
+    def _longest_pause(self) -> float:
+        """nginx blocks on a full pipe, so this is less time than 20 MB/s takes to fill one."""
+        try:
+            room = min(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) for pipe in self.pipes)
+        except AttributeError:
+            room = SMALLEST_PIPE
+        return min(room / 20e6, 0.05)
+
+    def _report_failure(self) -> None:
+        extra = {"exception": traceback.format_exc()}
+        self.output.put(
+            json_line("error", "serve", "some log lines could not be read", extra) + "\n"
+        )
+        time.sleep(0.1)  # the cause may last, as a lack of descriptors does
 
     def _read(self, source: int, take: Callable[[str], None]) -> int:
         data = os.read(source, 2**18)
@@ -138,6 +164,10 @@ class Relay:
 
     def _count(self, statuses: str) -> None:
         self.proxy_errors.update(statuses.split())
+
+    def _note(self, events: str) -> None:
+        if NGINX_DEATH.search(events):
+            self.nginx_worker_died.set()
 
     def _log(self, lines: str) -> None:
         # If all are JSON already, each newline joins two objects. The padding covers both ends.

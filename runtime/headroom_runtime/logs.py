@@ -28,8 +28,8 @@ def text_line(line: str) -> str:
         entry = json.loads(line)
         head = f"{entry.pop('time')[11:23]} {entry.pop('level').upper():7} "
         head += f"{entry.pop('logger')}: {entry.pop('message')}"
-    except (ValueError, KeyError, TypeError, AttributeError):  # JSON that the app printed itself
-        return _printable(line)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return _printable(line)  # JSON that the app printed itself
     trace = str(entry.pop("exception", "") or entry.pop("stack", "")).splitlines()
     said = ("method", "path", "status") if "duration_ms" in entry else ()
     head += "".join(f" {name}={value}" for name, value in entry.items() if name not in said)

@@ -17,7 +17,11 @@ IN_FLIGHT = "http_requests_in_flight"
 def claim(folder: Path) -> str:
     """Take the first free name, for as long as this process lives."""
     names = (f"w{number}" for number in itertools.count())
-    return next(name for name in names if _take(folder, name) is not None)
+    while (lock := _take(folder, name := next(names))) is None:
+        pass
+    # A forked child would hold the lock too, and keep a dead worker's requests in flight.
+    os.register_at_fork(after_in_child=os.fdopen(lock, "rb", 0).close)
+    return name
 
 
 def forget_dead_workers(folder: Path) -> None:

@@ -36,6 +36,8 @@ class Nginx:
             for name, path in (("crt", settings.tls_cert_file), ("key", settings.tls_key_file))
             if path
         }
+        self.templates = {path.name: path.read_text() for path in self.source.glob("*.conf")}
+        self.fresh_counts = 0
 
     def command(self, run: RunDir, conf: str = "nginx.conf") -> list[str]:
         return [self.program, "-p", f"{run.path}/", "-c", conf, "-e", "stderr"]
@@ -46,18 +48,27 @@ class Nginx:
         for name, path in self.tls_files.items():
             point(run.path / f"tls.{name}", path)
         values = self._values(run)
-        for template in self.source.glob("*.conf"):
-            text = re.sub(r"@(\w+)@", lambda m: str(values.get(m[1], m[0])), template.read_text())
-            (run.path / template.name).write_text(text)
+        texts = {
+            name: re.sub(r"@(\w+)@", lambda m: str(values.get(m[1], m[0])), template)
+            for name, template in self.templates.items()
+        }
+        # The check listens for a moment. On the real port it would take requests, and drop them.
+        listen = f"listen unix:{run.path}/check.sock"
+        texts["check.nginx.conf"] = re.sub(r"listen \S+(?= backlog)", listen, texts["nginx.conf"])
+        for name, text in texts.items():
+            path, staged = run.path / name, run.path / "staged"
+            if not path.exists() or path.read_text() != text:  # a reload may meet a full disk
+                staged.write_text(text)
+                staged.replace(path)
 
     def complaint(self, run: RunDir) -> str | None:
-        # The check listens for a moment. On the real port it would take requests, and drop them.
-        text = (run.path / "nginx.conf").read_text()
-        text = re.sub(r"listen \S+(?= backlog)", f"listen unix:{run.path}/check.sock", text)
-        (run.path / "check.nginx.conf").write_text(text)
         command = [*self.command(run, "check.nginx.conf"), "-tq"]
         check = subprocess.run(command, capture_output=True, cwd=run.path)
         return check.stderr.decode(errors="replace").strip() if check.returncode else None
+
+    def forget_counts(self) -> None:
+        """Have the next reload count requests in flight from zero."""
+        self.fresh_counts += 1
 
     def reloadable_files(self) -> dict[Path, bytes]:
         paths = [*self.tls_files.values(), *self.source.glob("custom/*.conf")]
@@ -72,6 +83,7 @@ class Nginx:
             listen += " ssl; http2 on" if self.version >= (1, 25, 1) else " ssl http2"
             listen += "; include tls.conf"
         live, proxies = run.generation(run.live.name), settings.trusted_proxies
+        custom = b"\n".join(self.reloadable_files().values())
         return {
             "run_dir": run.path,
             # A root master would hand over to nobody, who cannot enter the run folder.
@@ -82,6 +94,10 @@ class Nginx:
             "worker_sockets": " ".join(
                 f"server unix:{live.socket(slot)} max_fails=0;" for slot in range(plan.workers)
             ),
+            # nginx keeps a zone through a reload, unless its size has changed.
+            "zone_size": f"{64 + self.fresh_counts % 2 * 16}k",
+            # Its way back to a named location would need the error page twice, which nginx refuses.
+            "closing": "" if re.search(rb"error_page[^;]*@", custom) else "include closing.conf;",
             "max_in_flight": plan.max_in_flight,
             "max_body_size": settings.max_body_size,
             "request_timeout": _time(settings.request_timeout),

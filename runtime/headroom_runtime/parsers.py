@@ -38,6 +38,16 @@ def size(text: str) -> int:
     return count
 
 
+def memory(text: str) -> int | None:
+    """Kubernetes' way of writing it, 512Mi, is taken too."""
+    if text.lower() in ("off", "0"):
+        return None
+    count = size(re.sub("(?i)(?<=[kmg])ib?$", "", text))
+    if count < 2**20:
+        raise ValueError("is under 1 MiB; write it like 512m, or off")
+    return count
+
+
 def cpus(text: str) -> float:
     count = _scaled(text, {"": 1, "m": 0.001}, "is not a CPU count; write it like 2, 0.5 or 500m")
     if not 0 < count <= 256:

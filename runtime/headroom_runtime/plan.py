@@ -44,6 +44,8 @@ class Plan:
     stop_time: float
     log_level: str
     log_format: str
+    start_timeout: float = Settings.start_timeout
+    max_worker_memory: int | None = None
 
 
 def make_plan(settings: Settings, project: Project, machine: Machine) -> Plan:
@@ -74,7 +76,7 @@ def make_plan(settings: Settings, project: Project, machine: Machine) -> Plan:
         nginx_workers=math.ceil(cpus / 2),
         nginx_connections=connections,
         open_files=min(connections + in_flight + 64, machine.open_files),
-        # A worker that is blocked, or still starting, is killed only after nginx has sent its 504.
+        # A worker that is blocked is killed only after nginx has sent its 504.
         worker_timeout=math.ceil(max(settings.request_timeout, 30) + 30),
         # Pings keep a quiet WebSocket from looking like a silent app.
         websocket_ping=min(settings.request_timeout / 2, 20),
@@ -84,6 +86,8 @@ def make_plan(settings: Settings, project: Project, machine: Machine) -> Plan:
         stop_time=let_go_time + settings.graceful_timeout + SHUTDOWN_CODE_TIME,
         log_level=settings.log_level,
         log_format=settings.log_format or ("text" if machine.terminal else "json"),
+        start_timeout=settings.start_timeout,
+        max_worker_memory=settings.max_worker_memory,
     )
 
 

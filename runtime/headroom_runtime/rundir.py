@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -31,9 +32,28 @@ class Generation:
         self.shared_socket = path / "shared.sock"
         self.boot_failed = path / "boot-failed"
         self.boot_error = path / "boot-error"
+        self.replacing_lock = path / "replacing.lock"
 
     def socket(self, slot: int) -> Path:
         return self.path / f"{slot}.sock"
+
+    def own_socket(self, pid: int) -> Path:
+        """A second name for a worker's socket, which shows whose it is."""
+        return self.path / f"pid{pid}.sock"
+
+    def successor_wanted(self, slot: int) -> Path:
+        return self.path / f"{slot}.successor"
+
+    def occupy(self, slot: int, pid: int) -> None:
+        staged = self.path / f"pid{pid}.staged"
+        staged.hardlink_to(self.own_socket(pid))
+        staged.replace(self.socket(slot))
+
+    def is_served_by(self, slot: int, pid: int) -> bool:
+        try:
+            return self.socket(slot).samefile(self.own_socket(pid))
+        except OSError:
+            return False
 
     def vacate(self, slot: int) -> None:
         point(self.socket(slot), self.shared_socket.name)
@@ -45,6 +65,8 @@ class Generation:
         self.path.mkdir(exist_ok=True)
         self.boot_failed.unlink(missing_ok=True)
         self.boot_error.write_text("")
+        for stale in (*self.path.glob("pid*"), *self.path.glob("*.successor")):
+            stale.unlink(missing_ok=True)
         for slot in range(workers):
             self.vacate(slot)
 
@@ -54,11 +76,13 @@ class RunDir:
         self.path = path
         self.live = path / "live"  # links to the generation that nginx uses
         self.closing = path / "closing"  # while it exists, each reply ends its connection
-        self.draining = path / "draining"  # /readyz is 503; holds the time at which requests end
+        self.draining = path / "draining"  # /readyz is 503; it is dated when requests end
         self.metrics = path / "metrics"
         self.log_pipe = path / "log.fifo"
         self.log_socket = path / "log.sock"
         self.error_pipe = path / "errors.fifo"  # the status of each reply that nginx made itself
+        self.event_pipe = path / "events.fifo"  # what nginx says of its processes
+        self.attempts = path / "attempts"  # see worker/attempts.py
 
     @classmethod
     def create(cls, plan: Plan) -> "RunDir":
@@ -66,8 +90,15 @@ class RunDir:
         for parent in (os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm"):
             if re.fullmatch(r"/[\w./-]{1,55}", parent, re.ASCII) and os.access(parent, os.W_OK):
                 run = cls(Path(tempfile.mkdtemp(prefix="headroom-", dir=parent)))
-                run.metrics.mkdir()
-                (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
+                try:
+                    run.metrics.mkdir()
+                    (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
+                    run.attempts.write_bytes(bytes(2**16 + 128 * plan.max_in_flight))
+                except OSError as error:
+                    shutil.rmtree(run.path)
+                    raise ConfigError(
+                        f"TMPDIR: cannot write in {parent} ({error.strerror})"
+                    ) from None
                 return run
         raise ConfigError("TMPDIR: /tmp is not writable; name a folder with a short, plain path")
 

@@ -57,6 +57,8 @@ class Settings(FromEnvironment):
     )
     log_format: str | None = setting(None, parsers.choice("json", "text"))
     access_log: bool = setting(True, parsers.boolean)
+    start_timeout: float = setting(600.0, parsers.timeout)
+    max_worker_memory: int | None = setting(None, parsers.memory)
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert_file) != bool(self.tls_key_file):

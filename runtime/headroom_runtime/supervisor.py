@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from xmlrpc.client import Fault, ServerProxy
 
-from supervisor.xmlrpc import SupervisorTransport
+from supervisor.xmlrpc import Faults, SupervisorTransport
 
 from headroom_runtime.errors import ServiceError
 from headroom_runtime.plan import Plan
@@ -24,6 +25,8 @@ from headroom_runtime.rundir import RunDir
 log = logging.getLogger("serve")
 
 MOST_RESTARTS_A_MINUTE = 5
+# supervisord gets this long to answer, twice: the first may have passed in a paused container.
+ANSWER_TIME = 10
 # An orphaned nginx worker keeps the port from the new master; a gunicorn one can finish its work.
 ORPHAN_GRACE = {"nginx": 0.0, "gunicorn": 3.0}
 # Waits for `serve` to vanish, even by SIGKILL, then stops supervisord and removes the run folder.
@@ -65,15 +68,20 @@ class Supervisor:
                 env=environ,
                 start_new_session=True,
             )
-        longest_stop = str(2 * plan.gunicorn_stop_time + 5)
+        self.longest_stop = 2 * plan.gunicorn_stop_time + 5
+        arguments = [str(self.process.pid), str(run.path), str(self.longest_stop)]
         self.undertaker = subprocess.Popen(
-            ["/bin/sh", "-c", UNDERTAKER, "sh", str(self.process.pid), run.path, longest_stop],
+            ["/bin/sh", "-c", UNDERTAKER, "sh", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
         self.url = f"unix://{run.path}/supervisor.sock"
+        socket.setdefaulttimeout(ANSWER_TIME)  # its transport takes no timeout of its own
+        # One connection for good, so that a drain still works once the socket's file is deleted.
+        self.transport = SupervisorTransport("serve", "serve", self.url)
+        self.has_answered = False
 
     def start(self, program: str) -> None:
         self.stopping.discard(program)
@@ -147,12 +155,26 @@ class Supervisor:
             raise ServiceError(f"{program} ended {len(times)} times within a minute")
 
     def _call(self, method: str, *arguments: object) -> Any:
+        proxy, waited = ServerProxy("http://localhost", self.transport), 0.0
         while self.process.poll() is None:
-            proxy = ServerProxy("http://localhost", SupervisorTransport("serve", "serve", self.url))
             try:
-                return getattr(proxy.supervisor, method)(*arguments)
-            except (OSError, HTTPException):  # not listening yet, or dying
+                answer = getattr(proxy.supervisor, method)(*arguments)
+            except Fault as fault:
+                if fault.faultCode != Faults.SHUTDOWN_STATE:
+                    raise
+                with suppress(subprocess.TimeoutExpired):  # it was signalled, and stops the rest
+                    self.process.wait(self.longest_stop)
+                break
+            except (OSError, HTTPException) as error:  # not listening yet, or dying
+                self.transport.close()
                 time.sleep(0.02)
+                waited += ANSWER_TIME if isinstance(error, TimeoutError) else 0.02
+                if waited >= ANSWER_TIME * (2 if self.has_answered else 6):
+                    self.process.kill()
+                    raise ServiceError(f"supervisord does not answer: {error}") from None
+            else:
+                self.has_answered = True
+                return answer
         raise ServiceError("supervisord has ended")
 
 

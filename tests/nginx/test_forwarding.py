@@ -52,6 +52,18 @@ def test_only_trusted_proxies_are_believed(serve):
     assert redirect.headers["Location"] == "https://example.test:8443/folder/"
 
 
+def test_where_underscores_are_let_in_look_alikes_are_dropped_and_others_kept(serve):
+    (serve.folder / "nginx/custom/keys.conf").write_text("underscores_in_headers on;")
+    names = ["X_Forwarded_For", "x-forwarded_proto", "X_Real_IP", "X_Request_Start", "SCRIPT_NAME"]
+    names += ["X_Request_Token", "Content_Length", "Transfer_Encoding"]
+    headers = dict.fromkeys(names, "/forged") | {"api_key": "secret"}
+    serve.start()
+    for size in (1, 100_000, 300_000):  # WSGI has a parser for small requests, and one for the rest
+        seen = serve.post("/echo/x", b"x" * size, headers).json()
+        assert (seen["client"], seen["size"]) == ("127.0.0.1", size)
+        assert "forged" not in str(seen) and "secret" in dict(seen["headers"]).values()
+
+
 def test_an_ipv6_client_and_host_reach_the_app(running):
     assert running.get("/echo/x", {"Host": "[::1]:81"}).json()["server"] == ["::1", 81]
 

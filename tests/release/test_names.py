@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.stacks import RELEASE
 from headroom_runtime.plan import Machine, make_plan
 from headroom_runtime.project import Project
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.settings import Settings
-from tests.support.projects import ENVIRON, RELEASE, ROOT, git
+from tests.support.projects import ENVIRON, ROOT, git
 
 PACKAGES = {"runtime": "headroom_runtime", "loadtest/src": "headroom"}
 

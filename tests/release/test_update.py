@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from benchmarks.stacks import RELEASE
 from tests.support.charts import Chart
 from tests.support.cruft import change, create, cruft, leaves
 from tests.support.make import serving
-from tests.support.projects import RELEASE, ROOT, commit, contents, copy_repository, git, run
+from tests.support.projects import ROOT, commit, contents, copy_repository, git, run
 from tests.support.serving import request
 from tests.support.workflows import mypy_cache
 

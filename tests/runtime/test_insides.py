@@ -55,7 +55,7 @@ def test_a_task_that_ended_eagerly_is_not_waited_for_at_shutdown(done):
     ("modules", "forbidden"),
     [
         ("plan settings parsers", "subprocess supervisor gunicorn"),
-        ("cli postgres.settings", "gunicorn gevent uvicorn psycopg sqlalchemy"),
+        ("cli control.launch postgres.settings", "gunicorn gevent uvicorn psycopg sqlalchemy"),
     ],
 )
 def test_modules_import_nothing_from_further_out(modules, forbidden):

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+import resource
 import socket
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
@@ -113,3 +114,17 @@ def test_text_logs_keep_a_requests_text_on_its_line(serve):
     serve.stop()
     (line,) = serve.lines_of("serve.log")
     assert r'WARNING shop: saw a"b\c\n{"level":"critical"}\x1b[31m %s \u2028 é' in line
+
+
+@pytest.mark.parametrize("framework", ["flask"], indirect=True)
+def test_the_relay_outlives_a_failure_of_its_own(serve):
+    serve.start(WEB_CONCURRENCY=1)
+    limits = serve.process.rlimit(resource.RLIMIT_NOFILE)
+    serve.process.rlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    serve.family("gunicorn")[1].kill()  # the relay cannot accept the next one's channel
+    assert (
+        "Too many open files" in wait_for(lambda: serve.logged("could not be read"))[0]["exception"]
+    )
+    serve.process.rlimit(resource.RLIMIT_NOFILE, limits)
+    wait_for(lambda: serve.get("/log?text=back").status == 200)
+    wait_for(lambda: serve.logged("saw back") and serve.logged("GET /log 200"))

@@ -156,10 +156,12 @@ def test_sigterm_while_starting_exits_0(serve):
 
 
 @either_framework
-def test_a_long_tmpdir_with_spaces_is_no_obstacle(serve):
+def test_a_tmpdir_that_cannot_be_used_is_no_obstacle_and_is_named(serve):
     awkward = serve.folder / ("a folder " * 15)
     awkward.mkdir()
     assert serve.start(TMPDIR=awkward).get("/work").status == 200
+    (line,) = serve.logged(f"TMPDIR is {awkward}, but sockets and uploads go to /tmp.")
+    assert line["level"] == "warning"
 
 
 def test_the_master_imports_neither_the_app_nor_its_libraries(serve):

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-RELEASE = "50dfc05"  # its services must keep working; the tests need git's history for it
 FRAMEWORKS = ["flask", "fastapi"]
 QUICK_SYNC = ["uv", "sync", "--quiet", "--no-dev", "--no-compile-bytecode"]
 # A generated project must not find this repository's environment, or make's.

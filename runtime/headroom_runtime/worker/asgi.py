@@ -10,8 +10,9 @@ from typing import Any
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headroom_runtime.logs import request_id
-from headroom_runtime.worker import metrics
+from headroom_runtime.worker import forks, metrics
 from headroom_runtime.worker.asgi_connection import Cycle
+from headroom_runtime.worker.attempts import Attempt
 from headroom_runtime.worker.base import PLAN
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
@@ -65,24 +66,38 @@ class Exchange(Cycle):
             await self.reply(200, probe_headers(probe), probe)
             return self.leave()
         metrics.in_flight[0] += 1
+        begun = None
         try:
-            arrived = float(take_forwarded(scope)[b"x-request-start"][2:])
+            headers = take_forwarded(scope)
+            arrived, refused = float(headers[b"x-request-start"][2:]), False
             if queue.waiting or time() - arrived > PATIENCE:
                 await queue.wait(arrived + MAX_QUEUE_TIME)
                 unwanted = self.disconnected and scope["method"] in READ_ONLY
-                if unwanted or time() - arrived > MAX_QUEUE_TIME:
-                    return await self.reply(503, error_headers(503))
-            self.arrived = arrived
+                refused = unwanted or time() - arrived > MAX_QUEUE_TIME
+            attempt = Attempt(headers.get(b"x-request-token", b""))
+            if attempt.runs:  # its time went in the worker that died, not in a queue
+                if attempt.refuse(scope["method"], scope["path"]):
+                    return await self.reply(502, error_headers(502))
+                while attempt.must_wait():
+                    await asyncio.sleep(0.02)
+            elif refused:
+                return await self.reply(503, error_headers(503))
+            attempt.begin()
+            self.arrived, begun = arrived, attempt
+            self.connection.server_state.total_requests += 1
             await app(scope, self.receive, self.send)
             if not self.response_complete and not self.disconnected:
                 raise RuntimeError("the app returned before the end of its reply")
-        except BaseException:  # `sys.exit()` in a handler ends its request, not the worker
+        except BaseException as error:  # `sys.exit()` in a handler ends its request, not the worker
+            if forks.in_child:
+                forks.end_child(error)
             log.exception("the app raised an exception")
-            if not self.response_started:
-                await self.reply(500, error_headers(500))
-            elif not self.response_complete:  # the client must see the reply cut off
-                self.transport.close()
+            await self.fail()
         finally:
+            if forks.in_child:
+                forks.end_child(None)
+            if begun:
+                begun.end()
             if self.arrived:
                 self.on_last_byte()
             metrics.in_flight[0] -= 1
@@ -90,7 +105,7 @@ class Exchange(Cycle):
 
     def on_last_byte(self) -> None:
         """Counted now, as background tasks may follow."""
-        if self.arrived:
+        if self.arrived and not forks.in_child:
             scope, seconds, self.arrived = self.scope, time() - self.arrived, 0.0
             # Only FastAPI's private data has the prefixes that `include_router` added.
             route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
@@ -101,6 +116,8 @@ class Exchange(Cycle):
 def take_forwarded(scope: Any) -> dict[bytes, bytes]:
     """Put what nginx says of the client where the app looks for it. Returns the headers."""
     headers = dict(scope["headers"])
+    if scope["headers"][0][0] == b"x-request-token":  # nginx puts it first, and it is only ours
+        del scope["headers"][0]
     request_id.set(headers[b"x-request-id"].decode())
     scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
     scope["scheme"], scope["server"] = _origin(headers[b"x-forwarded-proto"], headers[b"host"])

@@ -5,6 +5,7 @@ The usual reply has a known length and comes in one piece, and is sent with one 
 """
 
 import asyncio
+from contextvars import Context
 from functools import lru_cache
 from math import inf
 from typing import Any
@@ -18,9 +19,10 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from headroom_runtime.worker.protocol import last_words
+from headroom_runtime.worker.protocol import error_headers, is_look_alike, last_words
 
 FRAMING = (b"content-length", b"transfer-encoding", b"connection", b"x-accel-buffering")
+BODILESS = (204, 304)
 UNWATCHED = asyncio.Event()  # most handlers never wait for a body, and need none of their own
 
 
@@ -38,6 +40,22 @@ def _usual_head(status: int, *headers: tuple[bytes, bytes]) -> tuple[bytes, int]
     return None if length is None or length >= 2**16 else (head + b"\r\n", length)
 
 
+@lru_cache(256)
+def _header_name(name: bytes) -> bytes:
+    """Empty for a header that is dropped."""
+    return b"" if is_look_alike(name.decode("latin-1")) else name.lower()
+
+
+class _Nowhere:
+    """The transport of a reply that nginx has whole, as the real one serves the next request."""
+
+    def write(self, _data: bytes) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 class Cycle(RequestResponseCycle):
     """A request and its reply. A subclass adds `run(app)`, which ends with `leave()`."""
 
@@ -45,6 +63,9 @@ class Cycle(RequestResponseCycle):
     access_log = waiting_for_100_continue = False
     chunked_encoding, expected_content_length = None, 0
     default_headers: Any = []  # noqa: RUF012 (never changed)
+    # nginx has every byte of the reply, though the app has yet to say that it is done.
+    handed_on = False
+    failure_status = 500
 
     def __init__(self, connection: "Connection", keep_alive: bool) -> None:
         self.connection, self.keep_alive = connection, keep_alive
@@ -54,14 +75,15 @@ class Cycle(RequestResponseCycle):
         self.body: Any = b""
         self.more_body, self.message_event = True, UNWATCHED
         self.status = 0
-        self.held: tuple[Any, tuple[bytes, int]] | None = None
+        self.held: tuple[Any, Any] | None = None  # the headers, and their `_usual_head`
         self.task: Any = None
 
     def on_last_byte(self) -> None:
         """Called just before the end of the reply is written."""
 
     def on_response(self) -> None:
-        self.connection.on_response_complete()
+        if not self.handed_on:
+            self.connection.on_response_complete()
 
     def leave(self) -> None:
         """Free the request's memory now, not when the connection is next used."""
@@ -79,17 +101,19 @@ class Cycle(RequestResponseCycle):
 
     async def send(self, message: Any) -> None:
         if not self.status and message["type"] == "http.response.start":
-            self.status = message["status"]
-            headers = message["headers"] = [*message.get("headers", ())]
+            status, headers = message["status"], [*message.get("headers", ())]
+            if not 200 <= status < 600:  # after a 1xx, nginx would wait for the real reply
+                raise ValueError(f"{status} cannot be the status of a whole reply")
+            self.status = status
             try:
-                usual = _usual_head(self.status, *map(tuple, headers))
+                usual = _usual_head(status, *map(tuple, headers))
             except TypeError:  # not `bytes`
                 usual = None
-            if usual and self.scope["method"] != "HEAD":
-                self.held = message, usual  # until the body comes, as nginx would anyway
+            if usual and usual[1] and status not in BODILESS and self.scope["method"] != "HEAD":
+                self.held = headers, usual  # until the body comes, as nginx would anyway
                 return
-            self._mark_if_stream(headers)
-        elif not message.get("more_body"):
+            return await self._send_head(headers)
+        if message["type"] == "http.response.body" and not message.get("more_body"):
             self.on_last_byte()
             if self.held and self.keep_alive and not (self.disconnected or self.flow.write_paused):
                 (head, length), body = self.held[1], message.get("body", b"")
@@ -100,24 +124,62 @@ class Cycle(RequestResponseCycle):
                     self.message_event.set()
                     return self.connection.on_response_complete()
         if self.held:
-            start, self.held = self.held[0], None
-            await super().send(start)
+            headers, self.held = self.held[0], None
+            await self._send_head(headers)
         await super().send(message)
+        if not (self.response_complete or self.chunked_encoding or self.expected_content_length):
+            self._hand_on()
 
-    def _mark_if_stream(self, headers: list[tuple[bytes, bytes]]) -> None:
-        """A reply of unknown length is a stream, which nginx must not hold back."""
-        names = [name.lower() for name, _ in headers]
-        if b"content-length" not in names:
-            if b"x-accel-buffering" not in names:
+    async def _send_head(self, headers: list[tuple[bytes, bytes]]) -> None:
+        if self.more_body:  # the app may go on reading the connection after its reply
+            self.keep_alive = False
+        try:
+            names = {bytes(name).lower() for name, _ in headers}
+            # A reply of unknown length is a stream, which nginx must not hold back.
+            if not names & {b"content-length", b"x-accel-buffering"}:
                 headers.append((b"x-accel-buffering", b"no"))
-            if self.scope["method"] == "HEAD":  # or nginx's next request would wait for its end
-                self.keep_alive = False
+            start: Any = {"type": "http.response.start", "status": self.status, "headers": headers}
+            await super().send(start)
+        except Exception:  # a header is invalid, and nothing has been written
+            self.response_started, self.chunked_encoding = False, None
+            self.status, self.failure_status = 0, 502
+            raise
+        # If the head said "close", nginx does. Our closing on unread input could lose the reply.
+        self.keep_alive = True
+        if self.scope["method"] == "HEAD" or (self.status in BODILESS and self.chunked_encoding):
+            self._hand_on()
+            self.connection.loop.call_soon(self._stop_listening)  # or a stream might never end
+        elif self.status in BODILESS or not (self.chunked_encoding or self.expected_content_length):
+            self._hand_on()
+
+    def _hand_on(self) -> None:
+        """Free the connection for the next request. Nothing that the app does later reaches it."""
+        if not (self.handed_on or self.disconnected):
+            self.on_last_byte()
+            self.handed_on, self.transport = True, _Nowhere()  # type: ignore[assignment]
+            self.connection.on_response_complete()
+
+    def _stop_listening(self) -> None:
+        if not self.response_complete:
+            self.disconnected = True
+            self.message_event.set()
+
+    async def fail(self) -> None:
+        """The client gets an error if it has had nothing yet, or else sees the reply cut off."""
+        if not self.response_started:
+            await self.reply(self.failure_status, error_headers(self.failure_status))
+        elif not self.response_complete:
+            self.response_complete = True
+            self.message_event.set()
+            if not self.handed_on and not self.transport.is_closing():
+                self.transport.write_eof()
+            self.flow.resume_reading()
 
     async def reply(self, status: int, headers: list[tuple[str, str]], body: bytes = b"") -> None:
         """Answer in place of the app."""
-        self.status, self.held = 0, None
         encoded = [(name.encode(), value.encode()) for name, value in headers]
-        await self.send({"type": "http.response.start", "status": status, "headers": encoded})
+        self.status, self.held = status, (encoded, _usual_head(status, *encoded))
+        body = b"" if self.scope["method"] == "HEAD" else body
         await self.send({"type": "http.response.body", "body": body})
 
 
@@ -125,9 +187,11 @@ class Connection(HttpToolsProtocol):
     def __init__(self, app: Any, new_cycle: type[Cycle], server: Any) -> None:
         super().__init__(server.config, server.server_state, server.lifespan.state)
         self.app, self.new_cycle = app, new_cycle
+        self.clean_context: Context = server.clean_context
 
     def on_headers_complete(self) -> None:
-        parser, scope, last = self.parser, self.scope, self.cycle
+        parser, scope = self.parser, self.scope
+        last: Any = self.cycle
         scope["method"] = parser.get_method().decode()
         if parser.should_upgrade() and self._should_upgrade():
             return
@@ -135,17 +199,19 @@ class Connection(HttpToolsProtocol):
         path = scope["raw_path"].decode("ascii")
         scope["path"] = unquote(path) if "%" in path else path
         self.cycle = self.new_cycle(self, self.deadline == inf)  # `retire` sets one
-        if last is None or last.response_complete:
+        if last is None or last.response_complete or last.handed_on:
             self._start_asgi_task(self.cycle, self.app)
-        else:  # nginx has had every byte, but the app has yet to say that it is done
+        else:
             self.flow.pause_reading()
             self.pipeline.appendleft((self.cycle, self.app))
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers.append((name.lower(), value.rstrip(b" \t")))  # nginx answers `Expect`
+        if name := _header_name(name):
+            self.headers.append((name, value.rstrip(b" \t")))  # nginx answers `Expect`
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
-        task = self.loop.create_task(cycle.run(app))
+        # The current context may be that of the last request, if it was the one to resume reading.
+        task = self.loop.create_task(cycle.run(app), context=self.clean_context.copy())
         if not task.done():  # it may be, if the app has made tasks start eagerly
             cycle.task = task
             self.tasks.add(task)
@@ -158,6 +224,9 @@ class Connection(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        cycle: Any = self.cycle
+        if cycle and cycle.handed_on and not cycle.more_body:
+            self.cycle = None  # type: ignore[assignment]  # its clean-up must not be cancelled
         super().connection_lost(exc)
         self.cycle = None  # type: ignore[assignment]  # or each would keep the other alive
 

@@ -1,5 +1,6 @@
 """What both kinds of worker add to gunicorn's: a socket and a log channel each, a safe start."""
 
+import faulthandler
 import gc
 import itertools
 import logging
@@ -7,6 +8,10 @@ import os
 import socket
 import sys
 import time
+import traceback
+from collections import Counter
+from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from gunicorn.glogging import Logger
@@ -14,10 +19,18 @@ from gunicorn.workers.base import Worker
 
 from headroom_runtime import logs
 from headroom_runtime.rundir import RunDir
+from headroom_runtime.worker.exiting import limit_exit
+from headroom_runtime.worker.watchdog import StartWatch, Watchdog
+from headroom_runtime.worker.wear import Wear
 
 RUN = RunDir.inherited()
 PLAN = RUN.plan()
 GENERATION = RUN.generation(os.environ["HEADROOM_GENERATION"])
+# gunicorn's settings for what our workers leave to nginx, or to `serve`.
+WITHOUT_EFFECT = (
+    "accesslog access_log_format errorlog loglevel logconfig logconfig_dict logconfig_json syslog "
+    "keepalive threads worker_connections pre_request post_request sendfile"
+)
 
 
 class JsonLogger(Logger):  # type: ignore[misc]
@@ -31,16 +44,34 @@ class JsonLogger(Logger):  # type: ignore[misc]
         """nginx writes the access log."""
 
 
+def master_is_ready(master: Any) -> None:
+    GENERATION.reset(PLAN.workers)  # after a crash, the last master's workers are not ours
+    for name in WITHOUT_EFFECT.split():
+        setting = master.cfg.settings[name]
+        if setting.value != type(setting)().value:
+            master.log.warning("gunicorn's %s has no effect here; see docs/settings.md", name)
+
+
 def assign_slot(master: Any, worker: "SlotWorker") -> None:
-    taken = {other.slot for other in master.WORKERS.values()}
-    worker.slot = next(slot for slot in itertools.count() if slot not in taken)
+    taken = Counter(other.slot for other in master.WORKERS.values())
+    worker.slot = next(
+        slot
+        for slot in itertools.count()
+        if taken[slot] < 1 + GENERATION.successor_wanted(slot).is_symlink()
+    )
     gc.freeze()  # or the worker's collector touches, and so copies, all the master's pages
 
 
-def release_slot(_master: Any, worker: "SlotWorker") -> None:
-    if not GENERATION.is_serving(worker.slot):
-        GENERATION.boot_failed.touch()
-    GENERATION.vacate(worker.slot)
+def release_slot(master: Any, worker: "SlotWorker") -> None:
+    if any(other.slot == worker.slot for other in master.WORKERS.values()):
+        master.num_workers -= 1  # of a worn worker and its successor, one has gone
+    with suppress(FileNotFoundError):  # the folder has been deleted, which `serve` reports
+        GENERATION.successor_wanted(worker.slot).unlink(missing_ok=True)
+        if not GENERATION.own_socket(worker.pid).exists():
+            GENERATION.boot_failed.touch()
+        elif GENERATION.is_served_by(worker.slot, worker.pid):
+            GENERATION.vacate(worker.slot)
+        GENERATION.own_socket(worker.pid).unlink()
 
 
 class SlotWorker(Worker):  # type: ignore[misc]
@@ -55,16 +86,25 @@ class SlotWorker(Worker):  # type: ignore[misc]
         os.environ["HEADROOM_WORKER"] = f"{self.slot}/{PLAN.workers}"  # to divide a budget by
         if GENERATION.boot_failed.exists():
             time.sleep(1)  # do not spin on an app that cannot start
+        self.start_watch = StartWatch(PLAN.start_timeout, self.locate_start, self._give_up)
+        self._expect_silence(PLAN.start_timeout + 1)  # C code can keep that thread from running
         try:
             super().init_process()
         except BaseException as error:
-            if isinstance(error, SystemExit) and GENERATION.is_serving(self.slot):
+            if isinstance(error, SystemExit) and self.start_watch.started:
                 raise
             logs.reclaim()
-            GENERATION.boot_error.write_text(f"{type(error).__name__}: {error}", errors="replace")
+            self._note_boot_error(f"{type(error).__name__}: {error}")
             self.log.exception("the worker cannot run %s", PLAN.app)
             # gunicorn's own exit status would end the healthy workers too. `serve` decides that.
             sys.exit(1)
+
+    def init_signals(self) -> None:
+        super().init_signals()
+        faulthandler.enable()  # a segfault, or the master's SIGABRT, then shows where it struck
+
+    def locate_start(self, frame: FrameType) -> traceback.StackSummary:
+        return traceback.extract_stack(frame)
 
     def open_own_socket(self) -> socket.socket:
         """Call once the app has started: this tells nginx and `serve` that the worker is up."""
@@ -73,12 +113,27 @@ class SlotWorker(Worker):  # type: ignore[misc]
         gc.collect()
         gc.freeze()
         gc.set_threshold(20_000)
-        staged = GENERATION.path / f"pid{os.getpid()}.sock"
+        self.wear = Wear(GENERATION, self.slot, PLAN.max_worker_memory, self.max_requests)
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind(str(staged))
+        listener.bind(str(GENERATION.own_socket(self.pid)))
         listener.listen(self.cfg.backlog)
-        staged.replace(GENERATION.socket(self.slot))
+        self.start_watch.started = True
+        GENERATION.boot_failed.unlink(missing_ok=True)
+        GENERATION.occupy(self.slot, self.pid)
+        self.watchdog = Watchdog()
         return listener
+
+    def beat(self) -> None:
+        """Call several times a second, from the loop."""
+        self.tmp.notify()
+        self.watchdog.beat()
+
+    def is_wanted(self, requests: int) -> bool:
+        """Call as often as `beat`, until it says no. Then drain."""
+        if self.is_orphan() or not GENERATION.is_served_by(self.slot, self.pid):
+            return False
+        self.wear.check(requests)
+        return True
 
     def is_orphan(self) -> bool:
         return bool(self.ppid != os.getppid())
@@ -86,6 +141,24 @@ class SlotWorker(Worker):  # type: ignore[misc]
     def drain_deadline(self) -> float:
         """In a shutdown, requests have already had their time while nginx drained."""
         try:
-            return float(RUN.draining.read_text())
-        except (OSError, ValueError):
+            return RUN.draining.stat().st_mtime
+        except OSError:
             return time.time() + PLAN.graceful_timeout
+
+    def prepare_to_exit(self, deadline: float) -> None:
+        self.watchdog.stand_down()
+        self._expect_silence(PLAN.gunicorn_stop_time)
+        limit_exit(deadline)
+
+    def _expect_silence(self, seconds: float) -> None:
+        """Date the heartbeat so that the master ends this worker after that long, and no sooner."""
+        beat = time.monotonic() + seconds - self.cfg.timeout
+        os.utime(self.tmp.fileno(), (beat, beat))
+
+    def _note_boot_error(self, cause: str) -> None:
+        with suppress(OSError):  # it is in the log too
+            GENERATION.boot_error.write_text(cause, errors="replace")
+
+    def _give_up(self, cause: str) -> None:
+        self._note_boot_error(cause)
+        os._exit(1)

@@ -1,35 +1,54 @@
 """gunicorn's gevent worker, made fair to every connection and safe to stop."""
 
+import socket
 import time
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from types import FrameType
+from typing import Any
 
 import gevent
-from gevent.pool import Pool
+from gevent.hub import set_hub, set_loop
 from gevent.server import StreamServer
 from gunicorn.workers.ggevent import GeventWorker
 
+from headroom_runtime.worker import forks
 from headroom_runtime.worker.base import PLAN, SlotWorker
-from headroom_runtime.worker.watchdog import Watchdog
-from headroom_runtime.worker.wsgi_connection import serve_connection
+from headroom_runtime.worker.gevent_jobs import Jobs
+from headroom_runtime.worker.wsgi_connection import Connection, serve_connection
+
+
+class Listener(StreamServer):  # type: ignore[misc]
+    def do_handle(self, sock: socket.socket, address: object) -> None:
+        self.handle(sock, address)  # gevent's would close the socket when this returns
 
 
 class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
+    main_greenlet: Any = None
+
     def load_wsgi(self) -> None:
         from headroom_runtime.worker.wsgi import Wrapper  # only once gevent has patched
 
+        self.main_greenlet = gevent.getcurrent()
         self.wsgi = Wrapper(self.app.wsgi(), PLAN.max_queue_time)
+
+    def locate_start(self, frame: FrameType) -> traceback.StackSummary:
+        return super().locate_start(getattr(self.main_greenlet, "gr_frame", None) or frame)
 
     def run(self) -> None:
         """Unlike gunicorn's, this accepts every waiting connection, not one a turn of the loop."""
-        connections = Pool()
-        servers = []
-        for listener in (*self.sockets, self.open_own_socket()):
-            servers.append(
-                StreamServer(listener, partial(serve_connection, self), spawn=connections)
-            )
-            servers[-1].start()
-        self.watchdog = Watchdog()
-        while self.alive and not self.is_orphan():
+        self.connections: set[Connection] = set()
+        self.jobs = Jobs()
+        self.hub = gevent.get_hub()
+        self.hub.SYSTEM_ERROR = ()  # or `sys.exit()` in any greenlet would end the worker
+        self.sockets.append(self.open_own_socket())
+        forks.guard(self._socket_numbers, self._abandon_loop)
+        servers = [Listener(sock, partial(serve_connection, self)) for sock in self.sockets]
+        for server in servers:
+            server.start()
+        while self.alive and self.is_wanted(self.wsgi.requests):
             self.tick()
 
         # Now each reply closes its connection, and nginx closes the idle ones. If we did, it
@@ -38,15 +57,25 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
         deadline = self.drain_deadline()
         self.tick()
         for server in servers:
-            server.do_read()
+            with suppress(OSError):
+                while waiting := server.do_read():
+                    server.do_handle(*waiting)
             server.close()
-        while connections and time.time() < deadline:
+        while (self.connections or self.jobs.unfinished()) and time.time() < deadline:
             self.tick()
-        if connections:
-            self.log.warning("out of time; ending %d requests", len(connections))
-            connections.kill(timeout=0.5)
+        self.jobs.cut_off()
+        self.prepare_to_exit(deadline)
 
     def tick(self) -> None:
-        self.tmp.notify()
-        self.watchdog.beat()
+        self.beat()
         gevent.sleep(0.1)
+
+    def _socket_numbers(self) -> Iterator[int]:
+        for sock in (*self.sockets, *(connection.sock for connection in self.connections)):
+            yield sock.fileno()
+
+    def _abandon_loop(self) -> None:
+        """A child gets a new loop when it first waits, so no other greenlet ever runs in it."""
+        self.hub.loop.destroy()
+        set_loop(None)
+        set_hub(None)

@@ -6,14 +6,15 @@ none of the locks that make its Histogram and Gauge cost five times as much.
 
 import os
 from bisect import bisect_left
+from contextlib import suppress
 from functools import cache
-from typing import Any
 
 from prometheus_client import values
-from prometheus_client.mmap_dict import MmapedDict, mmap_key
+from prometheus_client.mmap_dict import mmap_key
 
 from headroom_runtime.metric_files import DURATION, IN_FLIGHT, claim
 from headroom_runtime.rundir import RunDir
+from headroom_runtime.worker.reserved_file import ReservedFile
 
 # Labels come from fixed sets, or a scanner could add a series with every request.
 METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
@@ -27,18 +28,14 @@ _name = claim(_folder)
 values.ValueClass = values.MultiProcessValue(  # type: ignore[no-untyped-call]
     lambda: _name if os.getpid() == _pid else os.getpid()
 )
-_durations = MmapedDict(_folder / f"histogram_http_{_name}.db")  # type: ignore[no-untyped-call]
-_gauges = MmapedDict(_folder / f"gauge_livesum_http_{_name}.db")  # type: ignore[no-untyped-call]
+values.MmapedDict = ReservedFile  # type: ignore[attr-defined,assignment]
+_durations = ReservedFile(_folder / f"histogram_http_{_name}.db")
+_gauges = ReservedFile(_folder / f"gauge_livesum_http_{_name}.db")
 
-
-def _cell(file: Any, key: str) -> "memoryview[float]":
-    """The number itself, in the file's shared memory: `cell[0] += 1` is all that counting takes."""
-    file.read_value(key)  # makes room for it
-    start = file._positions[key]
-    return memoryview(file._m)[start : start + 8].cast("d")
-
-
-in_flight = _cell(_gauges, mmap_key(IN_FLIGHT, IN_FLIGHT, [], [], "Requests that workers hold"))
+in_flight = memoryview(bytearray(8)).cast("d")  # on a full disk, nobody else sees it
+with suppress(OSError):
+    in_flight = _gauges.cell(mmap_key(IN_FLIGHT, IN_FLIGHT, [], [], "Requests that workers hold"))
+    _durations.reserve()
 
 
 @cache
@@ -46,13 +43,16 @@ def _series(method: str, route: str, status: str | int) -> "list[memoryview[floa
     def cell(suffix: str, **more: str) -> "memoryview[float]":
         labels = {"method": method, "route": route, "status": str(status), **more}
         key = mmap_key(DURATION, DURATION + suffix, [*labels], [*labels.values()], DURATION_HELP)
-        return _cell(_durations, key)
+        return _durations.cell(key)
 
     return [*(cell("_bucket", le=str(bound)) for bound in (*BUCKETS, "+Inf")), cell("_sum")]
 
 
 def observe(method: str, route: str, status: str | int, seconds: float) -> None:
-    cells = _series(method if method in METHODS else "other", route, status)
+    try:
+        cells = _series(method if method in METHODS else "other", route, status)
+    except OSError:  # no room for a new series; the next request tries again
+        return
     cells[bisect_left(BUCKETS, seconds)][0] += 1
     if seconds > 0:  # the clock may have been set back
         cells[-1][0] += seconds

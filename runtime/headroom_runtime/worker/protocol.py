@@ -10,6 +10,15 @@ PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
 BEHIND_AFTER = 0.05
 # These give nothing but a reply, so one whose client left while it queued is not run.
 READ_ONLY = ("GET", "HEAD")
+_VOUCHED_FOR = re.compile(
+    "x-forwarded-.*|x-real-ip|x-request-(id|start|token)"
+    "|content-(length|type)|transfer-encoding|script-name"
+)
+
+
+def is_look_alike(header: str) -> bool:
+    """Under `underscores_in_headers on`, a client's X_Forwarded_For could pass for nginx's own."""
+    return "_" in header and bool(_VOUCHED_FOR.fullmatch(header.lower().replace("_", "-")))
 
 
 @lru_cache(64)

@@ -1,4 +1,4 @@
-"""Log the stack of whatever blocks the event loop, while it is doing so."""
+"""Log where the app is while it blocks the event loop, or takes long to start."""
 
 import os
 import sys
@@ -6,11 +6,20 @@ import traceback
 
 # Bound before gevent patches them: this needs a real thread.
 from _thread import get_ident, start_new_thread
+from collections.abc import Callable
+from math import inf
 from time import monotonic, sleep
+from types import FrameType
 
 from headroom_runtime.logs import json_line
 
 BLOCKED_AFTER = 1.0
+REPORT_START_EVERY = 30
+
+
+def report(level: str, message: str, **extra: str) -> None:
+    """Not through `logging`, whose lock the stuck code may hold."""
+    os.write(1, f"{json_line(level, 'worker', message, extra)}\n".encode())
 
 
 class Watchdog:
@@ -22,6 +31,9 @@ class Watchdog:
         """The loop calls this several times a second."""
         self.last_beat = monotonic()
 
+    def stand_down(self) -> None:
+        self.last_beat = inf
+
     def _watch(self, loop_thread: int) -> None:
         reported = None
         while True:
@@ -31,6 +43,37 @@ class Watchdog:
                 reported = beat
                 stack = "".join(traceback.format_stack(sys._current_frames()[loop_thread], 15))
                 message = f"the event loop has been blocked for over {BLOCKED_AFTER:g} s"
-                # Not through `logging`, whose lock the blocked code may hold.
-                line = json_line("warning", "worker", message, {"stack": stack})
-                os.write(1, f"{line}\n".encode())
+                report("warning", message, stack=stack)
+
+
+class StartWatch:
+    """`locate` is given the main thread's frame, which may be the loop's and not the app's."""
+
+    def __init__(
+        self,
+        timeout: float,
+        locate: Callable[[FrameType], traceback.StackSummary],
+        give_up: Callable[[str], None],
+    ) -> None:
+        self.timeout, self.locate, self.give_up = timeout, locate, give_up
+        self.started, self.main_thread = False, get_ident()
+        start_new_thread(self._watch, ())
+
+    def _watch(self) -> None:
+        began, next_report = monotonic(), REPORT_START_EVERY
+        while not self.started:
+            waited = monotonic() - began
+            if waited >= self.timeout:
+                cause = f"START_TIMEOUT ({self.timeout:g} s) is over"
+                report("error", f"the app did not start: {cause}", stack=self._stack())
+                self.give_up(cause)
+            elif waited >= next_report:
+                message = f"the app is still starting after {next_report} s"
+                report("warning", message, stack=self._stack())
+                next_report += REPORT_START_EVERY
+            sleep(0.1)
+
+    def _stack(self) -> str:
+        frames = self.locate(sys._current_frames()[self.main_thread])
+        shown = [frame for frame in frames if not frame.filename.startswith("<frozen importlib")]
+        return "".join(traceback.format_list(shown))

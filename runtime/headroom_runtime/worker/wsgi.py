@@ -2,17 +2,20 @@
 
 import logging
 import socket
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from time import time
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from gevent import get_hub
+from gevent import get_hub, sleep
 from gevent.hub import Waiter
+from gunicorn.http.wsgi import FileWrapper
 
 from headroom_runtime.logs import request_id
-from headroom_runtime.worker import metrics
+from headroom_runtime.worker import forks, metrics
+from headroom_runtime.worker.attempts import Attempt
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
     PROBES,
@@ -62,7 +65,7 @@ class Queue:
 class Wrapper:
     def __init__(self, app: WSGIApplication, max_queue_time: float) -> None:
         self.app, self.max_queue_time = app, max_queue_time or float("inf")
-        self.queue = Queue()
+        self.queue, self.requests = Queue(), 0
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if probe := PROBES.get(environ["PATH_INFO"]):
@@ -80,11 +83,23 @@ class Wrapper:
         if self.queue.waiting or time() - arrived > BEHIND_AFTER:
             self.queue.wait()
             unwanted = environ["REQUEST_METHOD"] in READ_ONLY and _has_hung_up(environ)
-        if unwanted or time() - arrived > self.max_queue_time:
-            metrics.in_flight[0] -= 1
-            start_response("503 Service Unavailable", error_headers(503))
-            return []
-        return Exchange(environ, start_response, arrived).run(self.app)
+        attempt = Attempt(environ.pop("HTTP_X_REQUEST_TOKEN", "").encode())
+        if attempt.runs:  # its time went in the worker that died, not in a queue
+            if attempt.refuse(environ["REQUEST_METHOD"], environ["PATH_INFO"]):
+                return _refuse("502 Bad Gateway", start_response)
+            while attempt.must_wait():
+                sleep(0.02)
+        elif unwanted or time() - arrived > self.max_queue_time:
+            return _refuse("503 Service Unavailable", start_response)
+        attempt.begin()
+        self.requests += 1
+        return Exchange(environ, start_response, arrived, attempt).run(self.app)
+
+
+def _refuse(status: str, start_response: StartResponse) -> Iterable[bytes]:
+    metrics.in_flight[0] -= 1
+    start_response(status, error_headers(int(status[:3])))
+    return []
 
 
 class Exchange:
@@ -94,8 +109,15 @@ class Exchange:
     status = "500"
     close_body: Callable[[], None] | None = None
 
-    def __init__(self, environ: WSGIEnvironment, respond: StartResponse, arrived: float) -> None:
-        self.environ, self.respond, self.arrived = environ, respond, arrived
+    def __init__(
+        self,
+        environ: WSGIEnvironment,
+        respond: StartResponse,
+        arrived: float,
+        attempt: Attempt | None = None,
+    ) -> None:
+        self.environ, self.respond, self.arrived, self.attempt = environ, respond, arrived, attempt
+        self.method = environ["REQUEST_METHOD"]  # the app may change its environ
 
     def run(self, app: WSGIApplication) -> Iterable[bytes]:
         try:
@@ -104,8 +126,10 @@ class Exchange:
             self.status = "500"
             self.close()
             raise
+        if forks.in_child:
+            forks.end_child(None)
         self.close_body = getattr(body, "close", None)
-        if type(body) is self.environ["wsgi.file_wrapper"]:  # gunicorn must see it to use sendfile
+        if type(body) is FileWrapper:  # the server reads a file only as far as the reply needs
             body.close = self.close  # type: ignore[attr-defined]
             return body
         return self
@@ -127,12 +151,17 @@ class Exchange:
         return iter(self.body)
 
     def close(self) -> None:
+        seconds = time() - self.arrived
         try:
             if self.close_body:
                 self.close_body()
-        except Exception:  # the reply is whole, and nginx may be reusing the connection
+        except BaseException as error:
+            if forks.in_child:
+                forks.end_child(error)
             log.exception("the app raised an exception after its reply")
-        finally:
-            metrics.in_flight[0] -= 1
-            method = self.environ["REQUEST_METHOD"]
-            metrics.observe(method, self.route, self.status, time() - self.arrived)
+        if forks.in_child:
+            forks.end_child(sys.exception())
+        if self.attempt:
+            self.attempt.end()
+        metrics.in_flight[0] -= 1
+        metrics.observe(self.method, self.route, self.status, seconds)

@@ -6,6 +6,8 @@ Python parser takes. Any other (a large body, an upgrade, an unknown method) is 
 
 import logging
 import os
+import socket
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from io import BytesIO
@@ -13,14 +15,18 @@ from typing import Any
 from urllib.parse import unquote
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
+from gevent import get_hub
 from gunicorn.http import get_parser
 from gunicorn.http.errors import ParseException
 from gunicorn.http.wsgi import FileWrapper, Response, base_environ, create
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from headroom_runtime.worker.protocol import last_words
+from headroom_runtime.worker import forks
+from headroom_runtime.worker.protocol import is_look_alike, last_words
 
 log = logging.getLogger("worker")
+
+LARGEST_BODY_IN_MEMORY = 2**17
 
 
 @cache
@@ -31,7 +37,10 @@ def _constants(cfg: Any) -> WSGIEnvironment:
 
 @lru_cache(256)
 def _environ_key(header: bytes) -> str:
-    key = header.decode("latin-1").upper().replace("-", "_")
+    """Empty for a header that is dropped."""
+    if is_look_alike(name := header.decode("latin-1")):
+        return ""
+    key = name.upper().replace("-", "_")
     return key if key in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{key}"
 
 
@@ -41,7 +50,7 @@ class WholeRequest:
     version = (1, 1)
     method = ""
     url = body = b""
-    whole = False
+    whole = odd = False
 
     def __init__(self, constants: WSGIEnvironment) -> None:
         self.environ = constants.copy()
@@ -52,22 +61,35 @@ class WholeRequest:
             parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
             return False
-        if not self.whole or not self.url.isascii() or b"#" in self.url or environ["SCRIPT_NAME"]:
+        if not self.whole or self.odd or not parser.should_keep_alive():
+            return False
+        if not self.url.isascii() or b"#" in self.url:
             return False
         environ["RAW_URI"] = url = self.url.decode()
         path, _, environ["QUERY_STRING"] = url.partition("?")
+        if prefix := environ["SCRIPT_NAME"]:
+            if not path.startswith(prefix):
+                return False
+            path = path[len(prefix) :]
         environ["PATH_INFO"] = unquote(path, "latin-1") if "%" in path else path
         environ["REQUEST_METHOD"] = self.method = parser.get_method().decode()
         environ["wsgi.input"] = BytesIO(self.body)
         environ["wsgi.url_scheme"] = environ["HTTP_X_FORWARDED_PROTO"]
         return True
 
+    def on_message_begin(self) -> None:
+        self.odd |= self.whole  # a second request
+
     def on_url(self, url: bytes) -> None:
         self.url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
         key, text, environ = _environ_key(name), value.decode("latin-1").rstrip(" \t"), self.environ
-        environ[key] = f"{environ[key]},{text}" if key in environ else text
+        if key in environ:
+            self.odd |= key in ("CONTENT_TYPE", "HTTP_HOST")  # gunicorn refuses a second
+            environ[key] += f",{text}"
+        elif key:
+            environ[key] = text
 
     def on_body(self, body: bytes) -> None:
         self.body += body
@@ -83,72 +105,160 @@ class Reply(Response):  # type: ignore[misc]
     """gunicorn's, with one write for a small reply, and without the headers that nginx replaces."""
 
     headers_sent: bool
+    # Called once nginx has every byte, however long the app goes on after that.
+    on_whole: Callable[[], None]
+    whole = nginx_left = False
 
     def default_headers(self) -> list[str]:
+        if self.status is None:
+            raise RuntimeError("the app did not call start_response")
+        if self.status_code < 200 and not self.upgrade:  # nginx would wait for the real reply
+            raise ValueError(f"{self.status_code} cannot be the status of a whole reply")
         if self.upgrade or self.must_close or self.chunked:
             return super().default_headers()  # type: ignore[no-any-return]
         return [f"HTTP/1.1 {self.status}\r\n"]
 
     def write(self, data: bytes) -> None:
-        if self.headers_sent or self._omits_body or not self.response_length == len(data) < 2**16:
-            super().write(data)
+        small = type(data) is bytes and self.response_length == len(data) < 2**16
+        try:
+            if small and not (self.headers_sent or self._omits_body):
+                lines = self.default_headers()
+                for name, value in self.headers:
+                    lines.append(f"{name}: {value}\r\n")
+                self.sock.sendall("".join(lines).encode("latin-1") + b"\r\n" + data)
+                self.headers_sent, self.sent = True, len(data)
+            else:
+                self.send_headers()
+                self._see_if_whole()
+                super().write(data)
+        except OSError:
+            self.nginx_left = True
+            raise
+        self._see_if_whole()
+
+    def close(self) -> None:
+        if self.whole:
             return
-        lines = self.default_headers()
-        for name, value in self.headers:
-            lines.append(f"{name}: {value}\r\n")
-        self.sock.sendall("".join(lines).encode("latin-1") + b"\r\n" + data)
-        self.headers_sent, self.sent = True, len(data)
+        try:
+            super().close()
+        except OSError:
+            self.nginx_left = True
+            raise
+        if self.sent < (self.response_length or 0) and not self._omits_body:
+            raise ValueError(
+                f"the reply ended after {self.sent} bytes, "
+                f"but its Content-Length is {self.response_length}"
+            )
+        self.whole = True
+        self.on_whole()
+
+    def _see_if_whole(self) -> None:
+        if not self.whole and (self.sent == self.response_length or self._omits_body):
+            self.whole = True
+            self.on_whole()
+
+
+def read_request(data: bytes, sock: Any, cfg: Any) -> tuple[Reply, WSGIEnvironment, bytes]:
+    """Given its first bytes. The third result is what was read of the request after it."""
+    request = WholeRequest(_constants(cfg))
+    if request.parse(data):
+        request.environ["gunicorn.socket"] = sock
+        return Reply(request, sock, cfg), request.environ, b""
+    parser = get_parser(cfg, sock, "")
+    parser.unreader.unread(data)
+    head = next(parser)
+    head.headers = [header for header in head.headers if not is_look_alike(header[0])]
+    reply, environ = create(head, sock, "", "", cfg, Reply)
+    reply.must_close = (
+        int(environ.get("CONTENT_LENGTH", 0)) > LARGEST_BODY_IN_MEMORY
+        or "HTTP_TRANSFER_ENCODING" in environ
+        or "HTTP_UPGRADE" in environ
+    )
+    if reply.must_close:  # the app may go on reading the connection after its reply
+        return reply, environ, b""
+    environ["wsgi.input"] = BytesIO(head.body.read())
+    return reply, environ, parser.unreader.take_buffered()
+
+
+class Connection:
+    """nginx shares it among clients, so each request on it runs in a greenlet of its own."""
+
+    def __init__(self, worker: Any, sock: Any) -> None:
+        self.worker, self.sock, self.ahead = worker, sock, b""
+        self.readable = get_hub().loop.io(sock.fileno(), 1)
+        worker.connections.add(self)
+
+    def await_request(self) -> None:
+        """At the back of the line. Reading at once would keep all other connections waiting."""
+        if self.ahead:
+            get_hub().loop.run_callback(self._begin)
+        else:
+            self.readable.start(self._begin)
+
+    def _begin(self) -> None:
+        self.readable.stop()
+        self.worker.jobs.run_request(self._serve)
+
+    def _serve(self) -> None:
+        worker, sock, handed_on = self.worker, self.sock, False
+        try:
+            if not (data := self.ahead or sock.recv(2**15)):
+                return
+            try:
+                reply, environ, self.ahead = read_request(data, sock, worker.cfg)
+            except ParseException:
+                sock.sendall(last_words(400))
+            else:
+                environ["wsgi.multithread"] = True
+                reply.must_close |= not worker.alive
+                reuse = not (reply.must_close or reply.req.should_close())
+                reply.on_whole = self.await_request if reuse else self._end_output
+                _answer(worker.wsgi, environ, reply, self._end_output)
+                if handed_on := reuse and reply.whole:
+                    return
+            # Closing on input that is unread could make nginx miss the reply, and try again.
+            while sock.recv(2**16):
+                pass
+        except OSError:  # nginx has hung up, because its client did
+            pass
+        finally:
+            if not handed_on:
+                self.readable.close()
+                sock.close()
+                worker.connections.remove(self)
+
+    def _end_output(self) -> None:
+        with suppress(OSError):
+            self.sock.shutdown(socket.SHUT_WR)
 
 
 def serve_connection(worker: Any, sock: Any, _address: object) -> None:
-    cfg = worker.cfg
-    constants = _constants(cfg) | {"gunicorn.socket": sock}
-    ahead = b""
-    with suppress(OSError):  # nginx has hung up, because its client did
-        while data := ahead or sock.recv(2**15):
-            request, parser = WholeRequest(constants), None
-            if request.parse(data):
-                reply, environ = Reply(request, sock, cfg), request.environ
-            else:
-                parser = get_parser(cfg, sock, "")
-                parser.unreader.unread(data)
-                try:
-                    reply, environ = create(next(parser), sock, "", "", cfg, Reply)
-                except ParseException:
-                    sock.sendall(last_words(400))
-                    return
-            environ["wsgi.multithread"] = True
-            reply.must_close = not worker.alive
-            if not _answer(worker.wsgi, environ, reply):
-                return
-            if (parser and not parser.finish_body()) or reply.should_close():
-                return
-            # Skipping a body that the app left unread may have read into the next request.
-            ahead = parser.unreader.take_buffered() if parser else b""
-            del request, parser, reply, environ
-            # Go to the back of the line. A busy connection's next request is often there already,
-            # and reading it at once would keep all the others waiting.
-            if not ahead:
-                sock._wait(sock._read_event)
+    sock.setblocking(True)  # whatever the app gave to `socket.setdefaulttimeout`
+    Connection(worker, sock).await_request()
 
 
-def _answer(app: WSGIApplication, environ: WSGIEnvironment, reply: Reply) -> bool:
+def _answer(
+    app: WSGIApplication, environ: WSGIEnvironment, reply: Reply, cut_off: Callable[[], None]
+) -> None:
     body = None
     try:
         body = app(environ, reply.start_response)
-        if isinstance(body, FileWrapper):
-            reply.write_file(body)
-        else:
-            for chunk in body:
-                reply.write(chunk)
+        is_file = type(body) is FileWrapper
+        for chunk in body:
+            reply.write(chunk)
+            if is_file and reply.whole:
+                break
         reply.close()
-    except Exception as error:
-        if body is None or not isinstance(error, BrokenPipeError | ConnectionResetError):
+    except BaseException as error:  # `sys.exit()` or a gevent.Timeout ends this request alone
+        if forks.in_child:
+            forks.end_child(None if reply.nginx_left else error)
+        if not reply.nginx_left:
             log.exception("the app raised an exception")
-        if not reply.headers_sent:  # or else the client must see the reply cut off
-            reply.sock.sendall(last_words(500))
-        return False
+        if not reply.headers_sent:
+            with suppress(OSError):
+                reply.sock.sendall(last_words(500))
+        if not reply.whole:
+            cut_off()
     finally:
         if close := getattr(body, "close", None):
             close()
-    return True

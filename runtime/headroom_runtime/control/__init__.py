@@ -1,0 +1,1 @@
+"""What runs in `serve` itself, once cli.py has taken charge of the signals."""

@@ -1,0 +1,63 @@
+"""The greenlets of requests, and those that requests start. A drain waits for them all."""
+
+import logging
+import threading
+import traceback
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+from weakref import WeakSet
+
+from gevent import Greenlet, getcurrent, joinall, killall
+
+log = logging.getLogger("worker")
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self.requests: set[Greenlet] = set()
+        self.spawned: WeakSet[Greenlet] = WeakSet()
+        Greenlet.add_spawn_callback(self._note_spawn)
+        make_thread = threading.Thread.__init__
+
+        # Python takes a greenlet for a daemon thread, and a new thread inherits that. So a
+        # handler's thread would be dropped at exit, unlike on any server with real threads.
+        @wraps(make_thread)
+        def make_lasting_thread(thread: threading.Thread, *args: Any, **options: Any) -> None:
+            if options.get("daemon") is None and getcurrent() in self.requests:
+                options["daemon"] = False
+            make_thread(thread, *args, **options)
+
+        threading.Thread.__init__ = make_lasting_thread  # type: ignore[method-assign,assignment]
+
+    def run_request(self, serve: Callable[[], None]) -> None:
+        """Call from the hub. A new greenlet has no ContextVars, thread-locals or timeouts."""
+        greenlet = Greenlet(self._run, serve)
+        greenlet.spawn_tree_locals = {}  # it would share the hub's
+        greenlet.switch()
+
+    def unfinished(self) -> list[Greenlet]:
+        # Python itself waits for threads, and knows which are daemons or idle in a pool.
+        threads = {t.ident for t in threading.enumerate() if not t.name.startswith("Dummy-")}
+        spawned = [job for job in self.spawned if not job.dead and id(job) not in threads]
+        return [*self.requests, *spawned]
+
+    def cut_off(self) -> None:
+        jobs = self.unfinished()
+        for job in jobs:
+            stack = "".join(traceback.format_stack(job.gr_frame)) if job.gr_frame else ""
+            kind = "a request" if job in self.requests else "a greenlet"
+            log.warning("GRACEFUL_TIMEOUT is over; cutting off %s", kind, extra={"stack": stack})
+        killall(jobs, block=False)
+        joinall(jobs, timeout=0.5)
+
+    def _run(self, serve: Callable[[], None]) -> None:
+        self.requests.add(current := getcurrent())
+        try:
+            serve()
+        finally:
+            self.requests.remove(current)
+
+    def _note_spawn(self, greenlet: Greenlet) -> None:
+        if (current := getcurrent()) in self.requests or current in self.spawned:
+            self.spawned.add(greenlet)

@@ -1,0 +1,70 @@
+"""Handlers that could harm other requests. fastapi_harm.py has the same routes."""
+
+import socket
+import sys
+import threading
+import time
+
+import gevent
+import harm
+from flask import Response, request
+from flask_app import app, number
+
+local = threading.local()
+
+
+@app.get("/me")
+def me():
+    if name := request.headers.get("X-User"):
+        harm.user.set(name)
+        local.user = gevent.getcurrent().spawn_tree_locals["user"] = name
+        gevent.Timeout(0.05).start()  # and never cancelled
+        return name
+    time.sleep(0.1)
+    tree = gevent.getcurrent().spawn_tree_locals
+    return harm.user.get() or vars(local).get("user") or tree.get("user", "anonymous")
+
+
+@app.route("/raise/<kind>", methods=["GET", "DELETE"])
+def fail(kind):
+    harm.note(kind)
+    if kind == "timeout":
+        with gevent.Timeout(0.01):
+            time.sleep(1)
+    if kind == "exit-in-child":
+        gevent.spawn(sys.exit, 2).join()
+        sys.exit(2)
+    raise {"cancel": gevent.GreenletExit, **harm.ERRORS}[kind]
+
+
+@app.route("/do/<deed>", methods=["GET", "POST", "PUT"])
+def do(deed):
+    time.sleep(number("wait"))
+    return getattr(harm, deed)(number("n")) or {}
+
+
+@app.post("/after/<way>")
+def after(way):
+    seconds = number("n")
+    if way == "task":
+        gevent.spawn(harm.job, seconds)
+    if way == "stream":
+
+        def body():
+            yield b"done"
+            harm.job(seconds)
+
+        return Response(body(), headers={"Content-Length": "4"})
+    reply = Response("done")
+    if way == "hook":
+        reply.call_on_close(lambda: harm.job(seconds))
+    return reply
+
+
+@app.get("/short")
+def short():
+    harm.note("short")
+    return Response(iter([b"abc"]), headers={"Content-Length": "10"})
+
+
+socket.setdefaulttimeout(20)

@@ -1,0 +1,105 @@
+"""What the handlers of flask_harm.py and fastapi_harm.py do, given the number in the query."""
+
+import contextvars
+import ctypes
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
+
+import common
+from prometheus_client import Counter
+
+user = contextvars.ContextVar("user", default=None)
+ERRORS = {"exit": SystemExit, "interrupt": KeyboardInterrupt, "base": BaseException}
+Process = multiprocessing.get_context("fork").Process
+pool, kept = ThreadPoolExecutor(1), []
+
+
+def note(text):
+    common.append("notes", text)
+
+
+def job(seconds):
+    time.sleep(seconds)
+    note("job")
+
+
+def order(_):
+    note("order")
+
+
+def fatal(_):
+    note("fatal")
+    os._exit(1)
+
+
+def segfault(_):
+    ctypes.string_at(0)
+
+
+def thread(seconds):
+    threading.Thread(target=job, args=(seconds,)).start()
+
+
+def daemon(seconds):
+    threading.Thread(target=job, args=(seconds,), daemon=True).start()
+
+
+def executor(seconds):
+    pool.submit(job, seconds)
+
+
+def process(seconds):
+    Process(target=job, args=(seconds,)).start()
+
+
+def bare_fork(seconds):
+    if not os.fork():
+        job(seconds)
+        sys.exit()
+
+
+def fork_and_return(seconds):
+    if not os.fork():
+        job(seconds)
+
+
+def shell(_):
+    return subprocess.check_output(["echo", "hello"], text=True)
+
+
+def use_children(_):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as children:
+        said = children.submit(shell, 0).result()
+    (child := Process(target=time.sleep, args=(60,))).start()
+    time.sleep(0.3)
+    child.terminate()
+    child.join()
+    return {"said": [said, shell(0)], "status": child.exitcode}
+
+
+def leak(megabytes):
+    kept.append(b"x" * int(megabytes * 2**20))
+    return common.identity()
+
+
+def leak_files(_):
+    with suppress(OSError):
+        while True:
+            kept.append(os.dup(1))
+    return common.identity()
+
+
+def count(_):
+    kept.append(Counter(f"counter_{len(kept)}", "Made on first use", ["long"]))
+    for number in range(300):
+        kept[-1].labels(f"{number:0999}").inc()
+
+
+signal.signal(signal.SIGUSR2, lambda *_: leak(200))
