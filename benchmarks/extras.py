@@ -20,7 +20,7 @@ CUTS = {
     "fastapi": [
         (f"{WORKER}/asgi.py", r"request_id\.set\(.*", "pass"),
         (f"{WORKER}/asgi.py", r"metrics\.in_flight.*", "pass"),
-        (f"{WORKER}/asgi.py", r"self\.arrived, begun = arrived, attempt", "begun = attempt"),
+        (f"{WORKER}/asgi.py", r"self\.arrived = arrived", "pass"),
     ],
 }
 NGINX_CUT = ("nginx/nginx.conf", r"\w+_header X-Request-ID[^;]*;", "")

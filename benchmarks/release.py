@@ -11,7 +11,7 @@ from statistics import median, quantiles
 from benchmarks.compare import judge
 from benchmarks.database import ROUTES, seeded_database
 from benchmarks.stacks import RELEASE, ROOT, Service, generate, once_idle, ours
-from benchmarks.wrk import HELLO, WAIT, Workload, run_wrk
+from benchmarks.wrk import HELLO, WAIT, Workload, run_wrk, warm_up
 
 LEAST_RATIO = 0.95
 
@@ -25,19 +25,22 @@ def released_template() -> Iterator[Path]:
 
 
 def take_turns(
-    services: Sequence[Service], workload: Workload, turns: int, settings: Mapping[str, str]
+    services: Sequence[Service], workload: Workload, seconds: int, settings: Mapping[str, str]
 ) -> list[float]:
     """The first service's rate over the second's, for each pair of turns."""
-    seconds = 2 if workload is WAIT else 1  # opening 2,000 connections takes part of a second
+    turn_time = 1 if workload is WAIT else 0.28  # opening 2,000 connections takes part of a second
     with ours(services[0], settings) as new, ours(services[1], settings) as old:
+        for stack in (new, old):
+            warm_up(stack.url, workload, 1)
         ratios = []
-        for turn in range(turns + 1):
+        for turn in range(round(seconds / turn_time)):
             rates = {}
             for stack in (new, old) if turn % 2 else (old, new):
-                rates[stack.url] = run_wrk(stack.url, workload, seconds).rate
-                once_idle(stack)
+                rates[stack.url] = run_wrk(stack.url, workload, turn_time).rate
+                if workload is WAIT:
+                    once_idle(stack)
             ratios.append(rates[new.url] / rates[old.url])
-    return ratios[1:]  # the first was the warm-up
+    return ratios
 
 
 def measure(framework: str, runs: int, seconds: int) -> list[bool]:

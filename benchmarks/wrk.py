@@ -37,8 +37,11 @@ class Result:
         return sum(self.faults.values())
 
 
-def run_wrk(url: str, workload: Workload, seconds: int) -> Result:
-    output = subprocess.check_output(_command(url, workload, seconds), text=True)
+def run_wrk(url: str, workload: Workload, seconds: float) -> Result:
+    command = _command(url, workload, math.ceil(seconds))
+    if seconds % 1:  # wrk itself counts in whole seconds, but reports when it is interrupted
+        command[:0] = ["timeout", "--foreground", "--preserve-status", "-sINT", str(seconds)]
+    output = subprocess.check_output(command, text=True)
     return Result(**json.loads(output.splitlines()[-1]))
 
 

@@ -67,6 +67,7 @@ PLAIN_PARTS = {
     ],
     "kubernetes-postgres": ["docs/deployment-database.md", "k8s/templates/database/*"],
     "flask": [
+        "runtime/headroom_runtime/worker/fresh_greenlets.py",
         "runtime/headroom_runtime/worker/gevent_jobs.py",
         "runtime/headroom_runtime/worker/gevent_worker.py",
         "runtime/headroom_runtime/worker/wsgi.py",

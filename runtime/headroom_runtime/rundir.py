@@ -93,7 +93,7 @@ class RunDir:
                 try:
                     run.metrics.mkdir()
                     (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
-                    run.attempts.write_bytes(bytes(2**16 + 128 * plan.max_in_flight))
+                    run.attempts.write_bytes(bytes(2**16 + 64 * plan.max_in_flight))
                 except OSError as error:
                     shutil.rmtree(run.path)
                     raise ConfigError(

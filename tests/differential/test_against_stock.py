@@ -120,6 +120,7 @@ def is_told_that_the_client_left(script):
 def test_replies_effects_and_the_next_requests_view_agree(serve, sides, framework, seed):
     scripts, workers = list(sequence(seed, 150)), serve.family("gunicorn")
     ours, stock = sides
+    sockets = len(workers[1].net_connections("unix"))
     raised = []
     for script, mine, theirs in zip(scripts, ours.play(scripts), stock.play(scripts), strict=True):
         effects, expected = ours.effects_of(script), stock.effects_of(script)
@@ -142,3 +143,4 @@ def test_replies_effects_and_the_next_requests_view_agree(serve, sides, framewor
     assert sorted(tracebacks()) == sorted(raised) != []
     wait_for(lambda: serve.metric("http_requests_in_flight") == 0)
     assert serve.family("gunicorn") == workers
+    wait_for(lambda: len(workers[1].net_connections("unix")) <= sockets, 10, "connections to close")

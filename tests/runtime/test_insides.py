@@ -7,25 +7,31 @@ from inspect import signature
 from unittest.mock import Mock
 
 import pytest
+from gunicorn.http.wsgi import Response
+from prometheus_client.mmap_dict import MmapedDict
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
 from headroom_runtime.worker.asgi_connection import Connection, Cycle
 from tests.support.projects import ROOT
 
 OVERRIDDEN = {
-    "gunicorn.workers.ggevent:GeventWorker": "init_process load_wsgi run notify",
-    "gunicorn.http.wsgi:Response": "default_headers write write_file should_close",
+    "gunicorn.workers.ggevent:GeventWorker": "init_process init_signals load_wsgi run",
+    "gunicorn.http.wsgi:Response": "default_headers send_headers write close should_close",
     "gunicorn.http.unreader:Unreader": "unread take_buffered",
     "gunicorn.glogging:Logger": "setup access",
-    "gevent.server:StreamServer": "do_read",
-    "gevent.socket:socket": "_wait _read_event _sock",
-    "uvicorn_worker:UvicornWorker": "CONFIG_KWARGS _serve",
+    "gevent.server:StreamServer": "do_read do_handle",
+    "gevent.socket:socket": "_sock",
+    "gevent:hub": "set_hub set_loop",
+    "gevent.hub:Hub": "SYSTEM_ERROR",
+    "uvicorn_worker:UvicornWorker": "CONFIG_KWARGS run",
     "uvicorn.server:Server": "startup on_tick handle_exit shutdown",
     "uvicorn.protocols.http.httptools_impl:HttpToolsProtocol": (
         "on_header on_headers_complete on_response_complete send_400_response retire "
-        "_start_asgi_task _should_upgrade"
+        "on_message_complete _start_asgi_task _should_upgrade"
     ),
-    "prometheus_client.mmap_dict:MmapedDict": "read_value",
+    "uvicorn.lifespan.on:LifespanOn": "main",
+    "prometheus_client:values": "MmapedDict",
+    "prometheus_client.mmap_dict:MmapedDict": "read_value write_value close",
     "psycopg:Connection": "wait _start_query _get_tx_start_command",
     "psycopg:AsyncConnection": "wait _start_query _get_tx_start_command",
 }
@@ -35,6 +41,11 @@ OVERRIDDEN = {
 def test_the_insides_that_we_build_on_are_still_there(place, names):
     module, name = place.split(":")
     assert set(names.split()) <= set(dir(getattr(import_module(module), name)))
+
+
+def test_the_private_attributes_that_we_read_are_still_set(tmp_path):
+    assert {"_positions", "_m"} <= set(vars(MmapedDict(tmp_path / "counter.db")))
+    assert "_omits_body" in vars(Response(None, None, None))
 
 
 def test_our_cycle_has_all_that_uvicorn_gives_its_own():

@@ -46,8 +46,9 @@ def lines_of_request(serve, reply):
 
 
 def test_nothing_that_one_request_sets_is_seen_by_the_next(one_worker):
-    for _ in range(5):
-        assert one_worker.get("/me", {"X-User": "alice"}).body == b"alice"
+    """Each is set alone, as any one of them may be what makes a greenlet unfit for more use."""
+    for way in ("variable", "local", "tree", "attribute", "weak", "timeout") * 2:
+        assert one_worker.get(f"/me?way={way}", {"X-User": "alice"}).body == b"alice"
         assert one_worker.get("/me").body == b"anonymous"
 
 
@@ -112,16 +113,23 @@ def test_a_forked_child_does_not_hide_its_workers_death(serve):
 
 def test_a_fatal_request_runs_twice_at_most_and_loses_no_other_get(serve):
     serve.start(WEB_CONCURRENCY=4)
-    for method, runs in (("GET", 2), ("PUT", 2), ("POST", 1)):
+    chosen_id = {"X-Request-ID": "same"}
+    for method, headers, runs in (("GET", {}, 2), ("PUT", chosen_id, 2), ("POST", chosen_id, 1)):
         wait_for(lambda: len(list(serve.temp.glob("*/live/pid*.sock"))) == 4)
         (serve.folder / "notes").write_text("")
         warm(serve)
         with Traffic(serve.port, "/work?wait=0.05", clients=12) as traffic:
-            reply = request(serve.port, method, "/do/fatal", headers={"X-Request-ID": "same"})
+            reply = request(serve.port, method, "/do/fatal", headers=headers)
             traffic.let_run(50)
         assert (reply.status, serve.lines_of("notes")) == (502, ["fatal"] * runs)
         assert {lost.method for lost in traffic.failures} <= {"POST"}
     assert len(serve.logged("/do/fatal was running in two workers that died")) == 2
+
+
+def test_requests_that_share_an_id_are_not_taken_for_one(one_worker):
+    with ThreadPoolExecutor(6) as pool:
+        replies = pool.map(one_worker.get, ["/work?wait=0.3"] * 6, [{"X-Request-ID": "same"}] * 6)
+    assert {reply.status for reply in replies} == {200}
 
 
 def test_a_slow_get_outlives_the_only_worker(serve):

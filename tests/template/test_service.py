@@ -57,5 +57,6 @@ def test_the_systemd_unit_is_valid_and_waits_for_the_whole_drain(project, tmp_pa
     config = json.loads(run([project / ".venv/bin/serve", "--print-config"], project).stdout)
     seconds = int(unit.partition("TimeoutStopSec=")[2].split()[0])
     assert seconds > config["drain_delay"] + config["graceful_timeout"] + 5
+    assert "OOMPolicy=continue" in unit.splitlines()
     (tmp_path / "shop.service").write_text(unit.replace("/opt/shop", str(project)))
     assert run(["systemd-analyze", "verify", tmp_path / "shop.service"], tmp_path).stdout == ""

@@ -10,9 +10,8 @@ from typing import Any
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headroom_runtime.logs import request_id
-from headroom_runtime.worker import forks, metrics
+from headroom_runtime.worker import attempts, forks, metrics
 from headroom_runtime.worker.asgi_connection import Cycle
-from headroom_runtime.worker.attempts import Attempt
 from headroom_runtime.worker.base import PLAN
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
@@ -66,7 +65,7 @@ class Exchange(Cycle):
             await self.reply(200, probe_headers(probe), probe)
             return self.leave()
         metrics.in_flight[0] += 1
-        begun = None
+        cell = None
         try:
             headers = take_forwarded(scope)
             arrived, refused = float(headers[b"x-request-start"][2:]), False
@@ -74,16 +73,16 @@ class Exchange(Cycle):
                 await queue.wait(arrived + MAX_QUEUE_TIME)
                 unwanted = self.disconnected and scope["method"] in READ_ONLY
                 refused = unwanted or time() - arrived > MAX_QUEUE_TIME
-            attempt = Attempt(headers.get(b"x-request-token", b""))
-            if attempt.runs:  # its time went in the worker that died, not in a queue
-                if attempt.refuse(scope["method"], scope["path"]):
+            token = headers.get(b"x-request-token") or headers[b"x-request-id"]
+            cell, is_repeat = attempts.begin(token)
+            if is_repeat:  # its time went in the worker that died, not in a queue
+                if attempts.is_spent(cell, scope["method"], scope["path"]):
                     return await self.reply(502, error_headers(502))
-                while attempt.must_wait():
-                    await asyncio.sleep(0.02)
+                for pause in attempts.begin_again(cell):
+                    await asyncio.sleep(pause)
             elif refused:
                 return await self.reply(503, error_headers(503))
-            attempt.begin()
-            self.arrived, begun = arrived, attempt
+            self.arrived = arrived
             self.connection.server_state.total_requests += 1
             await app(scope, self.receive, self.send)
             if not self.response_complete and not self.disconnected:
@@ -96,8 +95,8 @@ class Exchange(Cycle):
         finally:
             if forks.in_child:
                 forks.end_child(None)
-            if begun:
-                begun.end()
+            if cell is not None:
+                attempts.end(cell)
             if self.arrived:
                 self.on_last_byte()
             metrics.in_flight[0] -= 1
@@ -116,8 +115,8 @@ class Exchange(Cycle):
 def take_forwarded(scope: Any) -> dict[bytes, bytes]:
     """Put what nginx says of the client where the app looks for it. Returns the headers."""
     headers = dict(scope["headers"])
-    if scope["headers"][0][0] == b"x-request-token":  # nginx puts it first, and it is only ours
-        del scope["headers"][0]
+    if b"x-request-token" in headers:  # it is for attempts.py alone
+        scope["headers"].remove((b"x-request-token", headers[b"x-request-token"]))
     request_id.set(headers[b"x-request-id"].decode())
     scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
     scope["scheme"], scope["server"] = _origin(headers[b"x-forwarded-proto"], headers[b"host"])

@@ -89,6 +89,10 @@ class Cycle(RequestResponseCycle):
         """Free the request's memory now, not when the connection is next used."""
         self.connection.tasks.discard(self.task)
         self.task = None
+        if self.more_body:  # discard the rest, or the connection's end would never be seen
+            self.response_complete = True
+            if not self.connection.transport.is_closing():
+                self.flow.resume_reading()
         if self.response_complete and self.connection.scope is self.scope:
             self.scope = self.connection.scope = None  # type: ignore[assignment]
 
@@ -121,7 +125,8 @@ class Cycle(RequestResponseCycle):
                     self.transport.write(head + body)
                     self.response_started = self.response_complete = True
                     self.held = None
-                    self.message_event.set()
+                    if self.message_event is not UNWATCHED:
+                        self.message_event.set()
                     return self.connection.on_response_complete()
         if self.held:
             headers, self.held = self.held[0], None
@@ -173,7 +178,6 @@ class Cycle(RequestResponseCycle):
             self.message_event.set()
             if not self.handed_on and not self.transport.is_closing():
                 self.transport.write_eof()
-            self.flow.resume_reading()
 
     async def reply(self, status: int, headers: list[tuple[str, str]], body: bytes = b"") -> None:
         """Answer in place of the app."""
@@ -209,17 +213,22 @@ class Connection(HttpToolsProtocol):
         if name := _header_name(name):
             self.headers.append((name, value.rstrip(b" \t")))  # nginx answers `Expect`
 
+    def on_message_complete(self) -> None:
+        if (cycle := self.cycle) and cycle.message_event is UNWATCHED:
+            cycle.more_body = False
+        else:
+            super().on_message_complete()
+
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
-        # The current context may be that of the last request, if it was the one to resume reading.
-        task = self.loop.create_task(cycle.run(app), context=self.clean_context.copy())
+        task = self.loop.create_task(cycle.run(app))
         if not task.done():  # it may be, if the app has made tasks start eagerly
             cycle.task = task
             self.tasks.add(task)
 
     def on_response_complete(self) -> None:
         """Start no idle timer: only nginx closes idle connections."""
-        if self.pipeline:
-            super().on_response_complete()
+        if self.pipeline:  # its task must not inherit the ContextVars of the request that is ending
+            self.clean_context.copy().run(super().on_response_complete)
         elif self.flow.read_paused and not self.transport.is_closing():
             self.flow.resume_reading()
 

@@ -6,64 +6,56 @@ use a kept-alive connection. Without this count, one fatal request would end eve
 
 import logging
 import mmap
-from secrets import token_hex
+from collections.abc import Iterator
 from time import monotonic
-from zlib import crc32
 
 from headroom_runtime.rundir import RunDir
 
 log = logging.getLogger("worker")
 
-MOST_RUNS = 2
-# A cell is the start of nginx's token for a request, then its count. A token picks one bucket.
-CELL, BUCKET = 32, 256
-FREE = bytes(CELL)
+# A cell holds a number made from nginx's token for a request: positive in its first run, negative
+# in its second. The number also picks a bucket of cells, so no lock is needed to find a free one.
+BUCKET, KEYS = 8, 2**63 - 25  # a prime, so that every byte counts
 LONGEST_WAIT_FOR_TURN = 1.0
 
 with RunDir.inherited().attempts.open("r+b") as _file:
-    _table = mmap.mmap(_file.fileno(), 0)
-_buckets = len(_table) // BUCKET
-_repeats: set[int] = set()
+    _cells = memoryview(mmap.mmap(_file.fileno(), 0)).cast("q")
+_buckets = len(_cells) // BUCKET
+_second_runs: set[int] = set()
 
 
-class Attempt:
-    """`runs` is how many workers have died while they ran this request."""
+def begin(token: bytes) -> tuple[int, bool]:
+    """The request's cell, and whether a worker has died while running it."""
+    key = int.from_bytes(token) % KEYS
+    first = key % _buckets * BUCKET
+    bucket = _cells[first : first + BUCKET].tolist()
+    if any(bucket):
+        for mark in (key, -key):
+            if mark in bucket:
+                return first + bucket.index(mark), True
+        # It can fill up only with requests that died with their worker, and never came back.
+        first += bucket.index(0) if 0 in bucket else key // _buckets % BUCKET
+    _cells[first] = key
+    return first, False
 
-    __slots__ = ("bucket", "cell", "key", "runs", "turn_by")
 
-    def __init__(self, token: bytes) -> None:
-        self.key = key = (token or token_hex(16).encode())[: CELL - 1]
-        self.bucket = bucket = crc32(key) % _buckets * BUCKET
-        self.cell = _table.find(key, bucket, bucket + BUCKET)
-        self.runs = 0
-        if self.cell >= 0:
-            self.runs = _table[self.cell + CELL - 1]
-            self.turn_by = monotonic() + LONGEST_WAIT_FOR_TURN
+def end(cell: int) -> None:
+    _cells[cell] = 0
+    if _second_runs:
+        _second_runs.discard(cell)
 
-    def refuse(self, method: str, path: str) -> bool:
-        """True if it has had all its runs."""
-        if self.runs < MOST_RUNS:
-            return False
-        log.error("%s %s was running in two workers that died, and is not run again", method, path)
-        self.end()
-        return True
 
-    def must_wait(self) -> bool:
-        """Second runs take turns, so that the fatal one does not end the others as well."""
-        return bool(_repeats) and monotonic() < self.turn_by
+def is_spent(cell: int, method: str, path: str) -> bool:
+    if _cells[cell] >= 0:
+        return False
+    log.error("%s %s was running in two workers that died, and is not run again", method, path)
+    return True
 
-    def begin(self) -> None:
-        if self.runs:
-            _repeats.add(self.cell)
-            _table[self.cell + CELL - 1] = self.runs + 1
-            return
-        cell = _table.find(FREE, self.bucket, self.bucket + BUCKET)
-        if cell < 0:  # full of requests that died with their worker, and never came back
-            cell = self.bucket + self.key[0] * CELL % BUCKET
-        _table[cell : cell + CELL] = self.key + b"\1"
-        self.cell = cell
 
-    def end(self) -> None:
-        _table[self.cell : self.cell + CELL] = FREE
-        if self.runs:
-            _repeats.discard(self.cell)
+def begin_again(cell: int) -> Iterator[float]:
+    """Yields times to sleep. Second runs take turns, or the fatal one would end the others too."""
+    turn_by = monotonic() + LONGEST_WAIT_FOR_TURN
+    while _second_runs and monotonic() < turn_by:
+        yield 0.02
+    _second_runs.add(cell)
+    _cells[cell] = -_cells[cell]

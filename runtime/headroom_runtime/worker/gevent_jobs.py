@@ -1,9 +1,8 @@
-"""The greenlets of requests, and those that requests start. A drain waits for them all."""
+"""Keep track of the greenlets that requests start. A drain waits for them, as for requests."""
 
 import logging
 import threading
 import traceback
-from collections.abc import Callable
 from functools import wraps
 from typing import Any
 from weakref import WeakSet
@@ -14,8 +13,8 @@ log = logging.getLogger("worker")
 
 
 class Jobs:
-    def __init__(self) -> None:
-        self.requests: set[Greenlet] = set()
+    def __init__(self, requests: set[Greenlet]) -> None:
+        self.requests = requests
         self.spawned: WeakSet[Greenlet] = WeakSet()
         Greenlet.add_spawn_callback(self._note_spawn)
         make_thread = threading.Thread.__init__
@@ -29,12 +28,6 @@ class Jobs:
             make_thread(thread, *args, **options)
 
         threading.Thread.__init__ = make_lasting_thread  # type: ignore[method-assign,assignment]
-
-    def run_request(self, serve: Callable[[], None]) -> None:
-        """Call from the hub. A new greenlet has no ContextVars, thread-locals or timeouts."""
-        greenlet = Greenlet(self._run, serve)
-        greenlet.spawn_tree_locals = {}  # it would share the hub's
-        greenlet.switch()
 
     def unfinished(self) -> list[Greenlet]:
         # Python itself waits for threads, and knows which are daemons or idle in a pool.
@@ -50,13 +43,6 @@ class Jobs:
             log.warning("GRACEFUL_TIMEOUT is over; cutting off %s", kind, extra={"stack": stack})
         killall(jobs, block=False)
         joinall(jobs, timeout=0.5)
-
-    def _run(self, serve: Callable[[], None]) -> None:
-        self.requests.add(current := getcurrent())
-        try:
-            serve()
-        finally:
-            self.requests.remove(current)
 
     def _note_spawn(self, greenlet: Greenlet) -> None:
         if (current := getcurrent()) in self.requests or current in self.spawned:

@@ -16,6 +16,7 @@ from gunicorn.workers.ggevent import GeventWorker
 
 from headroom_runtime.worker import forks
 from headroom_runtime.worker.base import PLAN, SlotWorker
+from headroom_runtime.worker.fresh_greenlets import FreshGreenlets
 from headroom_runtime.worker.gevent_jobs import Jobs
 from headroom_runtime.worker.wsgi_connection import Connection, serve_connection
 
@@ -40,7 +41,8 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
     def run(self) -> None:
         """Unlike gunicorn's, this accepts every waiting connection, not one a turn of the loop."""
         self.connections: set[Connection] = set()
-        self.jobs = Jobs()
+        self.greenlets = FreshGreenlets()
+        self.jobs = Jobs(self.greenlets.busy)
         self.hub = gevent.get_hub()
         self.hub.SYSTEM_ERROR = ()  # or `sys.exit()` in any greenlet would end the worker
         self.sockets.append(self.open_own_socket())

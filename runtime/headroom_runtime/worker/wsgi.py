@@ -14,8 +14,7 @@ from gevent.hub import Waiter
 from gunicorn.http.wsgi import FileWrapper
 
 from headroom_runtime.logs import request_id
-from headroom_runtime.worker import forks, metrics
-from headroom_runtime.worker.attempts import Attempt
+from headroom_runtime.worker import attempts, forks, metrics
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
     PROBES,
@@ -83,20 +82,21 @@ class Wrapper:
         if self.queue.waiting or time() - arrived > BEHIND_AFTER:
             self.queue.wait()
             unwanted = environ["REQUEST_METHOD"] in READ_ONLY and _has_hung_up(environ)
-        attempt = Attempt(environ.pop("HTTP_X_REQUEST_TOKEN", "").encode())
-        if attempt.runs:  # its time went in the worker that died, not in a queue
-            if attempt.refuse(environ["REQUEST_METHOD"], environ["PATH_INFO"]):
-                return _refuse("502 Bad Gateway", start_response)
-            while attempt.must_wait():
-                sleep(0.02)
+        token = environ.pop("HTTP_X_REQUEST_TOKEN", None) or environ["HTTP_X_REQUEST_ID"]
+        cell, is_repeat = attempts.begin(token.encode())
+        if is_repeat:  # its time went in the worker that died, not in a queue
+            if attempts.is_spent(cell, environ["REQUEST_METHOD"], environ["PATH_INFO"]):
+                return _refuse("502 Bad Gateway", start_response, cell)
+            for pause in attempts.begin_again(cell):
+                sleep(pause)
         elif unwanted or time() - arrived > self.max_queue_time:
-            return _refuse("503 Service Unavailable", start_response)
-        attempt.begin()
+            return _refuse("503 Service Unavailable", start_response, cell)
         self.requests += 1
-        return Exchange(environ, start_response, arrived, attempt).run(self.app)
+        return Exchange(environ, start_response, arrived, cell).run(self.app)
 
 
-def _refuse(status: str, start_response: StartResponse) -> Iterable[bytes]:
+def _refuse(status: str, start_response: StartResponse, cell: int) -> Iterable[bytes]:
+    attempts.end(cell)
     metrics.in_flight[0] -= 1
     start_response(status, error_headers(int(status[:3])))
     return []
@@ -114,9 +114,9 @@ class Exchange:
         environ: WSGIEnvironment,
         respond: StartResponse,
         arrived: float,
-        attempt: Attempt | None = None,
+        cell: int | None = None,
     ) -> None:
-        self.environ, self.respond, self.arrived, self.attempt = environ, respond, arrived, attempt
+        self.environ, self.respond, self.arrived, self.cell = environ, respond, arrived, cell
         self.method = environ["REQUEST_METHOD"]  # the app may change its environ
 
     def run(self, app: WSGIApplication) -> Iterable[bytes]:
@@ -161,7 +161,7 @@ class Exchange:
             log.exception("the app raised an exception after its reply")
         if forks.in_child:
             forks.end_child(sys.exception())
-        if self.attempt:
-            self.attempt.end()
+        if self.cell is not None:
+            attempts.end(self.cell)
         metrics.in_flight[0] -= 1
         metrics.observe(self.method, self.route, self.status, seconds)

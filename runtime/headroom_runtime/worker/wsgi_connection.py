@@ -119,13 +119,18 @@ class Reply(Response):  # type: ignore[misc]
         return [f"HTTP/1.1 {self.status}\r\n"]
 
     def write(self, data: bytes) -> None:
+        if self.whole and self.chunked:  # the connection may be another request's by now
+            raise ValueError("the app wrote to a reply that has ended")
         small = type(data) is bytes and self.response_length == len(data) < 2**16
         try:
             if small and not (self.headers_sent or self._omits_body):
                 lines = self.default_headers()
                 for name, value in self.headers:
                     lines.append(f"{name}: {value}\r\n")
-                self.sock.sendall("".join(lines).encode("latin-1") + b"\r\n" + data)
+                whole = "".join(lines).encode("latin-1") + b"\r\n" + data
+                # gevent's `sendall` costs a second system call, which is rarely needed.
+                if (sent := self.sock.send(whole)) < len(whole):
+                    self.sock.sendall(whole[sent:])
                 self.headers_sent, self.sent = True, len(data)
             else:
                 self.send_headers()
@@ -197,7 +202,7 @@ class Connection:
 
     def _begin(self) -> None:
         self.readable.stop()
-        self.worker.jobs.run_request(self._serve)
+        self.worker.greenlets.run(self._serve)
 
     def _serve(self) -> None:
         worker, sock, handed_on = self.worker, self.sock, False

@@ -4,25 +4,32 @@ import socket
 import sys
 import threading
 import time
+import weakref
 
 import gevent
 import harm
 from flask import Response, request
 from flask_app import app, number
 
-local = threading.local()
+local, by_greenlet = threading.local(), weakref.WeakKeyDictionary()
 
 
 @app.get("/me")
 def me():
+    current = gevent.getcurrent()
     if name := request.headers.get("X-User"):
-        harm.user.set(name)
-        local.user = gevent.getcurrent().spawn_tree_locals["user"] = name
-        gevent.Timeout(0.05).start()  # and never cancelled
+        {
+            "variable": lambda: harm.user.set(name),
+            "local": lambda: setattr(local, "user", name),
+            "tree": lambda: current.spawn_tree_locals.update(user=name),
+            "attribute": lambda: setattr(current, "user", name),
+            "weak": lambda: by_greenlet.update({current: name}),
+            "timeout": lambda: gevent.Timeout(0.05).start(),  # and never cancelled
+        }[request.args["way"]]()
         return name
     time.sleep(0.1)
-    tree = gevent.getcurrent().spawn_tree_locals
-    return harm.user.get() or vars(local).get("user") or tree.get("user", "anonymous")
+    found = [place.get("user") for place in (vars(local), current.spawn_tree_locals, vars(current))]
+    return next(filter(None, [harm.user.get(), by_greenlet.get(current), *found]), "anonymous")
 
 
 @app.route("/raise/<kind>", methods=["GET", "DELETE"])
