@@ -89,10 +89,10 @@ class Cycle(RequestResponseCycle):
         """Free the request's memory now, not when the connection is next used."""
         self.connection.tasks.discard(self.task)
         self.task = None
-        if self.more_body:  # discard the rest, or the connection's end would never be seen
+        if (self.more_body or self.flow.read_paused) and self.connection.cycle is self:
+            # Discard the unread body, or the end of the connection would never be seen.
             self.response_complete = True
-            if not self.connection.transport.is_closing():
-                self.flow.resume_reading()
+            self.connection.on_response_complete()
         if self.response_complete and self.connection.scope is self.scope:
             self.scope = self.connection.scope = None  # type: ignore[assignment]
 
