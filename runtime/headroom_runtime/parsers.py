@@ -39,7 +39,7 @@ def size(text: str) -> int:
 
 
 def memory(text: str) -> int | None:
-    """Kubernetes' way of writing it, 512Mi, is taken too."""
+    """Memory is often written like 512Mi, so that is taken too."""
     if text.lower() in ("off", "0"):
         return None
     count = size(re.sub("(?i)(?<=[kmg])ib?$", "", text))

@@ -18,7 +18,8 @@ def find(owner, dotted):
 
 def check_call(function, positional, required, keywords):
     signature = inspect.signature(function)
-    if list(signature.parameters)[: len(positional)] != positional:
+    pairs = zip(positional, signature.parameters, strict=False)
+    if any(old != new and not old.startswith("_") for old, new in pairs):
         raise TypeError(f"its parameters were {positional}")
     for given in (positional[:required], positional):
         signature.bind(*given, **dict.fromkeys(keywords))

@@ -26,13 +26,15 @@ def started_by_requests() -> dict[asyncio.Task[Any], str]:
 
 
 async def cut_off(jobs: dict[asyncio.Task[Any], str], requests: Container[object]) -> None:
-    for task, request in jobs.items():
+    if not jobs:
+        return
+    _, unfinished = await asyncio.wait(jobs, timeout=0.1)  # a WebSocket has just been closed
+    for task in unfinished:
         kind = "a request" if task in requests else "a task"
-        extra = {"request_id": request, "stack": "".join(await_stack(task).format())}
+        extra = {"request_id": jobs[task], "stack": "".join(await_stack(task).format())}
         log.warning("GRACEFUL_TIMEOUT is over; cutting off %s", kind, extra=extra)
         task.cancel()
-    if jobs:
-        await asyncio.wait(jobs, timeout=0.5)
+    await asyncio.wait(jobs, timeout=0.5)
 
 
 def await_stack(task: asyncio.Task[Any]) -> traceback.StackSummary:

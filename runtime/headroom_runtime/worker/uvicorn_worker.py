@@ -27,7 +27,6 @@ PAUSE_AFTER_FAILED_ACCEPT = 0.5
 class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
     CONFIG_KWARGS: ClassVar[dict[str, Any]] = {
         "loop": "uvloop",
-        "timeout_graceful_shutdown": 0.1,  # by then `shutdown` below has waited
         "ws_ping_interval": PLAN.websocket_ping,
         # nginx and asgi.py see to these.
         "access_log": False,
@@ -143,6 +142,8 @@ class SlotServer(Server):
         ):
             self.worker.beat()
             await asyncio.sleep(0.1)
-        await cut_off(started_by_requests(), state.tasks)
         self.worker.watchdog.stand_down()
+        self.force_exit = True  # uvicorn then closes the WebSockets, and leaves the rest to us
         await super().shutdown()
+        await cut_off(started_by_requests(), state.tasks)
+        await self.lifespan.shutdown()
