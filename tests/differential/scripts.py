@@ -58,7 +58,8 @@ def vary(script, chance):
     script.read_size = pick([5, 2**24])
     script.status = pick([200] * 8 + [201, 204, 204, 304, 304, 404, 500, 100, 103])
     script.more_headers = chance.sample(HEADERS, pick([0, 0, 1, 2]))
-    script.more_headers += [pick(BAD_HEADERS)] * (chance.random() < 0.04)
+    has_bad_header = chance.random() < 0.04
+    script.more_headers += [pick(BAD_HEADERS)] * has_bad_header
     script.chunks = [pick([0, 1, 7, 7, 5000, 70_000]) for _ in range(pick([0, 1, 1, 1, 2, 3]))]
     size = sum(script.chunks)
     lies = [0, size + 3, max(size - 1, 0), sum(script.chunks[:1])]
@@ -76,5 +77,6 @@ def vary(script, chance):
         script.linger_at = pick(["closing", "after body"]) if is_whole else None
         if script.length is None:
             script.linger_at = "closing"
-    if script.fail_at not in (None, "closing") or (script.style, script.length) == ("write", None):
+    fails_early = script.fail_at not in (None, "closing") or has_bad_header
+    if fails_early or (script.style, script.length) == ("write", None):
         script.linger_at = None

@@ -11,6 +11,7 @@ import subprocess
 import threading
 from collections import defaultdict
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -61,9 +62,13 @@ class Side:
             with suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
             return None
-        if script.status < 200 and self.effects_file.name == "stock":
-            return FAILED, None  # the client would wait for the real reply
-        return read_reply(client, script)
+        if self.effects_file.name == "ours":
+            return read_reply(client, script)
+        if script.status < 200:  # the client would wait for the real reply
+            return FAILED, None
+        outcome, status = read_reply(client, script)
+        # After a BaseException, gunicorn writes its error page into the body that it has begun.
+        return (FAILED if outcome != FAILED and outcome[2].strip(b"ABC") else outcome), status
 
 
 def send_quietly(client, data):
@@ -110,6 +115,14 @@ def sides(serve, framework):
         process.terminate()
 
 
+def open_sockets(process):
+    count = 0
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            count += str(descriptor.readlink()).startswith("socket:")
+    return count
+
+
 def is_told_that_the_client_left(script):
     """As an ASGI app is behind any nginx, once it has the whole of one of these replies."""
     reads_all = script.read_at == "start" and script.read_size >= script.body_size
@@ -120,7 +133,7 @@ def is_told_that_the_client_left(script):
 def test_replies_effects_and_the_next_requests_view_agree(serve, sides, framework, seed):
     scripts, workers = list(sequence(seed, 150)), serve.family("gunicorn")
     ours, stock = sides
-    sockets = len(workers[1].net_connections("unix"))
+    sockets = open_sockets(workers[1])
     raised = []
     for script, mine, theirs in zip(scripts, ours.play(scripts), stock.play(scripts), strict=True):
         effects, expected = ours.effects_of(script), stock.effects_of(script)
@@ -143,4 +156,4 @@ def test_replies_effects_and_the_next_requests_view_agree(serve, sides, framewor
     assert sorted(tracebacks()) == sorted(raised) != []
     wait_for(lambda: serve.metric("http_requests_in_flight") == 0)
     assert serve.family("gunicorn") == workers
-    wait_for(lambda: len(workers[1].net_connections("unix")) <= sockets, 10, "connections to close")
+    wait_for(lambda: open_sockets(workers[1]) <= sockets, 10, "connections to close")

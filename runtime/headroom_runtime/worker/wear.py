@@ -66,7 +66,7 @@ class Wear:
         if self.max_memory < inf and (memory := self._memory()) > self.max_memory:
             return f"it takes {memory / 2**20:.0f} MiB, which is above MAX_WORKER_MEMORY"
         try:
-            os.close(os.dup(1))
+            Path(os.devnull).open("rb", 0).close()
             self.had_descriptor = monotonic()
         except OSError:
             if monotonic() - self.had_descriptor > LONGEST_WITHOUT_DESCRIPTORS:
