@@ -102,6 +102,7 @@ def requests(draw):
 
 @settings(max_examples=int(os.environ.get("EXAMPLES", 1500)))
 @given(requests(), st.integers(1, 300) | st.just(2**15))
+@example(NEXT[:-2] + b"Transfer-Encoding: chunked\r\n\r\n0\r\nTrailing: 1\r\n\r\n", 300)
 @example(NEXT + NEXT, len(NEXT) + 2)
 def test_the_short_parser_and_the_hand_over_change_nothing(data, first_read):
     with patch.object(WholeRequest, "parse", return_value=False):

@@ -63,7 +63,7 @@ class WholeRequest:
             return False
         if not self.whole or self.odd or not parser.should_keep_alive():
             return False
-        if not self.url.isascii() or b"#" in self.url:
+        if not self.url.isascii() or b"#" in self.url or "HTTP_TRANSFER_ENCODING" in environ:
             return False
         environ["RAW_URI"] = url = self.url.decode()
         path, _, environ["QUERY_STRING"] = url.partition("?")
