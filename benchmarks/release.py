@@ -28,12 +28,12 @@ def take_turns(
     services: Sequence[Service], workload: Workload, seconds: int, settings: Mapping[str, str]
 ) -> list[float]:
     """The first service's rate over the second's, for each pair of turns."""
-    turn_time = 1 if workload is WAIT else 0.28  # opening 2,000 connections takes part of a second
+    turn_time = 3 if workload is WAIT else 0.28  # opening 2,000 connections takes part of a second
     with ours(services[0], settings) as new, ours(services[1], settings) as old:
         for stack in (new, old):
             warm_up(stack.url, workload, 1)
         ratios = []
-        for turn in range(round(seconds / turn_time)):
+        for turn in range(max(round(seconds / turn_time), 2)):
             rates = {}
             for stack in (new, old) if turn % 2 else (old, new):
                 rates[stack.url] = run_wrk(stack.url, workload, turn_time).rate

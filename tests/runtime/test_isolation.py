@@ -153,7 +153,7 @@ JOBS = ["/after/hook", "/after/stream", "/after/task", "/do/thread", "/do/execut
 def test_work_after_a_reply_gets_the_graceful_timeout_in_a_reload_and_in_a_stop(serve):
     """Each kind has a generation to itself, or waiting for one would hide the loss of another."""
     serve.start(WEB_CONCURRENCY=1)
-    for number, path in enumerate([*JOBS, "/do/thread"], 1):
+    for number, path in enumerate([*JOBS, "/do/timer"], 1):
         old = serve.family("gunicorn")
         assert serve.post(f"{path}?n=4", b"").status == 200
         assert serve.post("/do/daemon?n=600", b"").status == 200  # not waited for

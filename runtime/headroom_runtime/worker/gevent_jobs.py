@@ -17,7 +17,9 @@ class Jobs:
         self.requests = requests
         self.spawned: WeakSet[Greenlet] = WeakSet()
         Greenlet.add_spawn_callback(self._note_spawn)
-        make_thread = threading.Thread.__init__
+        # Python's own class. On gevent's subclass, this would take the place of Timer's __init__.
+        thread_class: Any = threading.Thread.__mro__[-2]
+        make_thread = thread_class.__init__
 
         # Python takes a greenlet for a daemon thread, and a new thread inherits that. So a
         # handler's thread would be dropped at exit, unlike on any server with real threads.
@@ -27,7 +29,7 @@ class Jobs:
                 options["daemon"] = False
             make_thread(thread, *args, **options)
 
-        threading.Thread.__init__ = make_lasting_thread  # type: ignore[method-assign,assignment]
+        thread_class.__init__ = make_lasting_thread
 
     def unfinished(self) -> list[Greenlet]:
         # Python itself waits for threads, and knows which are daemons or idle in a pool.

@@ -47,6 +47,10 @@ def thread(seconds):
     threading.Thread(target=job, args=(seconds,)).start()
 
 
+def timer(seconds):
+    threading.Timer(seconds, note, ["job"]).start()
+
+
 def daemon(seconds):
     threading.Thread(target=job, args=(seconds,), daemon=True).start()
 
