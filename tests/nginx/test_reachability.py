@@ -16,6 +16,7 @@ location /echo/limited/ { set $route limited; limit_conn per_route 4; include ap
 location /echo/guarded/ { auth_request /guard; try_files /nothing @app; }
 location = /guard { internal; return 204; }
 location /echo/named/ { try_files /nothing @app; }
+location /echo/large/ { client_max_body_size 1m; include app.conf; }
 location /moved/ { rewrite ^ /private/ last; }
 location @app { include app.conf; }
 """
@@ -31,7 +32,8 @@ BY_THE_APP = ["/echo/a%2Fb%3F%20?x=%20", "/echo/limited/x", "/echo/named/x", "/e
 
 
 def look(serve, paths):
-    replies = {path: serve.post(path, b"body", {"X-Request-ID": "same"}) for path in paths}
+    bodies = {path: bytes(2000 if "large" in path else 4) for path in paths}
+    replies = {path: serve.post(path, bodies[path], {"X-Request-ID": "same"}) for path in paths}
     return replies, {
         path: (reply.status, reply.json()["url"] if b'"url"' in reply.body else reply.body)
         for path, reply in replies.items()
@@ -40,10 +42,10 @@ def look(serve, paths):
 
 @pytest.mark.parametrize("fallback", ["", FALLBACK])
 def test_the_same_paths_give_the_same_replies_in_a_reload_and_a_drain(serve, fallback):
-    serve.start(DRAIN_DELAY="60s", WEB_CONCURRENCY=1)
+    serve.start(DRAIN_DELAY="60s", WEB_CONCURRENCY=1, MAX_BODY_SIZE="1k")
     (serve.folder / "nginx/custom/mine.conf").write_text(CUSTOM + fallback)
     serve.reload()
-    paths = [*REFUSED, *BY_THE_APP, "/moved/", "/echo/fallback/x"]
+    paths = [*REFUSED, *BY_THE_APP, "/moved/", "/echo/large/x", "/echo/fallback/x"]
     _, usual = look(serve, paths)
     assert {path: status for path, (status, _) in usual.items() if status != 200} == REFUSED
 
