@@ -1,15 +1,21 @@
 .DEFAULT_GOAL := help
-.PHONY: help install install-loadtest dev serve test lint format capacity find
+.PHONY: help install install-loadtest dev serve test lint format capacity find compare
 
 BIN := .venv/bin
 HEADROOM := loadtest/.venv/bin/headroom
 # $(value) and the shell's quotes keep a URL's & and $ as text.
 override URL := $(value URL)
 export URL
+# A flag would beat the same key in capacity.toml.
+PROCESSES := $(if $(shell grep -Es '^[ "]*processes' loadtest/capacity.toml),,--processes auto)
 # $(call load,COMMAND): run `headroom COMMAND` against URL, or else against a `serve` of its own.
-load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(TRIAL_WITH) $(BIN)/python -m headroom_runtime.trial $(HEADROOM) $1)
+load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(WITH) $(TRIAL_WITH) $(BIN)/python -m headroom_runtime.trial $(HEADROOM) $1)
 
-# These may set SERVE_WITH and TRIAL_WITH, to commands that start what the service needs.
+# To start a server for the tests and loads, put this in a file in make/:
+# WITH += $(BESIDE) PORT 'COMMAND'
+BESIDE := $(BIN)/python -m headroom_runtime.control.beside
+WITH :=
+# The database's file sets SERVE_WITH and TRIAL_WITH.
 include $(wildcard make/*.mk)
 
 help:
@@ -25,13 +31,13 @@ install-loadtest: install
 	@uv sync --quiet --project loadtest
 
 dev: install ## serve with one worker, and reload on change
-	@WEB_CONCURRENCY=1 GRACEFUL_TIMEOUT=2s exec $(SERVE_WITH) $(BIN)/serve --reload
+	@WEB_CONCURRENCY=1 GRACEFUL_TIMEOUT=2s exec $(WITH) $(SERVE_WITH) $(BIN)/serve --reload
 
 serve: install ## serve as in production
-	@exec $(SERVE_WITH) $(BIN)/serve
+	@exec $(WITH) $(SERVE_WITH) $(BIN)/serve
 
 test: install ## run the tests
-	$(BIN)/pytest
+	@exec $(WITH) $(BIN)/pytest
 
 lint: install ## check style and types
 	$(BIN)/ruff check
@@ -43,7 +49,12 @@ format: install ## mend the style
 	$(BIN)/ruff format
 
 capacity: install-loadtest ## does it hold loadtest/capacity.toml? [URL=...] [ARGS="--rate 500"]
-	@exec $(call load,check) $(ARGS)
+	@exec $(call load,check) $(PROCESSES) $(ARGS)
 
-find: install-loadtest ## the highest rate that it holds [URL=...] [ARGS="--target 3000"]
-	@exec $(call load,find) $(ARGS)
+find: install-loadtest ## the highest rate that one replica holds [APP_CPUS=1] [URL=...] [ARGS="--target 3000"]
+	@exec $(call load,find) $(PROCESSES) $(ARGS)
+
+compare: export HEADROOM_BASE := $(or $(value BASE),main)
+compare: install-loadtest ## what does each route cost now, and on another commit? [BASE=main]
+	@exec $(WITH) $(BIN)/python -m headroom_runtime.control.comparison --base="$$HEADROOM_BASE" \
+		--serve='$(TRIAL_WITH) $(BIN)/serve' $(HEADROOM) compare $(PROCESSES) $(ARGS)

@@ -6,6 +6,10 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "service.metadata" . | nindent 2 }}
+  {{- with .Values.database }}
+  annotations:
+    headroom/database-max-connections: {{ int .maxConnections | quote }} # for the drills
+  {{- end }}
 spec:
   {{- /* Under an autoscaler, each upgrade would set the count back. */}}
   {{- if not .Values.autoscaling.enabled }}

@@ -37,12 +37,14 @@ spec:
             description: If a deploy came just before, roll it back. The log has each request's id.
 
         - alert: ServiceOverloaded
-          expr: sum by (namespace, job) (rate(proxy_errors_total{ {{- $ours }},status="503"}[2m])) > 0
+          expr: sum by (namespace, job) (
+            rate(proxy_errors_total{ {{- $ours }},status="503"}[2m])
+            or rate(http_requests_refused_total{ {{- $ours }}}[2m])) > 0
           for: 5m
           labels: {severity: warning}
           annotations:
             summary: {{ $name }} keeps refusing requests.
-            description: MAX_IN_FLIGHT or MAX_QUEUE_TIME is reached. Add replicas, or find what got slow.
+            description: The log line "shedding started" gives the reason and the busiest route. Add replicas, or find what got slow.
 
         - alert: ServiceSlow
           expr: |

@@ -2,18 +2,32 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from headroom_runtime import metric_files as names
 from headroom_runtime.metric_files import DURATION, IN_FLIGHT, forget_dead_workers
 from headroom_runtime.parsers import split_endpoint
 
 KINDS = ("counter", "gauge", "histogram", "summary")
 OUR_FILES = "*_http_w*.db"
 PROXY_ERRORS = "proxy_errors"
-OUR_NAMES = (DURATION, IN_FLIGHT, PROXY_ERRORS)
+REFUSED = "http_requests_refused"
+OUR_NAMES = (
+    *(
+        DURATION,
+        IN_FLIGHT,
+        PROXY_ERRORS,
+        REFUSED,
+        names.STREAMS,
+        names.WEBSOCKETS,
+        names.BODY_BYTES,
+    ),
+    *(names.MEASURED, names.COST, names.HELD, names.QUERIES, names.WORKER_CPU, names.WORKER_MEMORY),
+)
 
 
 def _merge(files: Iterable[Path]) -> Iterable[Metric]:
@@ -29,9 +43,18 @@ def _set_apart(metric: Metric) -> Metric:
     return metric
 
 
+def _counter(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(name, meaning, labels=[label])
+    for value, count in sorted(dict(counts).items()):
+        family.add_metric([value], count)
+    return family
+
+
 class ServiceCollector:
-    def __init__(self, folder: Path, proxy_errors: Mapping[str, int]) -> None:
-        self.folder, self.proxy_errors = folder, proxy_errors
+    def __init__(
+        self, folder: Path, proxy_errors: Mapping[str, int], refused: Mapping[str, int] = {}
+    ) -> None:
+        self.folder, self.proxy_errors, self.refused = folder, proxy_errors, refused
 
     def collect(self) -> Iterator[Metric]:
         forget_dead_workers(self.folder)
@@ -39,16 +62,15 @@ class ServiceCollector:
         ours = {path for path in files if path.match(OUR_FILES)}
         yield from _merge(ours)
         yield from map(_set_apart, _merge(files - ours))
-        errors = CounterMetricFamily(
-            PROXY_ERRORS, "Error replies that nginx made in place of the app", labels=["status"]
-        )
-        for status, count in sorted(dict(self.proxy_errors).items()):
-            errors.add_metric([status], count)
-        yield errors
+        meaning = "Error replies that nginx made in place of the app"
+        yield _counter(PROXY_ERRORS, meaning, "status", self.proxy_errors)
+        yield _counter(REFUSED, "Requests that got 503 for overload", "reason", self.refused)
 
 
-def start_exporter(bind: str, folder: Path, proxy_errors: Mapping[str, int]) -> None:
+def start_exporter(
+    bind: str, folder: Path, proxy_errors: Mapping[str, int], refused: Mapping[str, int] = {}
+) -> WSGIServer:
     registry = CollectorRegistry()
-    registry.register(ServiceCollector(folder, proxy_errors))
+    registry.register(ServiceCollector(folder, proxy_errors, refused))
     host, port = split_endpoint(bind)
-    start_http_server(port, host, registry)
+    return start_http_server(port, host, registry)[0]

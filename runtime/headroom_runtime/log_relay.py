@@ -17,6 +17,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from headroom_runtime.admission.episodes import REASONS, Episodes
 from headroom_runtime.logs import json_line, text_line
 from headroom_runtime.rundir import RunDir
 
@@ -96,6 +97,7 @@ class Relay:
     def __init__(self, run: RunDir, output: Output) -> None:
         self.output = output
         self.proxy_errors = Counter({"502": 0, "503": 0, "504": 0})
+        self.episodes = Episodes(run.shedding, time.monotonic)
         self.selector = selectors.DefaultSelector()
         self.unfinished: dict[int, bytes] = {}
         self.stopping = False
@@ -133,6 +135,8 @@ class Relay:
                         pause = 0
                 except Exception:  # if this thread ended, every writer would soon block
                     self._report_failure()
+            with suppress(OSError):
+                self.episodes.attend()
             time.sleep(pause)  # waking once for many lines is much cheaper
 
     def _longest_pause(self) -> float:
@@ -162,8 +166,17 @@ class Relay:
             os.close(source)
         return len(data)
 
-    def _count(self, statuses: str) -> None:
-        self.proxy_errors.update(statuses.split())
+    def _count(self, lines: str) -> None:
+        """Each is nginx's status with any reason for a refusal, or else a worker's report."""
+        for line, count in Counter(lines.splitlines()).items():
+            if line.startswith("{"):
+                for _repeat in range(count):
+                    self.episodes.note_report(line)
+                continue
+            status, _, reason = line.partition(" ")
+            self.proxy_errors[status] += count
+            if reason in REASONS:
+                self.episodes.note_refusals(reason, count)
 
     def _note(self, events: str) -> None:
         if NGINX_DEATH.search(events):

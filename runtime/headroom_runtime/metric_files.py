@@ -12,6 +12,15 @@ from pathlib import Path
 # What the workers write and the exporter reads.
 DURATION = "http_request_duration_seconds"
 IN_FLIGHT = "http_requests_in_flight"
+STREAMS = "http_streams_open"
+WEBSOCKETS = "http_websockets_open"
+BODY_BYTES = "http_request_bodies_bytes"
+MEASURED = "http_requests_measured"
+COST = "http_request_cost_seconds"
+HELD = "http_request_held_seconds"
+QUERIES = "http_request_queries"
+WORKER_CPU = "worker_cpu_seconds"
+WORKER_MEMORY = "worker_memory_bytes"
 
 
 def claim(folder: Path) -> str:

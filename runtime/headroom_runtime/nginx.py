@@ -13,6 +13,7 @@ from headroom_runtime.rundir import RunDir, point
 from headroom_runtime.settings import Settings
 
 OLDEST_VERSION = (1, 20, 0)
+ROUTE_LIMIT = re.compile(rb"""\blimit_conn\s+["']?per_route["']?\s+["']?(\d+)["']?\s*;""")
 
 
 class Nginx:
@@ -56,10 +57,24 @@ class Nginx:
         listen = f"listen unix:{run.path}/check.sock"
         texts["check.nginx.conf"] = re.sub(r"listen \S+(?= backlog)", listen, texts["nginx.conf"])
         for name, text in texts.items():
-            path, staged = run.path / name, run.path / "staged"
-            if not path.exists() or path.read_text() != text:  # a reload may meet a full disk
-                staged.write_text(text)
-                staged.replace(path)
+            _write(run, run.path / name, text.encode())
+        self._tell_route_limits(run)
+
+    def _tell_route_limits(self, run: RunDir) -> None:
+        """The workers count too, and nginx has no variable for a limit. So a copy sets one."""
+        folder = run.path / "counted/custom"
+        folder.mkdir(parents=True, exist_ok=True)
+        sources = {path.name: path for path in self.source.glob("custom/*.conf")}
+        contents = self.reloadable_files()
+        for copy in folder.iterdir():
+            if copy.name not in sources:
+                copy.unlink()
+        for name, path in sources.items():
+            text, limits = ROUTE_LIMIT.subn(rb"\g<0> set $route_limit \1;", contents.get(path, b""))
+            if limits:
+                _write(run, folder / name, text)
+            else:
+                point(folder / name, path)
 
     def complaint(self, run: RunDir) -> str | None:
         command = [*self.command(run, "check.nginx.conf"), "-tq"]
@@ -99,6 +114,8 @@ class Nginx:
             # Its way back to a named location would need the error page twice, which nginx refuses.
             "closing": "" if re.search(rb"error_page[^;]*@", custom) else "include closing.conf;",
             "max_in_flight": plan.max_in_flight,
+            "max_streams": plan.max_streams,
+            "max_uploads": plan.max_uploads,
             "max_body_size": settings.max_body_size,
             "request_timeout": _time(settings.request_timeout),
             "client_idle_timeout": _time(settings.client_idle_timeout),
@@ -108,6 +125,12 @@ class Nginx:
             "real_ip_from": " ".join(f"set_real_ip_from {network};" for network in proxies),
             "trusted_networks": " ".join(f"{network} 1;" for network in proxies),
         }
+
+
+def _write(run: RunDir, path: Path, content: bytes) -> None:
+    if not path.exists() or path.read_bytes() != content:  # a reload may meet a full disk
+        (staged := run.path / "staged").write_bytes(content)
+        staged.replace(path)
 
 
 def _sbin_folders() -> str:

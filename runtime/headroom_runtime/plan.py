@@ -10,6 +10,8 @@ from headroom_runtime.settings import Settings
 # Without a quota the cores are probably the host's, and workers for all of them fill the memory.
 MOST_CPUS_WITHOUT_QUOTA = 8
 IN_FLIGHT_PER_WORKER = 1024
+UPLOADS_PER_WORKER = 128
+THREADS = {"wsgi": 32, "asgi": 40}
 # A request in flight holds the client's socket, the worker's, and perhaps a file with its body.
 FILES_PER_REQUEST = 3
 # What the app's shutdown code gets once requests have had GRACEFUL_TIMEOUT.
@@ -46,12 +48,23 @@ class Plan:
     log_format: str
     start_timeout: float = Settings.start_timeout
     max_worker_memory: int | None = None
+    measures_costs: bool = False
+    cpus_a_worker: float = 1
+    app_threads: int = THREADS["asgi"]
+    max_streams: int = IN_FLIGHT_PER_WORKER // 2
+    max_uploads: int = UPLOADS_PER_WORKER
+    max_body_memory: int = Settings.max_body_memory
+    stuck_after: float = Settings.request_timeout
 
 
-def make_plan(settings: Settings, project: Project, machine: Machine) -> Plan:
+def make_plan(
+    settings: Settings, project: Project, machine: Machine, most_workers: int | None = None
+) -> Plan:
     cpus, source = _usable_cpus(settings, machine)
     workers = settings.web_concurrency or 2 * cpus + 1
     rule = "set by WEB_CONCURRENCY" if settings.web_concurrency else f"2 x {cpus} + 1"
+    if most_workers and most_workers < workers and not settings.web_concurrency:
+        workers, rule = most_workers, f"{rule}, but each needs a connection"
 
     room = (machine.open_files - 64) // FILES_PER_REQUEST
     in_flight = settings.max_in_flight or min(IN_FLIGHT_PER_WORKER * workers, room, 65535)
@@ -62,6 +75,9 @@ def make_plan(settings: Settings, project: Project, machine: Machine) -> Plan:
         )
     # The rest are for idle and slow clients, and for those being refused.
     connections = min(2 * in_flight + 12288, machine.open_files - 64)
+
+    # Streams always leave room for other requests, and more where nobody has planned for them.
+    streams = in_flight - in_flight // (10 if settings.max_in_flight else 2)
 
     # Even with no DRAIN_DELAY, busy clients get one more reply, which tells them to hang up.
     let_go_time = max(settings.drain_delay, 0.25)
@@ -88,6 +104,13 @@ def make_plan(settings: Settings, project: Project, machine: Machine) -> Plan:
         log_format=settings.log_format or ("text" if machine.terminal else "json"),
         start_timeout=settings.start_timeout,
         max_worker_memory=settings.max_worker_memory,
+        measures_costs=bool(settings.metrics_bind),
+        cpus_a_worker=min(cpus, machine.quota or cpus, workers) / workers,
+        app_threads=settings.app_threads or THREADS[project.interface],
+        max_streams=settings.max_streams or streams,
+        max_uploads=settings.max_uploads or max(UPLOADS_PER_WORKER * workers, in_flight // 8),
+        max_body_memory=settings.max_body_memory,
+        stuck_after=max(settings.request_timeout, 10),
     )
 
 

@@ -8,8 +8,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from headroom_runtime.admission import places
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.plan import Plan
+
+GENERATIONS = ("blue", "green")
 
 
 def point(link: Path, target: str | Path) -> None:
@@ -33,6 +36,7 @@ class Generation:
         self.boot_failed = path / "boot-failed"
         self.boot_error = path / "boot-error"
         self.replacing_lock = path / "replacing.lock"
+        self.places = path.with_suffix(".places")  # see admission/places.py
 
     def socket(self, slot: int) -> Path:
         return self.path / f"{slot}.sock"
@@ -77,12 +81,14 @@ class RunDir:
         self.live = path / "live"  # links to the generation that nginx uses
         self.closing = path / "closing"  # while it exists, each reply ends its connection
         self.draining = path / "draining"  # /readyz is 503; it is dated when requests end
+        self.shedding = path / "shedding"  # while it exists, the workers report their queues
         self.metrics = path / "metrics"
         self.log_pipe = path / "log.fifo"
         self.log_socket = path / "log.sock"
-        self.error_pipe = path / "errors.fifo"  # the status of each reply that nginx made itself
+        self.error_pipe = path / "errors.fifo"  # the replies that nginx made, and those reports
         self.event_pipe = path / "events.fifo"  # what nginx says of its processes
         self.attempts = path / "attempts"  # see worker/attempts.py
+        self.askers = path / "askers"  # a socket for each client of /profile
 
     @classmethod
     def create(cls, plan: Plan) -> "RunDir":
@@ -94,6 +100,8 @@ class RunDir:
                     run.metrics.mkdir()
                     (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
                     run.attempts.write_bytes(bytes(2**16 + 64 * plan.max_in_flight))
+                    for name in GENERATIONS:
+                        run.generation(name).places.write_bytes(bytes(places.size(plan.workers)))
                 except OSError as error:
                     shutil.rmtree(run.path)
                     raise ConfigError(

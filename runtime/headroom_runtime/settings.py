@@ -59,6 +59,10 @@ class Settings(FromEnvironment):
     access_log: bool = setting(True, parsers.boolean)
     start_timeout: float = setting(600.0, parsers.timeout)
     max_worker_memory: int | None = setting(None, parsers.memory)
+    app_threads: int | None = setting(None, parsers.integer(4096))
+    max_streams: int | None = setting(None, parsers.integer(65535))
+    max_uploads: int | None = setting(None, parsers.integer(65535))
+    max_body_memory: int = setting(32 * 2**20, parsers.size)
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert_file) != bool(self.tls_key_file):

@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from headroom.replica.pod import Chart
 from headroom_runtime.plan import Machine, make_plan
 from headroom_runtime.project import Project
 from headroom_runtime.settings import Settings
@@ -127,3 +128,18 @@ def test_more_connections_than_the_database_allows_are_refused(database_chart, v
 def test_connections_that_just_fit_or_have_no_limit_are_accepted(database_chart, limit):
     values = {"replicaCount": 4, "database": {"maxConnections": limit}}
     assert database_chart.settings(**values)["DB_MAX_CONNECTIONS"] == "20"
+
+
+@pytest.mark.parametrize(
+    ("values", "chart"),
+    [
+        ("{}", {}),
+        ("maxSurge: 3", {"surge": 3}),
+        ("autoscaling: {enabled: true, maxReplicas: 9}", {"autoscaling": True, "most_replicas": 9}),
+    ],
+)
+def test_a_sizing_asks_for_just_the_connections_that_the_chart_does(database_chart, values, chart):
+    needed = Chart(**chart).connections_needed(5, 20)
+
+    refusal = database_chart.refusal(replicaCount=5, **yaml.safe_load(values))
+    assert f"= {needed} connections" in refusal

@@ -106,6 +106,7 @@ def pgbouncer(server):
             f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = scram-sha-256\nauth_file = {folder}/users\n"
             "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+            "admin_users = app\n"
         )
         owner = local._owner()
         process = subprocess.Popen(["pgbouncer", folder / "ini"], user=owner and owner.pw_uid)

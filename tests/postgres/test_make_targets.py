@@ -7,8 +7,11 @@ import signal
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
+import yaml
 
+from tests.support.drills import Command
 from tests.support.make import is_running_in, serving
 from tests.support.projects import QUICK_SYNC, generate, run
 from tests.support.serving import request
@@ -80,3 +83,39 @@ def test_make_capacity_measures_the_database_path(project, tmp_path):
     assert (result["verdict"], result["failures"], result["requests"]) == ("pass", 0, 240)
     assert "POST /books" in output and "GET /books/{id}" in output
     assert not is_running_in(output) and not (project / ".postgres").exists()
+    assert result["service"]["replica"].endswith("on any of this machine's CPUs")
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+def test_make_find_sizes_the_replica_that_it_pinned(project, tmp_path):
+    values = tmp_path / "size.yaml"
+    flags = "--rate 40 --max-rate 40 --duration 2s --warmup 0 --p99 5s --target 80"
+    flags += f" --json {tmp_path}/result.json --values {values}"
+    elsewhere = {each.info["cwd"] for each in psutil.process_iter(["cwd"])}  # other tests' server
+    command = Command(tmp_path, "make", "-C", project, "find", f"ARGS={flags}").until("step 1")
+    cpus = {}
+    for process in psutil.process_iter(["cmdline", "cpu_affinity", "cwd"]):
+        folder = process.info["cwd"] or ""
+        if folder not in elsewhere and folder.startswith((str(project), "/tmp/headroom")):
+            for part in ("nginx: worker", "gunicorn", "postgres: ", "headroom.engine"):
+                if part in " ".join(process.info["cmdline"]):
+                    cpus.setdefault(part, set()).update(process.info["cpu_affinity"])
+    found = command.finish()
+
+    *others, last = sorted(os.sched_getaffinity(0))
+    assert cpus["nginx: worker"] == cpus["gunicorn"] == {last}
+    assert cpus["postgres: "] == cpus["headroom.engine"] == set(others)
+    assert found.result["service"]["replica"] == "3 workers on 1 CPU"
+    memory = found.result["sizing"]["replica_memory"]
+    assert f"4 replicas of 1 CPU and {memory}, with 80 database connections" in found.out
+    assert "database.maxConnections is 97, so raise it to 100" in found.out
+
+    make = ["make", "-s", "manifests", f"VALUES={values}"]
+    assert "= 100 connections" in run(make, project, check=False).stdout
+    values.write_text(values.read_text().replace("# database:", "database:"))
+    made = {item["kind"]: item for item in yaml.safe_load_all(run(make, project).stdout) if item}
+    (container,) = made["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert made["Deployment"]["spec"]["replicas"] == 4
+    size = {"cpu": "1", "memory": memory}
+    assert container["resources"] == {"requests": size, "limits": size}

@@ -51,3 +51,26 @@ def test_it_says_what_is_wrong_without_the_password(migrate, empty):
         result = migrate(url)
         assert result.returncode == status and cause in result.stdout
         assert "s3cr3t" not in result.stdout and "Traceback" not in result.stdout
+
+
+def test_older_code_leaves_a_newer_database_alone_but_another_history_is_refused(
+    migrate, empty, serve
+):
+    versions = serve.folder / "migrations/versions"
+    quick = SECOND.replace("pg_sleep(2)", "pg_sleep(0)")
+    (versions / "0002.py").write_text(quick)
+    assert migrate(empty.url()).returncode == 0
+
+    (versions / "0002.py").unlink()
+    result = migrate(empty.url())
+    assert result.returncode == 0 and "ahead of this code, at 0002" in result.stdout
+
+    (versions / "other.py").write_text(quick.replace('"0002"', '"other"'))
+    result = migrate(empty.url())
+    assert result.returncode == 1 and "is at 0002" in result.stdout
+    assert "lacks this code's other" in result.stdout
+
+    (versions / "other.py").unlink()
+    empty.query("COMMENT ON TABLE alembic_version IS NULL")  # as the release left it
+    assert migrate(empty.url()).returncode == 0
+    assert empty.query("SELECT * FROM alembic_version") == [("0002",)]

@@ -7,6 +7,8 @@ from http.client import HTTPException
 
 import psutil
 
+from benchmarks.stacks import free_port
+from tests.support.projects import run
 from tests.support.serving import wait_for
 
 
@@ -99,6 +101,8 @@ def test_every_write_answered_with_success_outlives_killed_workers(books, postgr
             for round_number in range(3):
                 goal = len(answered) + 100
                 wait_for(lambda goal=goal: len(answered) > goal)
+                # One that is killed while it starts looks like an app that cannot start.
+                wait_for(lambda: len(list(books.temp.glob("*/live/pid*.sock"))) == 2)
                 for worker in books.family("gunicorn")[1:] * (round_number < 2):
                     worker.kill()
         finally:
@@ -114,3 +118,25 @@ def test_a_commit_that_fails_is_not_answered_with_success(books, postgres):
     books.start(WEB_CONCURRENCY=1)
     request = ("/books", '{"title": "A", "author": "B"}', {"Content-Type": "application/json"})
     assert [books.post(*request).status for _ in range(2)] == [201, 500]
+
+
+SCRIPT = {
+    "flask": "from werkzeug.exceptions import ServiceUnavailable as Old\ncall = fetch",
+    "fastapi": "from fastapi import HTTPException as Old\ncall = lambda s: asyncio.run(fetch(s))",
+}
+
+
+def test_a_script_can_catch_an_outage_by_its_own_name_or_the_frameworks(project, framework):
+    script = f"""
+import asyncio
+from sqlalchemy import text
+from shop.db import DatabaseUnavailable, fetch
+{SCRIPT[framework]}
+try:
+    call(text("SELECT 1"))
+except DatabaseUnavailable as error:
+    print("caught", isinstance(error, Old), error.__cause__)
+"""
+    url = f"postgres://app@127.0.0.1:{free_port()}/shop"
+    output = run([".venv/bin/python", "-c", script], project, DATABASE_URL=url).stdout
+    assert "Connection refused" in output.partition("caught True")[2]

@@ -95,7 +95,7 @@ def test_turns_go_in_order_and_a_newcomer_cannot_jump_the_queue():
     ]
     for count, thread in enumerate(threads, 1):
         thread.start()
-        wait_for(lambda count=count: len(turns.waiting) == count)
+        wait_for(lambda count=count: turns.line.waiting() == count)
     for thread in threads:
         turns.give_back()
         assert not turns.take(0)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.postgres.settings import DatabaseSettings, in_effect
+from headroom_runtime.postgres.settings import DatabaseSettings, in_effect, warning
 from headroom_runtime.postgres.url import connection_parameters, masked
 from tests.support.tables import assert_lists_the_settings
 
@@ -87,3 +87,19 @@ def test_serve_checks_and_shows_them(serve):
     config = json.loads(serve.finish("--print-config", DATABASE_URL=url)[1])
     assert config["database_url"] == "postgres://me:***@db/shop"
     assert config["db_max_connections"] == 20
+
+
+@pytest.mark.parametrize("framework", ["flask"], indirect=True)
+def test_with_more_cpus_than_connections_it_starts_and_says_what_to_set(books):
+    del books.environ["WEB_CONCURRENCY"]
+    assert json.loads(books.finish("--print-config", APP_CPUS=10)[1])["workers"] == 20
+    books.start(APP_CPUS=2, DB_MAX_CONNECTIONS=2)
+    assert books.get("/books").status == 200 and books.metric("db_pool_size") == 2
+    (said,) = books.logged("DB_MAX_CONNECTIONS")
+    assert said["level"] == "warning" and "2 workers run in place of 5" in said["message"]
+    assert "set it to 10 or more, or set WEB_CONCURRENCY to 1" in said["message"]
+
+
+def test_workers_with_one_connection_are_counted():
+    assert "so 14 of 17 workers get one connection" in warning({}, 17, 17)
+    assert warning({}, 10, 10) is None

@@ -135,7 +135,7 @@ def test_the_places_that_a_killed_nginx_worker_held_are_freed(serve):
     for number, fatal in enumerate([signal.SIGKILL, signal.SIGTERM, signal.SIGKILL], 1):
         with ThreadPoolExecutor() as pool:
             for _ in range(4):
-                pool.submit(serve.post, "/work?wait=600", b"1")
+                pool.submit(serve.post, "/work?wait=4", b"1")  # a handler counts until it ends
             wait_for(lambda number=number: len(serve.lines_of("posts")) == 4 * number)
             assert serve.get("/echo/x").status == 503
             serve.family("nginx")[1].send_signal(fatal)

@@ -16,7 +16,9 @@ from tests.support.projects import ROOT
 
 OVERRIDDEN = {
     "gunicorn.workers.ggevent:GeventWorker": "init_process init_signals load_wsgi run",
-    "gunicorn.http.wsgi:Response": "default_headers send_headers write close should_close",
+    "gunicorn.http.wsgi:Response": (
+        "default_headers send_headers write close is_chunked should_close"
+    ),
     "gunicorn.http.unreader:Unreader": "unread take_buffered",
     "gunicorn.glogging:Logger": "setup access",
     "gevent.server:StreamServer": "do_read do_handle",
@@ -32,8 +34,9 @@ OVERRIDDEN = {
     "uvicorn.lifespan.on:LifespanOn": "main",
     "prometheus_client:values": "MmapedDict",
     "prometheus_client.mmap_dict:MmapedDict": "read_value write_value close",
-    "psycopg:Connection": "wait _start_query _get_tx_start_command",
-    "psycopg:AsyncConnection": "wait _start_query _get_tx_start_command",
+    "psycopg:Connection": "wait _start_query",
+    "psycopg:AsyncConnection": "wait _start_query",
+    "sqlalchemy:QueuePool": "_queue_class",
 }
 
 

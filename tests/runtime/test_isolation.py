@@ -94,6 +94,16 @@ def test_a_forked_child_serves_nothing_and_repeats_nothing(one_worker, deed):
     wait_for(lambda: one_worker.metric("http_requests_in_flight") == 0)
 
 
+def test_a_forked_child_does_not_run_a_request_that_was_next_in_turn(one_worker):
+    # The first holds up an asyncio loop, so that the others wake in one turn of it.
+    paths = ["/do/job?wait=0.3&n=1", "/do/fork_and_return?wait=0.6", "/do/order?wait=0.9"]
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda path: one_worker.post(path, b""), paths))
+    wait_for(lambda: len(one_worker.family("gunicorn")) == 2)
+    assert [reply.status for reply in replies] == [200] * 3
+    assert sorted(one_worker.lines_of("notes")) == ["job", "job", "order"]
+
+
 def test_child_processes_can_be_used_and_ended(one_worker):
     answer = one_worker.get("/do/use_children").json()
     assert answer == {"said": ["hello\n"] * 2, "status": -signal.SIGTERM}

@@ -8,17 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.projects import ROOT
+from tests.support.refusals import assert_refused, in_flight
 from tests.support.serving import burst, wait_for
 from tests.support.traffic import Traffic, posts_run
-
-
-def assert_refused(reply):
-    assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
-    assert reply.json()["request_id"] == reply.headers["X-Request-ID"]
-
-
-def in_flight(serve, count):
-    wait_for(lambda: serve.metric("http_requests_in_flight") == count)
 
 
 def test_beyond_max_in_flight_requests_are_refused_but_probes_are_not(serve):
@@ -26,7 +18,7 @@ def test_beyond_max_in_flight_requests_are_refused_but_probes_are_not(serve):
     with ThreadPoolExecutor() as pool:
         held = [pool.submit(serve.get, "/work?wait=2") for _ in range(3)]
         in_flight(serve, 3)
-        assert_refused(serve.post("/work", "1"))
+        assert_refused(serve, serve.post("/work", "1"), "in_flight")
         assert serve.get("/healthz").status == serve.get("/readyz").status == 200
     assert [reply.result().status for reply in held] == [200] * 3
     assert posts_run(serve) == []
@@ -46,7 +38,7 @@ def test_a_request_that_queued_too_long_is_refused_and_not_run(serve, limit, run
     assert probe.result().status == 200
     assert bool(posts_run(serve)) == runs
     if not runs:
-        assert_refused(reply)
+        assert_refused(serve, reply, "queue")
         wait_for(lambda: serve.metric("proxy_errors_total", status="503") == 1)
     in_flight(serve, 0)
 
@@ -73,7 +65,9 @@ def test_the_documented_include_gives_one_route_its_own_limit_on_sighup(serve):
     with Traffic(serve.port, "/echo/x") as traffic, ThreadPoolExecutor() as pool:
         serve.reload()
         held = [pool.submit(serve.get, "/work?wait=3") for _ in range(5)]
-        assert sorted(reply.result().status for reply in held) == [200] * 4 + [503]
+        replies = sorted((reply.result() for reply in held), key=lambda reply: reply.status)
+        assert [reply.status for reply in replies] == [200] * 4 + [503]
+        assert_refused(serve, replies[-1], "route")
     assert traffic.failures == []
 
 
@@ -94,7 +88,7 @@ def test_10000_connections_are_all_answered_and_the_next_request_is_served(serve
     assert 200 in statuses and set(statuses) <= {200, 503}
     assert serve.get("/work").status == 200
     assert serve.tree() == processes
-    assert {line["level"] for line in serve.logs()} == {"info"}
+    assert {line["level"] for line in serve.logs() if "refused" not in line} == {"info"}
 
 
 def test_a_probe_overtakes_the_queue(serve):
@@ -117,3 +111,17 @@ def test_busy_connections_take_turns_and_workers_share_the_load(serve):
     assert overtaken[int(len(overtaken) * 0.99)] < 100
     shares = Counter(exchange.body["pid"] for exchange in traffic.exchanges)
     assert min(shares.values()) > len(traffic.exchanges) / 4 and len(shares) == 2
+
+
+def test_a_flood_is_shed_with_one_line_at_its_start_and_one_at_its_end(serve):
+    serve.start(MAX_QUEUE_TIME="300ms", ACCESS_LOG="off")
+    statuses = Counter(asyncio.run(burst(serve.port, ["/work?block=0.02"] * 900, over=3)))
+    (ended,) = wait_for(lambda: serve.logged("shedding ended"))
+    (started,) = serve.logged("shedding started")
+
+    assert set(statuses) == {200, 503}
+    assert (started["level"], started["route"]) == ("warning", "GET /work")
+    assert started["queued"] > 0 and "waited too long for a worker" in started["message"]
+    assert ended["refused"] == {"queue": statuses[503]}
+    assert serve.metric("http_requests_refused_total", reason="queue") == statuses[503]
+    assert set(asyncio.run(burst(serve.port, ["/work?block=0.02"] * 10))) == {200}

@@ -4,9 +4,10 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
-from tests.support.serving import wait_for
+from tests.support.serving import is_running, wait_for
 from tests.support.traffic import Traffic, assert_each_post_ran_once
 
 
@@ -33,7 +34,8 @@ def count_until_all_are_replaced(serve, old):
 
 
 def test_leaking_workers_are_replaced_one_at_a_time_with_no_failed_request(serve):
-    old = workers(serve.start(MAX_WORKER_MEMORY="200m", WEB_CONCURRENCY=3))
+    # On a busy machine, the leak itself holds a worker up for seconds.
+    old = workers(serve.start(MAX_WORKER_MEMORY="200m", WEB_CONCURRENCY=3, MAX_QUEUE_TIME=0))
     with Traffic(serve.port, "/work?wait=0.05") as traffic:
         for pid in old:
             os.kill(pid, signal.SIGUSR2)  # harm.py makes it leak
@@ -87,3 +89,13 @@ def test_a_worker_with_no_descriptors_left_does_not_spin_and_is_replaced(serve):
     wait_for(lambda: serve.get("/work").json()["pid"] != leaker)
     assert serve.logged("no file descriptors left")
     assert len(serve.logged("Too many open files")) < 200
+
+
+def test_a_stop_reaches_a_worker_that_has_only_just_been_forked(serve):
+    old = workers(serve.start())
+    # After a failed start, the next worker pauses before it handles signals.
+    (next(serve.temp.glob("*/live")) / "boot-failed").touch()
+    os.kill(min(old), signal.SIGKILL)
+    (pid,) = wait_for(lambda: workers(serve) - old, every=0.01)
+    (new := psutil.Process(pid)).terminate()  # as the master does when it stops
+    wait_for(lambda: not is_running(new), 20)

@@ -51,7 +51,7 @@ def make_drill(project, *variables, flags, **environ):
     return Command(project, *make, f"ARGS={arguments}", **environ).finish()
 
 
-def deploy(release, app=None, env=None, **values):
+def deploy(release, app=None, env=None, arguments=(), **values):
     """`app` names a module of drill_apps, to serve in place of the project's own."""
     env = {"WEB_CONCURRENCY": "1", "DRAIN_DELAY": "2s", **(env or {})}
     if app:
@@ -60,5 +60,5 @@ def deploy(release, app=None, env=None, **values):
         env |= {"PYTHONPATH": "/extra", "APP_MODULE": f"{app}:app"}
         values["volumes"] = [{"name": "app", "configMap": {"name": "app"}}]
         values["volumeMounts"] = [{"name": "app", "mountPath": "/extra"}]
-    release.deploy(env=env, **LEAN, **values)
+    release.deploy(*arguments, env=env, **LEAN, **values)
     return release

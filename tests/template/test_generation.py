@@ -70,7 +70,11 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
     if database == "none":
         # An app that is brought in may have a psycopg2 and a migrations folder of its own.
         trace = rb'(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX|migrat(?!ions")'
-        assert not [name for name, text in files.items() if re.search(trace, text)]
+        # The load tool is the same everywhere, and counts connections where a service has them.
+        general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
+        general += ("runtime/headroom_runtime/diagnosis/calls.py",)
+        traces = [name for name, text in files.items() if re.search(trace, text)]
+        assert not [name for name in traces if not name.startswith(general)]
     for check in (["check"], ["format", "--check"]):
         run([ROOT / ".venv/bin/ruff", *check, "--no-cache"], project)
 

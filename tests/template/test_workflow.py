@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.support import containers
-from tests.support.projects import ROOT, generate, installed, run
+from tests.support.projects import ROOT, commit, generate, git, installed, run
 from tests.support.tools import need
 from tests.support.workflows import (
     checks,
@@ -31,6 +31,27 @@ class Busy(FastHttpUser):
         while time.process_time() < end:
             pass
         self.client.get("/")
+"""
+
+CALLER = """
+import random
+
+from locust import FastHttpUser, task
+
+
+class Caller(FastHttpUser):
+    @task
+    def call(self):
+        self.client.get(f"/driver/{random.random()}")
+"""
+DRIVER = """
+import signal
+
+
+@routes.get("/driver/<key>")
+def driver(key: str) -> dict[str, int]:
+    signal.sigtimedwait([], 0)
+    return {}
 """
 
 
@@ -58,16 +79,16 @@ def test_a_services_workflow_is_valid_and_installs_what_its_answers_need(
     project = generate(tmp_path, database=database, kubernetes=kubernetes, python_version="3.20")
     ci = workflow(project)
     assert ci["permissions"] == {"contents": "read"}
-    assert list(ci["jobs"]) == ["test", "image", "capacity"]  # each is run below
+    assert list(ci["jobs"]) == ["test", "image", "capacity", "compare"]  # each is run below
     for name, job in ci["jobs"].items():
         assert job["timeout-minutes"] and "permissions" not in job
         assert {script.split()[0] for script in checks(project, name)} == {"make"}
-    for name in ("test", "capacity"):
+    for name in ("test", "capacity", "compare"):
         (uv,) = (step for step in ci["jobs"][name]["steps"] if "setup-uv" in step.get("uses", ""))
         assert uv["with"]["python-version"] == "3.20"  # text, and not the number 3.2
     server = {"postgresql"} if database == "postgres" else set()
     assert packages(project, "test") == server
-    assert packages(project, "capacity") == {"nginx", *server}
+    assert packages(project, "capacity") == packages(project, "compare") == {"nginx", *server}
     assert checks(project, "test") == ["make lint", "make test", *["make manifests"] * kubernetes]
     actionlint(project)
 
@@ -111,3 +132,36 @@ def test_the_capacity_job_passes_only_on_a_pass_and_always_leaves_its_reports(tm
     assert "Installing" not in second
     (project / "loadtest/locustfile.py").write_text(BUSY_GENERATOR)
     ends_in("inconclusive", 'rate = 100\np99 = "1s"\ntimeout = "2s"')
+
+
+def test_the_compare_job_names_a_regression_and_leaves_the_checkout_as_it_was(tmp_path):
+    project = generate_uncompiled(tmp_path / "a repository")  # the project is a folder in it
+    repository, routes = project.parent, project / "src/shop/routes/example.py"
+    routes.write_text(routes.read_text() + DRIVER)
+    (project / "loadtest/locustfile.py").write_text(CALLER)
+    limits = 'format = 1\nlocustfile = "locustfile.py"\nduration = "1s"\nwarmup = "0s"\nrate = 5\n'
+    (project / "loadtest/capacity.toml").write_text(limits)
+    run(["make", "install-loadtest"], project)
+    commit(repository)
+    (project / "notes").write_text("the pull request")
+    commit(repository)
+    containers.edit(routes, "sigtimedwait([], 0)", "sigtimedwait([], 0.05)")
+
+    def checkout():
+        stored = sorted((repository / ".git").rglob("*"))
+        return stored, git(repository, "status", "--porcelain"), git(repository, "diff", "HEAD")
+
+    before = checkout()
+    (script,), summary = checks(project, "compare"), tmp_path / "step summary"
+    environ = {"GITHUB_STEP_SUMMARY": str(summary), "WEB_CONCURRENCY": "1"}
+    make = run(["bash", "-ec", script], project, check=False, **environ)
+
+    assert make.returncode and summary.exists(), make.stdout
+    table = summary.read_text().replace("\\", "")
+    assert table.startswith("## FAIL")
+    assert "GET /driver/<key>: blocks the event loop for" in table.partition("\n")[0]
+    assert "| GET /driver/<key> |" in table  # though no two of its URLs are the same
+    assert checkout() == before
+    for base in ("--help", "no such; $(touch made)"):
+        refusal = run(["make", "compare", f"BASE={base}"], project, check=False).stdout
+        assert f'BASE: "{base}" is not a commit here' in refusal

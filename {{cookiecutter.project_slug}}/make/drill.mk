@@ -13,7 +13,7 @@ in_cluster = --context "$$KUBE_CONTEXT" --namespace "$(NAMESPACE)" --deployment 
 
 drill: install-loadtest ## rehearse, on compose or with CONTEXT=... [DRILL=scale|kill|rollout|autoscale] [ARGS=...]
 	@exec $(HEADROOM) drill $(DRILL) $(if $(CONTEXT),$(in_cluster),--compose compose.yaml) \
-		$(if $(URL),--base-url "$$URL") $(ARGS)
+		$(if $(URL),--base-url "$$URL") $(PROCESSES) $(ARGS)
 
 load-image: ## build the image that sends load inside a cluster [IMAGE=...] [TAG=...]
 	docker build $(if $(BASE_IMAGE),--build-arg "BASE_IMAGE=$(BASE_IMAGE)") --tag "$(LOAD_IMAGE):$(TAG)" loadtest
@@ -24,5 +24,5 @@ load-image: ## build the image that sends load inside a cluster [IMAGE=...] [TAG
 DRILL ?= scale
 
 drill: install-loadtest ## rehearse on the running compose project [DRILL=scale|kill] [ARGS=...]
-	@exec $(HEADROOM) drill $(DRILL) --compose compose.yaml $(if $(URL),--base-url "$$URL") $(ARGS)
+	@exec $(HEADROOM) drill $(DRILL) --compose compose.yaml $(if $(URL),--base-url "$$URL") $(PROCESSES) $(ARGS)
 {%- endif %}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
-from headroom_runtime.rundir import RunDir
+from headroom_runtime.rundir import GENERATIONS, RunDir
 
 log = logging.getLogger("serve")
 
@@ -40,6 +40,8 @@ class FolderKeeper:
             names = ("plan.json", "project", "custom", "tmp-body")
             self.needed = [run.path, run.metrics, run.attempts, run.log_socket, run.log_pipe]
             self.needed += [*(run.path / name for name in names), *run.path.glob("*.conf")]
+            self.needed += [run.error_pipe, run.path / "counted/custom"]
+            self.needed += [run.generation(name).places for name in GENERATIONS]
         needed = [*self.needed, run.live] if has_app else self.needed
         missing = [path for path in needed if not os.path.lexists(path)]
         shared_socket = run.generation(run.live.name).shared_socket

@@ -4,12 +4,15 @@ import argparse
 import dataclasses
 import json
 import logging
+import math
 import os
 import resource
 import shutil
 import sys
 from contextlib import ExitStack, suppress
 from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 from headroom_runtime import cpus, logs
 from headroom_runtime.control.folder_keeper import FolderKeeper
@@ -38,19 +41,28 @@ def launch(signals: Signals, description: str | None) -> int:
         project = find_project()
         environ = with_dotenv(project.root, os.environ)
         settings = Settings.read(environ)
-        plan = make_plan(settings, project, _machine())
+        extensions = [import_module(name) for name in project.extensions]
+        most_workers = min(_answers(extensions, "most_workers", environ), default=None)
+        plan = make_plan(settings, project, _machine(), most_workers)
         config = _in_effect(settings, plan)
-        for module in map(import_module, project.extensions):
+        for module in extensions:
             config |= module.in_effect(environ, plan.workers, starting=not arguments.print_config)
         if arguments.print_config:
             print(json.dumps(config, indent=2))
             return 0
         nginx = Nginx(settings, plan, project.root)
         preflight(settings)
-        return _serve(project, nginx, signals, arguments.reload)
+        usual_workers = make_plan(settings, project, _machine()).workers
+        warnings = _answers(extensions, "warning", environ, plan.workers, usual_workers)
+        return _serve(project, nginx, signals, arguments.reload, warnings)
     except ConfigError as error:
         print(f"serve: {error}", file=sys.stderr)
         return 2
+
+
+def _answers(extensions: list[ModuleType], question: str, *facts: object) -> list[Any]:
+    given = (getattr(each, question)(*facts) for each in extensions if hasattr(each, question))
+    return list(filter(None, given))
 
 
 def _machine() -> Machine:
@@ -65,6 +77,9 @@ def _in_effect(settings: Settings, plan: Plan) -> dict[str, object]:
         "web_concurrency": plan.workers,
         "app_module": plan.app,
         "max_in_flight": plan.max_in_flight,
+        "app_threads": plan.app_threads,
+        "max_streams": plan.max_streams,
+        "max_uploads": plan.max_uploads,
         "log_format": plan.log_format,
         "cpus": plan.cpus,
         "workers": plan.workers,
@@ -80,7 +95,20 @@ def _tune_for_children(plan: Plan) -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def _serve(project: Project, nginx: Nginx, signals: Signals, reload: bool) -> int:
+def _export(bind: str, run: RunDir, plan: Plan, relay: Relay) -> None:
+    from headroom_runtime.diagnosis.stream import add_profiles
+    from headroom_runtime.exporter import start_exporter
+
+    usable = min(cpus.affinity(), cpus.cgroup_quota() or math.inf)
+    limits = {"cpus": usable, "workers": plan.workers, "max_in_flight": plan.max_in_flight}
+    server = start_exporter(bind, run.metrics, relay.proxy_errors, relay.episodes.totals)
+    counts = {"proxy_errors": relay.proxy_errors, "refused": relay.episodes.totals}
+    add_profiles(server, run.askers, lambda: limits | {k: dict(v) for k, v in counts.items()})
+
+
+def _serve(
+    project: Project, nginx: Nginx, signals: Signals, reload: bool, warnings: list[str]
+) -> int:
     settings, plan = nginx.settings, nginx.plan
     _tune_for_children(plan)
     output = Output(plan.log_format)
@@ -93,14 +121,14 @@ def _serve(project: Project, nginx: Nginx, signals: Signals, reload: bool) -> in
             relay = Relay(run, output)
             cleanup.callback(relay.stop)
             log.info(plan.explanation, extra={"workers": plan.workers, "cpus": plan.cpus})
+            for warning in warnings:
+                log.warning("%s", warning)
             keeper.explain_place(os.environ.get("TMPDIR"))
             nginx.render(run)
             if complaint := nginx.complaint(run):
                 raise ServiceError(f"nginx refuses its configuration: {complaint}")
             if settings.metrics_bind:
-                from headroom_runtime.exporter import start_exporter
-
-                start_exporter(settings.metrics_bind, run.metrics, relay.proxy_errors)
+                _export(settings.metrics_bind, run, plan, relay)
             supervisor = Supervisor(run, plan, project.root, nginx.command(run), os.environ)
             cleanup.callback(supervisor.close)
             service = Service(run, nginx, supervisor, signals, keeper, relay.nginx_worker_died)

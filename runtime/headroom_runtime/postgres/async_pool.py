@@ -1,54 +1,94 @@
 """A worker's connections, for async code."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import psycopg
 from psycopg.abc import PQGen
-from sqlalchemy.ext.asyncio import create_async_engine
+from psycopg.waiting import wait_async
+from sqlalchemy import AsyncAdaptedQueuePool, Executable
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.util.queue import AsyncAdaptedQueue
 
-from headroom_runtime.postgres.connection import WAKE_EVERY, Guarded, ServerSilent
-from headroom_runtime.postgres.pool import WAITING, BasePool
+from headroom_runtime.admission.tasks import AsyncPool
+from headroom_runtime.diagnosis.accounts import Waiting
+from headroom_runtime.postgres.connection import WAKE_EVERY, Observant
+from headroom_runtime.postgres.cursor import Converting
+from headroom_runtime.postgres.pool import (
+    WAITING,
+    BasePool,
+    DatabaseUnavailable,
+    Rows,
+    Values,
+    run_alone,
+)
 
 T = TypeVar("T")
 
 
-class Connection(Guarded, psycopg.AsyncConnection[Any]):
+class Cursor(Observant, psycopg.AsyncCursor[Any]):
+    pass
+
+
+class Connection(Converting, psycopg.AsyncConnection[Any]):
     async def wait(self, gen: PQGen[T], *args: Any, **options: Any) -> T:
         if args or options:  # the caller has a timeout of its own
             return await super().wait(gen, *args, **options)
         try:
-            return await super().wait(self.watched(gen), WAKE_EVERY)
-        except ServerSilent:
-            self.pgconn.finish()
+            return await wait_async(self.watched(gen), self.pgconn.socket, WAKE_EVERY)
+        except BaseException:
+            self.interrupted()
             raise
+
+    async def commit(self) -> None:
+        if not self.is_idle():
+            await super().commit()
+
+    async def rollback(self) -> None:
+        if not self.is_idle():
+            await super().rollback()
 
 
 class Pool(BasePool):
-    def __init__(self) -> None:
-        super().__init__()
-        self.engine_options["connect_args"]["async_creator_fn"] = Connection.connect
+    _turns: AsyncPool
+    _kind, _spares = AsyncAdaptedQueuePool, AsyncAdaptedQueue
+
+    def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
+        super().__init__(error)
+        self.engine_options["connect_args"]["async_creator_fn"] = self._connect
         self.engine = create_async_engine("postgresql+psycopg://", **self.engine_options)
         self.guard(self.engine.sync_engine)
-        # First come, first served, which SQLAlchemy's own wait is not.
-        self._turns = asyncio.Semaphore(self.size)
+        self._turns = AsyncPool("database", self.size, self.settings.db_pool_timeout)
+        # A session that stays empty. It is SQLAlchemy's public door to its blocking interface.
+        self._run_sync = AsyncSession().run_sync
+
+    async def _connect(self, *args: Any, **options: Any) -> Connection:
+        connection = await Connection.connect(*args, **options, cursor_factory=Cursor)
+        connection.statement_timeout = self.settings.db_statement_timeout
+        return connection
+
+    def _when_done(self, future: Future[None], then: Callable[[object], None]) -> None:
+        asyncio.wrap_future(future).add_done_callback(then)
+
+    async def fetch(self, statement: Executable, values: Values = None) -> Rows:
+        """Run one statement, and commit it, in one round trip."""
+        engine = self.engine.sync_engine
+        async with self.turn():
+            return await self._run_sync(lambda _session: run_alone(engine, statement, values))
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """The right to one connection. Raises DatabaseUnavailable for what deserves a 503."""
-        await (self._wait() if self._turns.locked() else self._turns.acquire())
+        turns, ticket = self._turns, self._turns.ticket()
         try:
+            if not turns.enter(ticket):
+                with WAITING.track_inprogress(), Waiting("connection"):
+                    if not await turns.wait(ticket, self.settings.db_pool_timeout):
+                        raise self.refuse(ticket)
             with self.in_use():
                 yield
         finally:
-            self._turns.release()
-
-    async def _wait(self) -> None:
-        try:
-            with WAITING.track_inprogress():
-                async with asyncio.timeout(self.settings.db_pool_timeout):
-                    await self._turns.acquire()
-        except TimeoutError:
-            raise self.exhausted() from None
+            turns.leave(ticket)

@@ -1,4 +1,4 @@
-"""A PostgreSQL for development, from the installed binaries. It has no TCP port."""
+"""A PostgreSQL for development, from the installed binaries. It has no TCP port unless asked."""
 
 import fcntl
 import os
@@ -10,9 +10,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from headroom_runtime.errors import ConfigError
+
+TRUST_ONLY_THE_SOCKET = "local all all trust\nhost all all 127.0.0.1/32 md5\n"  # or SCRAM
 
 
 def binaries() -> Path:
@@ -86,6 +88,25 @@ class Server:
                 raise
         return f"postgresql://postgres@:5432/postgres?host={quote(self._sockets())}"
 
+    def listen(self, port: int) -> None:
+        """Restart it with a port on loopback too, which needs the password."""
+        sockets = Path(self._sockets())
+        (rules := sockets / "hba.conf").write_text(TRUST_ONLY_THE_SOCKET)
+        rules.chmod(0o644)
+        options = ["-k", str(sockets), "-h", "127.0.0.1", "-p", str(port), f"--hba_file={rules}"]
+        self.run("pg_ctl", "restart", "-D", self.data, "-l", self.log, "-o", shlex.join(options))
+        if port != 5432:  # the socket is named after the port, and its URL must go on working
+            (sockets / ".s.PGSQL.5432").unlink(missing_ok=True)
+            (sockets / ".s.PGSQL.5432").symlink_to(f".s.PGSQL.{port}")
+
+    def tcp_port(self) -> int | None:
+        port, _, host = self._facts()[3:6]
+        return int(port) if host else None
+
+    def stay_up(self) -> Path:
+        """While this file exists, `kept` leaves the server running."""
+        return Path(self._sockets(), "stay-up")
+
     def stop(self) -> None:
         with suppress(FileNotFoundError):  # it has stopped already
             sockets = self._sockets()
@@ -93,7 +114,15 @@ class Server:
             shutil.rmtree(sockets)
 
     def _sockets(self) -> str:
-        return (self.data / "postmaster.pid").read_text().splitlines()[4]
+        return self._facts()[4]
+
+    def _facts(self) -> list[str]:
+        return (self.data / "postmaster.pid").read_text().splitlines()
+
+
+def server_process(url: str) -> str:
+    """The id of the server that `Server.start` gave this URL for."""
+    return Path(unquote(url.partition("host=")[2]), ".s.PGSQL.5432.lock").read_text().split()[0]
 
 
 @contextmanager
@@ -128,6 +157,7 @@ def kept(folder: Path) -> Iterator[str]:
             yield url
         finally:
             fcntl.flock(changing, fcntl.LOCK_EX)
-            with suppress(BlockingIOError):
+            with suppress(BlockingIOError, FileNotFoundError):  # in use, or stopped already
                 fcntl.flock(used, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                server.stop()
+                if not server.stay_up().exists():
+                    server.stop()

@@ -14,6 +14,8 @@ from sqlalchemy import Connection, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.postgres import drop_order
+from headroom_runtime.postgres.history import History
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.project import find_project
 
@@ -22,6 +24,8 @@ log = logging.getLogger("migrate")
 LOCK = int.from_bytes(b"migrate")
 # While an ALTER waits for a table, every query on that table waits behind it.
 LOCK_TIMEOUT = "5s"
+
+drop_order.install()  # here, as every migrations/env.py imports this
 
 
 def alembic_config() -> Config:
@@ -57,6 +61,18 @@ def _limit_lock_waits(connection: Connection) -> None:
     connection.connection.cursor().execute(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
 
 
+def _upgrade(config: Config) -> str:
+    history = History(config)
+    try:
+        command.upgrade(config, "head")
+    except CommandError:
+        if not (ahead := ", ".join(history.revisions_ahead())):
+            raise
+        return f"The database is ahead of this code, at {ahead}, so it is left as it is"
+    history.record()
+    return "The database is up to date"
+
+
 def main() -> int:
     argparse.ArgumentParser(prog="migrate", description=__doc__).parse_args()
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
@@ -67,9 +83,8 @@ def main() -> int:
         lambda record: not record.getMessage().startswith(("Context impl", "Will assume"))
     )
     try:
-        command.upgrade(alembic_config(), "head")
+        log.info("%s", _upgrade(alembic_config()))
     except (ConfigError, CommandError, DBAPIError) as error:
         print(f"migrate: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
-    log.info("The database is up to date")
     return 0

@@ -63,8 +63,26 @@ class DatabaseSettings(FromEnvironment):
         return size + (slot < spare)
 
 
+def most_workers(environ: Mapping[str, str]) -> int:
+    """Each needs a connection."""
+    return DatabaseSettings.read(environ).db_max_connections
+
+
+def warning(environ: Mapping[str, str], workers: int, usual_workers: int) -> str | None:
+    budget = DatabaseSettings.read(environ).db_max_connections
+    if (starved := 2 * workers - budget) <= 0:
+        return None
+    cut = f"{workers} workers run in place of {usual_workers}, and " * (workers < usual_workers)
+    fewer = f", or set WEB_CONCURRENCY to {budget // 2}" * (budget > 1)
+    return (
+        f"DB_MAX_CONNECTIONS is {budget}, so {cut}{starved} of {workers} workers get one "
+        "connection, where a slow query holds up all others. If the database has room, set it to "
+        f"{2 * usual_workers} or more{fewer}"
+    )
+
+
 def in_effect(environ: Mapping[str, str], workers: int, starting: bool) -> dict[str, object]:
-    """`serve` calls this, through `extensions` in pyproject.toml."""
+    """`serve` calls this and the two above, through `extensions` in pyproject.toml."""
     settings = DatabaseSettings.read(environ)
     if starting or settings.database_url:
         settings.parameters()

@@ -2,16 +2,30 @@
 
 import asyncio
 import logging
-from collections import deque
-from functools import lru_cache
-from time import time
+from contextvars import Context
+from functools import lru_cache, partial
+from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, unwrap
+from time import monotonic, time
 from typing import Any
 
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from headroom_runtime import metric_files as names
+from headroom_runtime.admission import pools
+from headroom_runtime.admission import threads as thread_queue
+from headroom_runtime.admission.door import Door
+from headroom_runtime.admission.handlers import LARGE_BODY, Handlers
+from headroom_runtime.admission.line import Ticket
+from headroom_runtime.admission.pools import Handler, unreported
+from headroom_runtime.admission.tasks import AsyncPool
+from headroom_runtime.diagnosis import tasks, threads
+from headroom_runtime.diagnosis.accounts import open_account
+from headroom_runtime.diagnosis.budget import budget
 from headroom_runtime.logs import request_id
 from headroom_runtime.worker import attempts, forks, metrics
 from headroom_runtime.worker.asgi_connection import Cycle
+from headroom_runtime.worker.asyncio_jobs import current
 from headroom_runtime.worker.base import PLAN
 from headroom_runtime.worker.protocol import (
     BEHIND_AFTER,
@@ -25,39 +39,48 @@ from headroom_runtime.worker.protocol import (
 log = logging.getLogger("worker")
 MAX_QUEUE_TIME = PLAN.max_queue_time or float("inf")
 PATIENCE = min(BEHIND_AFTER, MAX_QUEUE_TIME)
+QUICK_TURN = 0.005
+_NOT_FOR_THE_APP = (b"x-request-token", b"x-request-limit")
+handlers = Handlers(PLAN.max_in_flight)
+bodies = AsyncPool("bodies", PLAN.max_body_memory, MAX_QUEUE_TIME)
 
 
 class Queue:
-    """First in, first out: one request on each turn of the loop, and any that have expired."""
+    """Waits at the door. One starts on each turn of the loop, or a few while turns are quick."""
 
     def __init__(self) -> None:
-        self.waiting: deque[tuple[float, asyncio.Future[None]]] = deque()
+        self.door = Door[asyncio.Future[bool]](MAX_QUEUE_TIME, monotonic, handlers.counts)
+        self.batch, self.last_turn = 1, 0.0
 
-    def wait(self, expires: float) -> asyncio.Future[None]:
+    def wait(self, expires: float, arrived: float | None = None) -> asyncio.Future[bool]:
+        """Whether the request may start."""
         loop = asyncio.get_running_loop()
-        if not self.waiting:
-            loop.call_soon(self._admit, loop)
-        turn = loop.create_future()
-        self.waiting.append((expires, turn))
+        if not self.door.waiting:
+            loop.call_soon(self._admit, loop, context=_NO_REQUEST)
+        self.door.join(turn := loop.create_future(), time() - (arrived or expires - MAX_QUEUE_TIME))
         return turn
 
     def _admit(self, loop: asyncio.AbstractEventLoop) -> None:
-        now = time()
-        while self.waiting:
-            expires, turn = self.waiting.popleft()
+        self.door.turn()
+        before, self.last_turn = self.last_turn, monotonic()
+        left = self.batch = min(self.batch + 1, 8) if self.last_turn - before < QUICK_TURN else 1
+        while left and (decided := self.door.next()):
+            turn, may_start = decided
+            left -= may_start
             if not turn.cancelled():
-                turn.set_result(None)
-            if expires > now:
-                break
-        if self.waiting:
-            loop.call_soon(self._admit, loop)
+                turn.set_result(may_start)
+        if (pause := self.door.pause()) is not None:
+            loop.call_later(pause, self._admit, loop)
 
 
+_NO_REQUEST = Context()
 queue = Queue()
 
 
-class Exchange(Cycle):
+class Exchange(Cycle, Handler):
     """Part of the server, not a middleware: each layer round the app costs every request."""
+
+    body_place: Ticket | None = None
 
     async def run(self, app: ASGIApp) -> None:
         scope, self.arrived = self.scope, 0.0  # set from the call of the app until it is counted
@@ -65,14 +88,16 @@ class Exchange(Cycle):
             await self.reply(200, probe_headers(probe), probe)
             return self.leave()
         metrics.in_flight[0] += 1
-        cell = None
+        cell = account = None
         try:
             headers = take_forwarded(scope)
-            arrived, refused = float(headers[b"x-request-start"][2:]), False
-            if queue.waiting or time() - arrived > PATIENCE:
-                await queue.wait(arrived + MAX_QUEUE_TIME)
-                unwanted = self.disconnected and scope["method"] in READ_ONLY
-                refused = unwanted or time() - arrived > MAX_QUEUE_TIME
+            arrived = float(headers[b"x-request-start"][2:])
+            if queue.door.is_shut or time() - arrived > PATIENCE:
+                if not await queue.wait(arrived + MAX_QUEUE_TIME, arrived):
+                    self.refusal = "queue"
+                elif self.disconnected and scope["method"] in READ_ONLY:
+                    handlers.unstarted += 1
+                    return
             token = headers.get(b"x-request-token") or headers[b"x-request-id"]
             cell, is_repeat = attempts.begin(token)
             if is_repeat:  # its time went in the worker that died, not in a queue
@@ -80,11 +105,20 @@ class Exchange(Cycle):
                     return await self.reply(502, error_headers(502))
                 for pause in attempts.begin_again(cell):
                     await asyncio.sleep(pause)
-            elif refused:
-                return await self.reply(503, error_headers(503))
+                self.refusal, self.served_by = "", ("threads",)
+            is_plain = b"content-length" not in headers and b"x-request-limit" not in headers
+            if not (self.refusal or (is_plain and handlers.begin(self, self))):
+                await self._take_places(headers)
+            if self.refusal:  # a second run cannot say that the request was not run
+                return await self.reply(503, error_headers(503, "" if is_repeat else self.refusal))
             self.arrived = arrived
-            self.connection.server_state.total_requests += 1
-            await app(scope, self.receive, self.send)
+            current.set(self)
+            is_looked_at = budget.random() < budget.gate
+            if is_looked_at and (weight := budget.weigh(scope["method"], scope["raw_path"])):
+                account = open_account(partial(_name, scope), weight, time() - arrived)
+                await tasks.measure(partial(app, scope, self.receive, self.send), account)
+            else:
+                await app(scope, self.receive, self.send)
             if not self.response_complete and not self.disconnected:
                 raise RuntimeError("the app returned before the end of its reply")
         except BaseException as error:  # `sys.exit()` in a handler ends its request, not the worker
@@ -97,26 +131,83 @@ class Exchange(Cycle):
                 forks.end_child(None)
             if cell is not None:
                 attempts.end(cell)
+            handlers.end(self)
+            if self.body_place:
+                bodies.leave(self.body_place)
+                self.body_place = None
+            if account:
+                metrics.observe_cost(account)
             if self.arrived:
                 self.on_last_byte()
             metrics.in_flight[0] -= 1
             self.leave()
 
+    async def _take_places(self, headers: dict[bytes, bytes]) -> None:
+        """If it cannot, `refusal` names the limit."""
+        if int(size := headers.get(b"content-length", b"0")) >= LARGE_BODY:
+            place = self.body_place = Ticket(str(len(size)), holder=self, size=int(size))
+            self.refusal = "" if bodies.enter(place) or await bodies.wait(place) else "bodies"
+        if not self.refusal:
+            for pause in handlers.begin_in_turn(self, self, headers.get(b"x-request-limit", b"")):
+                await asyncio.sleep(pause)
+        handlers.unstarted += bool(self.refusal)
+
     def on_last_byte(self) -> None:
         """Counted now, as background tasks may follow."""
         if self.arrived and not forks.in_child:
             scope, seconds, self.arrived = self.scope, time() - self.arrived, 0.0
-            # Only FastAPI's private data has the prefixes that `include_router` added.
-            route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
-            template = getattr(route, "path", None) or metrics.UNMATCHED
-            metrics.observe(scope["method"], template, self.status or 500, seconds)
+            metrics.observe(scope["method"], _template(scope), self.status or 500, seconds)
+
+    def name(self) -> tuple[str, str]:
+        return _name(self.scope) if self.scope else ("", "")  # a task may outlive its request
+
+    def stage(self) -> str:
+        return "replied" if not self.arrived else "streaming" if self.status else "working"
+
+    def has_client(self) -> bool:
+        return not self.disconnected
+
+    async def refuse_thread(self) -> HTTPException:
+        """A `def` route has not begun. An `async def` one may have, so the app answers for it."""
+        self.served_by += ("threads",)  # so that its clean-up is not refused too
+        if self.stage() == "working" and _is_plain_def(self.scope["endpoint"]):
+            self.arrived, self.refusal = 0.0, "threads"
+            await self.reply(503, error_headers(503, self.refusal))
+            self.disconnected = True  # so that nothing more is sent
+        else:
+            unreported["threads"] += 1
+        return HTTPException(503, "No thread became free in time", {"Retry-After": "1"})
+
+
+def _is_plain_def(endpoint: Any) -> bool:
+    return all(
+        isfunction(each) and not (iscoroutinefunction(each) or isasyncgenfunction(each))
+        for each in (endpoint, unwrap(endpoint))
+    )
+
+
+if PLAN.measures_costs:
+    threads.install()
+if PLAN.max_queue_time:
+    pools.current_handler = current.get
+    thread_queue.install(MAX_QUEUE_TIME, Exchange.refuse_thread)
+
+
+def _template(scope: Any) -> str:
+    # Only FastAPI's private data has the prefixes that `include_router` added.
+    route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
+    return getattr(route, "path", None) or metrics.UNMATCHED
+
+
+def _name(scope: Any) -> tuple[str, str]:
+    return metrics.known_method(scope["method"]), _template(scope)
 
 
 def take_forwarded(scope: Any) -> dict[bytes, bytes]:
     """Put what nginx says of the client where the app looks for it. Returns the headers."""
     headers = dict(scope["headers"])
-    if b"x-request-token" in headers:  # it is for attempts.py alone
-        scope["headers"].remove((b"x-request-token", headers[b"x-request-token"]))
+    if b"x-request-token" in headers or b"x-request-limit" in headers:
+        scope["headers"] = [each for each in scope["headers"] if each[0] not in _NOT_FOR_THE_APP]
     request_id.set(headers[b"x-request-id"].decode())
     scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
     scope["scheme"], scope["server"] = _origin(headers[b"x-forwarded-proto"], headers[b"host"])
@@ -132,10 +223,18 @@ def _origin(scheme: bytes, host_header: bytes) -> tuple[str, tuple[str, int]]:
 def for_uvicorn(app: ASGIApp) -> ASGIApp:
     """WebSockets and the lifespan reach the app through uvicorn's own code."""
 
+    websockets = 0
+
     async def forward(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            take_forwarded(scope)
-            scope["scheme"] = scope["scheme"].replace("http", "ws")
-        await app(scope, receive, send)
+        nonlocal websockets
+        if scope["type"] != "websocket":
+            return await app(scope, receive, send)
+        take_forwarded(scope)
+        scope["scheme"] = scope["scheme"].replace("http", "ws")
+        metrics.set_gauge(names.WEBSOCKETS, websockets := websockets + 1)
+        try:
+            await app(scope, receive, send)
+        finally:
+            metrics.set_gauge(names.WEBSOCKETS, websockets := websockets - 1)
 
     return forward

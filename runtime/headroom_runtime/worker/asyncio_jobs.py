@@ -2,27 +2,43 @@
 
 import asyncio
 import gc
-import inspect
 import logging
+import sys
 import traceback
 from collections.abc import Container, Iterator
-from contextvars import Context
-from types import FrameType
+from contextvars import Context, ContextVar
 from typing import Any
 
+from headroom_runtime.admission.pools import Handler
+from headroom_runtime.diagnosis.stacks import awaiting
 from headroom_runtime.logs import request_id
 
 log = logging.getLogger("worker")
+current: ContextVar[Handler | None] = ContextVar("handler", default=None)
 
 
 def started_by_requests() -> dict[asyncio.Task[Any], str]:
     """Each with its request's id, which a task inherits. The lifespan's tasks have none."""
-    return {
-        task: request
-        for task in asyncio.all_tasks()
-        for part in gc.get_referents(task)  # `Task.get_context` needs Python 3.12
-        if isinstance(part, Context) and (request := part.get(request_id))
-    }
+    return dict(_tasks_with(request_id))
+
+
+def stacks_of(handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
+    """Of each one's thread, or else of all its tasks, as a middleware may have started one."""
+    frames, wanted = sys._current_frames(), set(handlers)
+    for handler in handlers:
+        if frame := frames.get(handler.thread or 0):
+            wanted.discard(handler)
+            yield handler, "".join(traceback.format_stack(frame))
+    for task, handler in _tasks_with(current):
+        if handler in wanted:
+            yield handler, "".join(await_stack(task).format())
+
+
+def _tasks_with(variable: ContextVar[Any]) -> Iterator[tuple[asyncio.Task[Any], Any]]:
+    for task in asyncio.all_tasks():
+        for part in gc.get_referents(task):  # `Task.get_context` needs Python 3.12
+            if isinstance(part, Context) and (value := part.get(variable)):
+                yield task, value
 
 
 async def cut_off(jobs: dict[asyncio.Task[Any], str], requests: Container[object]) -> None:
@@ -39,17 +55,5 @@ async def cut_off(jobs: dict[asyncio.Task[Any], str], requests: Container[object
 
 def await_stack(task: asyncio.Task[Any]) -> traceback.StackSummary:
     """Down to where it waits. `Task.get_stack` gives only the outermost frame."""
-    frames = _frames(task.get_coro())
+    frames = awaiting(task.get_coro())
     return traceback.StackSummary.extract((frame, frame.f_lineno) for frame in frames)
-
-
-def _frames(waiter: Any) -> Iterator[FrameType]:
-    while waiter is not None:
-        if inspect.iscoroutine(waiter) and waiter.cr_frame:
-            yield waiter.cr_frame
-            waiter = waiter.cr_await
-        elif inspect.isasyncgen(waiter) and waiter.ag_frame:
-            yield waiter.ag_frame
-            waiter = waiter.ag_await
-        else:  # `anext()` has no attribute that leads to its generator
-            waiter = next(filter(inspect.isasyncgen, gc.get_referents(waiter)), None)

@@ -5,6 +5,7 @@ import gc
 import itertools
 import logging
 import os
+import signal
 import socket
 import sys
 import time
@@ -12,16 +13,22 @@ import traceback
 from collections import Counter
 from contextlib import suppress
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
 from headroom_runtime import logs
+from headroom_runtime.admission.places import Places
+from headroom_runtime.admission.warm import warm_up
+from headroom_runtime.diagnosis.profile import Profiler
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.worker.exiting import limit_exit
 from headroom_runtime.worker.watchdog import StartWatch, Watchdog
 from headroom_runtime.worker.wear import Wear
+
+if TYPE_CHECKING:  # it opens the worker's metric files
+    from headroom_runtime.admission.reports import Reports
 
 RUN = RunDir.inherited()
 PLAN = RUN.plan()
@@ -44,8 +51,19 @@ class JsonLogger(Logger):  # type: ignore[misc]
         """nginx writes the access log."""
 
 
+def places_of(slot: int) -> Places:
+    return Places(GENERATION.places, PLAN.workers, slot)
+
+
+def _allow_stop() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+
 def master_is_ready(master: Any) -> None:
+    os.register_at_fork(after_in_parent=_allow_stop)
     GENERATION.reset(PLAN.workers)  # after a crash, the last master's workers are not ours
+    for slot in range(PLAN.workers):
+        places_of(slot).clear()
     for name in WITHOUT_EFFECT.split():
         setting = master.cfg.settings[name]
         if setting.value != type(setting)().value:
@@ -60,6 +78,8 @@ def assign_slot(master: Any, worker: "SlotWorker") -> None:
         if taken[slot] < 1 + GENERATION.successor_wanted(slot).is_symlink()
     )
     gc.freeze()  # or the worker's collector touches, and so copies, all the master's pages
+    # Until the worker has handlers of its own, its copies of the master's would swallow this.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
 
 def release_slot(master: Any, worker: "SlotWorker") -> None:
@@ -71,12 +91,15 @@ def release_slot(master: Any, worker: "SlotWorker") -> None:
             GENERATION.boot_failed.touch()
         elif GENERATION.is_served_by(worker.slot, worker.pid):
             GENERATION.vacate(worker.slot)
+            places_of(worker.slot).clear()
         GENERATION.own_socket(worker.pid).unlink()
 
 
 class SlotWorker(Worker):  # type: ignore[misc]
     slot: int
     alive: bool
+    profiler: Profiler | None = None
+    reports: "Reports"
 
     def init_process(self) -> None:
         with socket.socket(socket.AF_UNIX) as channel:
@@ -101,6 +124,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
 
     def init_signals(self) -> None:
         super().init_signals()
+        _allow_stop()
         faulthandler.enable()  # a segfault, or the master's SIGABRT, then shows where it struck
 
     def locate_start(self, frame: FrameType) -> traceback.StackSummary:
@@ -109,16 +133,20 @@ class SlotWorker(Worker):  # type: ignore[misc]
     def open_own_socket(self) -> socket.socket:
         """Call once the app has started: this tells nginx and `serve` that the worker is up."""
         logs.reclaim()
+        warm_up()
         # What was imported lives for good; spare the collector from walking it again and again.
         gc.collect()
         gc.freeze()
         gc.set_threshold(20_000)
         self.wear = Wear(GENERATION, self.slot, PLAN.max_worker_memory, self.max_requests)
+        if PLAN.measures_costs:
+            self.profiler = Profiler(RUN.askers, PLAN, self.wear.memory)
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(GENERATION.own_socket(self.pid)))
         listener.listen(self.cfg.backlog)
         self.start_watch.started = True
         GENERATION.boot_failed.unlink(missing_ok=True)
+        self.reports.handlers.places = places_of(self.slot)
         GENERATION.occupy(self.slot, self.pid)
         self.watchdog = Watchdog()
         return listener
@@ -127,12 +155,18 @@ class SlotWorker(Worker):  # type: ignore[misc]
         """Call several times a second, from the loop."""
         self.tmp.notify()
         self.watchdog.beat()
+        self.reports.beat()
+        if self.profiler and self.profiler.attend():
+            from headroom_runtime.worker import metrics  # in the worker, never in the master
+
+            metrics.observe_worker(self.profiler.cpu, self.wear.memory())
 
     def is_wanted(self, requests: int) -> bool:
         """Call as often as `beat`, until it says no. Then drain."""
         if self.is_orphan() or not GENERATION.is_served_by(self.slot, self.pid):
+            self.reports.handlers.places = Places()
             return False
-        self.wear.check(requests)
+        self.wear.check(requests, self.reports.stuck)
         return True
 
     def is_orphan(self) -> bool:
@@ -147,6 +181,8 @@ class SlotWorker(Worker):  # type: ignore[misc]
 
     def prepare_to_exit(self, deadline: float) -> None:
         self.watchdog.stand_down()
+        if self.profiler:
+            self.profiler.stop()
         self._expect_silence(PLAN.gunicorn_stop_time)
         limit_exit(deadline)
 

@@ -14,8 +14,9 @@ from gevent.hub import set_hub, set_loop
 from gevent.server import StreamServer
 from gunicorn.workers.ggevent import GeventWorker
 
+from headroom_runtime.diagnosis import greenlets
 from headroom_runtime.worker import forks
-from headroom_runtime.worker.base import PLAN, SlotWorker
+from headroom_runtime.worker.base import PLAN, RUN, SlotWorker
 from headroom_runtime.worker.fresh_greenlets import FreshGreenlets
 from headroom_runtime.worker.gevent_jobs import Jobs
 from headroom_runtime.worker.wsgi_connection import Connection, serve_connection
@@ -30,10 +31,13 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
     main_greenlet: Any = None
 
     def load_wsgi(self) -> None:
-        from headroom_runtime.worker.wsgi import Wrapper  # only once gevent has patched
+        # Only once gevent has patched.
+        from headroom_runtime.admission.reports import Reports
+        from headroom_runtime.worker.wsgi import Wrapper, bodies, handlers, stacks_of
 
         self.main_greenlet = gevent.getcurrent()
         self.wsgi = Wrapper(self.app.wsgi(), PLAN.max_queue_time)
+        self.reports = Reports(RUN, handlers, self.wsgi.queue.door, bodies, stacks_of)
 
     def locate_start(self, frame: FrameType) -> traceback.StackSummary:
         return super().locate_start(getattr(self.main_greenlet, "gr_frame", None) or frame)
@@ -43,6 +47,8 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
         self.connections: set[Connection] = set()
         self.greenlets = FreshGreenlets()
         self.jobs = Jobs(self.greenlets.busy)
+        if PLAN.measures_costs:
+            greenlets.install()
         self.hub = gevent.get_hub()
         self.hub.SYSTEM_ERROR = ()  # or `sys.exit()` in any greenlet would end the worker
         self.sockets.append(self.open_own_socket())
@@ -50,7 +56,7 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
         servers = [Listener(sock, partial(serve_connection, self)) for sock in self.sockets]
         for server in servers:
             server.start()
-        while self.alive and self.is_wanted(self.wsgi.requests):
+        while self.alive and self.is_wanted(self.reports.handlers.started):
             self.tick()
 
         # Now each reply closes its connection, and nginx closes the idle ones. If we did, it

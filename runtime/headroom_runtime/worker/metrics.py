@@ -12,6 +12,9 @@ from functools import cache
 from prometheus_client import values
 from prometheus_client.mmap_dict import mmap_key
 
+from headroom_runtime import metric_files as names
+from headroom_runtime.admission import pools
+from headroom_runtime.diagnosis.accounts import Account
 from headroom_runtime.metric_files import DURATION, IN_FLIGHT, claim
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.worker.reserved_file import ReservedFile
@@ -21,6 +24,23 @@ METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 UNMATCHED = "unmatched"
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 DURATION_HELP = "From nginx passing a request on, through its wait for a worker, to the reply's end"
+COSTS = ("queue", "cpu", "starved", "blocked", "thread", "connection", "query", "outbound", "total")
+# For each entry of an account: its metric, what that means, and a label of its own.
+ENTRIES = {
+    "requests": (names.MEASURED, "Requests that the other costs are of", {}),
+    "queries": (names.QUERIES, "Database statements that requests sent", {}),
+    **{kind: (names.COST, "Where the time of requests went", {"kind": kind}) for kind in COSTS},
+    **{
+        f"held_{what}": (names.HELD, "How long requests kept it from others", {"resource": what})
+        for what in ("thread", "connection")
+    },
+}
+GAUGES = {
+    names.STREAMS: "Replies that are being streamed, and are over a second old",
+    names.WEBSOCKETS: "WebSockets that are open",
+    names.BODY_BYTES: "The size of the large bodies that handlers have been given",
+    names.WORKER_MEMORY: "Resident memory of the workers",
+}
 
 _folder, _pid = RunDir.inherited().metrics, os.getpid()
 _name = claim(_folder)
@@ -31,10 +51,21 @@ values.ValueClass = values.MultiProcessValue(  # type: ignore[no-untyped-call]
 values.MmapedDict = ReservedFile  # type: ignore[attr-defined,assignment]
 _durations = ReservedFile(_folder / f"histogram_http_{_name}.db")
 _gauges = ReservedFile(_folder / f"gauge_livesum_http_{_name}.db")
+_counters = ReservedFile(_folder / f"counter_http_{_name}.db")
+_cpu_counted = 0.0
+last_observed: tuple[str, str] | None = None
 
-in_flight = memoryview(bytearray(8)).cast("d")  # on a full disk, nobody else sees it
+
+def _gauge_cell(name: str, meaning: str) -> "memoryview[float]":
+    try:
+        return _gauges.cell(mmap_key(name, name, [], [], meaning))
+    except OSError:  # on a full disk, nobody else sees it
+        return memoryview(bytearray(8)).cast("d")
+
+
+pools.gauge_cell = _gauge_cell
+in_flight = _gauge_cell(IN_FLIGHT, "Requests that workers hold")
 with suppress(OSError):
-    in_flight = _gauges.cell(mmap_key(IN_FLIGHT, IN_FLIGHT, [], [], "Requests that workers hold"))
     _durations.reserve()
 
 
@@ -49,6 +80,8 @@ def _series(method: str, route: str, status: str | int) -> "list[memoryview[floa
 
 
 def observe(method: str, route: str, status: str | int, seconds: float) -> None:
+    global last_observed
+    last_observed = method, route
     try:
         cells = _series(method if method in METHODS else "other", route, status)
     except OSError:  # no room for a new series; the next request tries again
@@ -56,3 +89,47 @@ def observe(method: str, route: str, status: str | int, seconds: float) -> None:
     cells[bisect_left(BUCKETS, seconds)][0] += 1
     if seconds > 0:  # the clock may have been set back
         cells[-1][0] += seconds
+
+
+def known_method(method: str) -> str:
+    return method if method in METHODS else "other"
+
+
+@cache
+def _cost(method: str, route: str, entry: str) -> "memoryview[float]":
+    name, meaning, more = ENTRIES[entry]
+    labels = {"method": method, "route": route, **more}
+    return _counters.cell(mmap_key(name, f"{name}_total", [*labels], [*labels.values()], meaning))
+
+
+def observe_cost(account: Account) -> None:
+    method, route = account.name()
+    with suppress(OSError):
+        _cost(method, route, "requests")[0] += account.weight
+        for entry, value in tuple(account.spent.items()):
+            if value > 0 and entry in ENTRIES:
+                _cost(method, route, entry)[0] += value * account.weight
+
+
+@cache
+def _gauge(name: str) -> "memoryview[float]":
+    return _gauges.cell(mmap_key(name, name, [], [], GAUGES[name]))
+
+
+def set_gauge(name: str, value: float) -> None:
+    with suppress(OSError):
+        _gauge(name)[0] = value
+
+
+@cache
+def _cpu_cell() -> "memoryview[float]":
+    name = names.WORKER_CPU
+    return _counters.cell(mmap_key(name, f"{name}_total", [], [], "CPU time of the workers"))
+
+
+def observe_worker(cpu: float, memory: int) -> None:
+    global _cpu_counted
+    set_gauge(names.WORKER_MEMORY, memory)
+    with suppress(OSError):
+        _cpu_cell()[0] += cpu - _cpu_counted
+        _cpu_counted = cpu

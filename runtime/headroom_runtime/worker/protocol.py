@@ -8,10 +8,12 @@ PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
 # A request this old shows that the worker is behind. From then on requests start in order, a few
 # on each turn of the loop. Started all at once, they would hold up replies, timers and probes.
 BEHIND_AFTER = 0.05
+# In the environ of a request that has queued: may it start, and has its socket been quiet?
+QUEUED = "headroom.queued"
 # These give nothing but a reply, so one whose client left while it queued is not run.
 READ_ONLY = ("GET", "HEAD")
 _VOUCHED_FOR = re.compile(
-    "x-forwarded-.*|x-real-ip|x-request-(id|start|token)"
+    "x-forwarded-.*|x-real-ip|x-request-(id|start|token|limit)"
     "|content-(length|type)|transfer-encoding|script-name"
 )
 
@@ -33,9 +35,10 @@ def probe_headers(body: bytes) -> list[tuple[str, str]]:
     return [("content-type", "application/json"), ("content-length", str(len(body)))]
 
 
-def error_headers(status: int) -> list[tuple[str, str]]:
-    """A reply with these has nginx write the JSON error, and count it."""
-    return [("x-accel-redirect", f"/.headroom/{status}"), ("content-length", "0")]
+def error_headers(status: int, refused: str = "") -> list[tuple[str, str]]:
+    """A reply with these has nginx write the JSON error, and count it, with a 503's reason."""
+    target = f"/.headroom/{status}{refused and '?'}{refused}"
+    return [("x-accel-redirect", target), ("content-length", "0")]
 
 
 def last_words(status: int) -> bytes:

@@ -7,17 +7,24 @@ import socket
 import time
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import Any, ClassVar
 
+from anyio.to_thread import current_default_thread_limiter
 from uvicorn.server import Server
 from uvicorn_worker import UvicornWorker
 
 from headroom_runtime.worker import forks
 from headroom_runtime.worker.asgi_connection import Connection
-from headroom_runtime.worker.asyncio_jobs import await_stack, cut_off, started_by_requests
-from headroom_runtime.worker.base import PLAN, SlotWorker
+from headroom_runtime.worker.asyncio_jobs import (
+    await_stack,
+    cut_off,
+    stacks_of,
+    started_by_requests,
+)
+from headroom_runtime.worker.base import PLAN, RUN, SlotWorker
 
 log = logging.getLogger("worker")
 
@@ -37,12 +44,15 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
     server: "SlotServer | None" = None
 
     def load_wsgi(self) -> None:
-        from headroom_runtime.worker import asgi  # in the worker, never in the master
+        # In the worker, never in the master.
+        from headroom_runtime.admission.reports import Reports
+        from headroom_runtime.worker import asgi
 
         logging.getLogger("uvicorn.error").propagate = True
         app = self.app.wsgi()
         self.config.app = asgi.for_uvicorn(app)
         self.new_connection = partial(Connection, app, asgi.Exchange)
+        self.reports = Reports(RUN, asgi.handlers, asgi.queue.door, asgi.bodies, stacks_of)
 
     def locate_start(self, frame: FrameType) -> traceback.StackSummary:
         waiting = self.server and self.server.lifespan_task()
@@ -67,6 +77,15 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
             self.prepare_to_exit(server.deadline)
 
 
+def _abandon(loop: asyncio.AbstractEventLoop) -> None:
+    """In a forked child. A loop that is only stopped still runs the other tasks of that turn."""
+    loop.stop()
+    loop.set_exception_handler(lambda *_: forks.end_child(None))
+    if task := asyncio.current_task(loop):
+        with suppress(RuntimeError):  # Python 3.14 has left it already
+            asyncio._leave_task(loop, task)  # so that the end of this step is an error
+
+
 class SlotServer(Server):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker.config)
@@ -83,10 +102,11 @@ class SlotServer(Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self.loop = asyncio.get_running_loop()
+        current_default_thread_limiter().total_tokens = PLAN.app_threads
         await super().startup(sockets=[])
         shared = [listener.sock for listener in self.worker.sockets]
         self.listeners = [*shared, self.worker.open_own_socket()]
-        forks.guard(self._socket_numbers, self.loop.stop)
+        forks.guard(self._socket_numbers, partial(_abandon, self.loop))
         for listener in self.listeners:
             listener.setblocking(False)
             self._listen(listener)
@@ -120,7 +140,7 @@ class SlotServer(Server):
 
     async def on_tick(self, counter: int) -> bool:
         self.worker.beat()
-        return self.should_exit or not self.worker.is_wanted(self.server_state.total_requests)
+        return self.should_exit or not self.worker.is_wanted(self.worker.reports.handlers.started)
 
     def handle_exit(self, sig: int, frame: object) -> None:
         self.should_exit = True  # uvicorn's would die by the signal later, skipping `atexit`

@@ -31,7 +31,7 @@ class Wear:
         statm = Path("/proc/self/statm")
         self.statm = statm.open("rb") if statm.exists() else None
         self.max_memory = max_memory or inf
-        if max_memory and (fresh := self._memory()) > max_memory:
+        if max_memory and (fresh := self.memory()) > max_memory:
             self.max_memory = fresh * 1.25  # or each successor would be replaced in its turn
             log.warning(
                 "MAX_WORKER_MEMORY is %.0f MiB, but a new worker already takes %.0f MiB; raise it. "
@@ -40,12 +40,12 @@ class Wear:
             )
         self.asked, self.not_before, self.had_descriptor = False, 0.0, monotonic()
 
-    def check(self, requests: int) -> None:
+    def check(self, requests: int, stuck: str | None = None) -> None:
         if self.asked:
             if not self.wanted.is_symlink():
                 log.error("this worker's successor did not start (see above), so it keeps serving")
                 self._try_later()
-        elif (reason := self._reason(requests)) and monotonic() > self.not_before:
+        elif (reason := stuck or self._reason(requests)) and monotonic() > self.not_before:
             try:  # unlike `flock`, this lock does not pass to a forked child
                 fcntl.lockf(self.turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self.wanted.symlink_to(str(os.getpid()))  # needs no descriptor and no disk block
@@ -63,7 +63,7 @@ class Wear:
     def _reason(self, requests: int) -> str | None:
         if requests >= self.max_requests:
             return f"it has run {requests} requests, and max_requests is {self.max_requests}"
-        if self.max_memory < inf and (memory := self._memory()) > self.max_memory:
+        if self.max_memory < inf and (memory := self.memory()) > self.max_memory:
             return f"it takes {memory / 2**20:.0f} MiB, which is above MAX_WORKER_MEMORY"
         try:
             Path(os.devnull).open("rb", 0).close()
@@ -73,7 +73,7 @@ class Wear:
                 return "it has no file descriptors left; the app may be leaking files or sockets"
         return None
 
-    def _memory(self) -> int:
+    def memory(self) -> int:
         """Resident bytes. macOS has no /proc, and gives the peak."""
         if not self.statm:
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

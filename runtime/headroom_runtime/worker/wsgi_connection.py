@@ -9,7 +9,7 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from io import BytesIO
 from typing import Any
 from urllib.parse import unquote
@@ -22,7 +22,7 @@ from gunicorn.http.wsgi import FileWrapper, Response, base_environ, create
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from headroom_runtime.worker import forks
-from headroom_runtime.worker.protocol import is_look_alike, last_words
+from headroom_runtime.worker.protocol import QUEUED, is_look_alike, last_words
 
 log = logging.getLogger("worker")
 
@@ -108,6 +108,9 @@ class Reply(Response):  # type: ignore[misc]
     # Called once nginx has every byte, however long the app goes on after that.
     on_whole: Callable[[], None]
     whole = nginx_left = False
+
+    def is_chunked(self) -> bool:
+        return self.response_length is None and super().is_chunked()  # which is slow to say no
 
     def default_headers(self) -> list[str]:
         if self.status is None:
@@ -202,9 +205,22 @@ class Connection:
 
     def _begin(self) -> None:
         self.readable.stop()
+        try:  # noqa: SIM105 (`suppress` is slower, and this runs for every request)
+            self.ahead = self.ahead or self.sock._sock.recv(2**15)  # gevent's socket could wait
+        except OSError:
+            pass
+        wrapper = self.worker.wsgi
+        if wrapper.queue.door.is_shut and wrapper.queue_unread(self.ahead, self._resume):
+            self.readable.start(self.readable.stop)  # cheaper than asking later if nginx left
+            return
         self.worker.greenlets.run(self._serve)
 
-    def _serve(self) -> None:
+    def _resume(self, may_start: bool) -> None:
+        is_quiet = self.readable.active and not self.readable.pending
+        self.readable.stop()
+        self.worker.greenlets.run(partial(self._serve, (may_start, is_quiet)))
+
+    def _serve(self, queued: tuple[bool, bool] | None = None) -> None:
         worker, sock, handed_on = self.worker, self.sock, False
         try:
             if not (data := self.ahead or sock.recv(2**15)):
@@ -215,6 +231,8 @@ class Connection:
                 sock.sendall(last_words(400))
             else:
                 environ["wsgi.multithread"] = True
+                if queued:
+                    environ[QUEUED] = queued
                 reply.must_close |= not worker.alive
                 reuse = not (reply.must_close or reply.req.should_close())
                 reply.on_whole = self.await_request if reuse else self._end_output

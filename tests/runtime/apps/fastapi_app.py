@@ -1,11 +1,13 @@
 import asyncio
 import itertools
 import os
+import time
 from contextlib import asynccontextmanager
 
 import common
 import release
-from fastapi import APIRouter, FastAPI, Request, Response, WebSocket
+from fastapi import APIRouter, Depends, FastAPI, Request, Response, WebSocket
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, RedirectResponse, StreamingResponse
 from prometheus_client import Counter
 
@@ -33,6 +35,18 @@ async def work(request: Request, block: float = 0, wait: float = 0):
     return common.identity()
 
 
+@app.api_route("/threaded", methods=["GET", "POST"], dependencies=[Depends(common.identity)])
+def threaded(wait: float) -> dict[str, int]:
+    common.append("threaded", wait)
+    time.sleep(wait)
+    return common.identity()
+
+
+@app.post("/partly-threaded")
+async def partly_threaded():
+    await run_in_threadpool(common.identity)
+
+
 @app.api_route("/echo/{rest:path}", methods=METHODS)
 async def echo(request: Request, rest: str):
     return {
@@ -53,6 +67,8 @@ async def status(code: int, pad: int = 0):
     for name, value in [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2"), ("X-Accent", "caf\xe9")]:
         reply.headers.append(name, value)
     reply.headers["X-Frame-Options"] = "DENY"
+    if code == 529:  # as when it passes on another service's reply
+        reply.headers["X-Request-Refused"] = "queue"
     reply.headers["X-Padding"] = "p" * pad
     return reply
 

@@ -54,6 +54,8 @@ def status(code):
     reply = Response(b"" if code in (204, 304) else b"\x00\xff body", code)
     reply.headers.extend([("Set-Cookie", "a=1"), ("Set-Cookie", "b=2"), ("X-Accent", "caf\xe9")])
     reply.headers["X-Frame-Options"] = "DENY"
+    if code == 529:  # as when it passes on another service's reply
+        reply.headers["X-Request-Refused"] = "queue"
     reply.headers["X-Padding"] = "p" * int(number("pad"))
     return reply
 

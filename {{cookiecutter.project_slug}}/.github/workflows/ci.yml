@@ -63,3 +63,19 @@ jobs:
             capacity.json
             capacity.log
           retention-days: 30
+
+  # Fails if the pull request makes a route cost more. See docs/compare.md.
+  compare:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+          fetch-depth: 2 # the merge, and its first parent, which is the base
+      - uses: astral-sh/setup-uv@v7
+        with:
+          python-version: "{{ cookiecutter.python_version }}"
+      - run: sudo apt-get update && sudo apt-get install -y nginx{{ " postgresql" if postgres }}
+      - run: make compare BASE=HEAD^1 ARGS="--markdown '$GITHUB_STEP_SUMMARY'"

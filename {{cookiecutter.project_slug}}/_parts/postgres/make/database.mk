@@ -1,4 +1,4 @@
-.PHONY: migrate migration
+.PHONY: migrate migration db db-up db-down
 
 # With no DATABASE_URL, this runs a command beside a local PostgreSQL.
 DATABASE := $(BIN)/python -m headroom_runtime.postgres
@@ -14,3 +14,12 @@ migration: install ## write a migration for what changed in models.py: NAME="add
 	@test -n "$$MESSAGE" || { echo 'Say what it does: make migration NAME="add shelves"' >&2; exit 2; }
 	@exec $(DATABASE) --migrate $(BIN)/alembic revision --autogenerate --message="$$MESSAGE"
 	@echo "Read that file, then run make migrate: a route that needs the change answers 500 until then"
+
+db: install ## open psql on the development database [ARGS="-c 'table books'"]
+	@exec $(DATABASE).development psql $(ARGS)
+
+db-up: install ## keep the local database running, for an IDE or a script [DB_PORT=5433]
+	@exec $(DATABASE).development $(if $(DB_PORT),--port="$$DB_PORT") up
+
+db-down: install ## let it stop
+	@exec $(DATABASE).development down

@@ -35,5 +35,6 @@ class Book(Base):
     author: Mapped[str]
     # Part of the query that loads the books, so a list needs no query for each row.
     review_count: Mapped[int] = column_property(
-        select(func.count()).where(Review.book_id == id).scalar_subquery(), expire_on_flush=False
+        select(func.count()).where(Review.book_id == id).scalar_subquery().label("review_count"),
+        expire_on_flush=False,
     )

@@ -5,13 +5,19 @@ from sqlalchemy.orm import Session
 from werkzeug.exceptions import NotFound
 
 from .. import queries
-from ..db import transaction
+from ..db import fetch, transaction
 from ..inputs import read_body, read_query
 from ..models import Book, Review
 from ..openapi import describe
 from ..schemas import LARGEST_ID, BookReply, NewBook, NewReview, Page, Paging, ReviewReply
 
 routes = Blueprint("books", __name__, url_prefix="/books")
+
+
+def fetch_book(book_id: int) -> object:
+    if book_id <= LARGEST_ID and (rows := fetch(queries.BOOK, {"book_id": book_id})):
+        return rows[0]
+    raise NotFound("No such book")
 
 
 def find_book(session: Session, book_id: int, hold: bool = False) -> Book:
@@ -25,8 +31,7 @@ def find_book(session: Session, book_id: int, hold: bool = False) -> Book:
 @describe(BookReply, 201, body=NewBook)
 def create_book() -> tuple[BookReply, int, dict[str, str]]:
     fields = read_body(NewBook).model_dump()
-    with transaction() as session:
-        session.add(book := Book(**fields))
+    (book,) = fetch(queries.ADD_BOOK, fields)
     return BookReply(id=book.id, review_count=0, **fields), 201, {"Location": f"/books/{book.id}"}
 
 
@@ -34,17 +39,14 @@ def create_book() -> tuple[BookReply, int, dict[str, str]]:
 @describe(Page[BookReply], query=Paging)
 def list_books() -> Page[BookReply]:
     paging = read_query(Paging)
-    with transaction() as session:
-        books = session.scalars(queries.BOOKS, paging.model_dump()).all()
+    books = fetch(queries.BOOKS, paging.model_dump())
     return Page[BookReply].of(books, paging)
 
 
 @routes.get("/<int:book_id>")
 @describe(BookReply)
 def read_book(book_id: int) -> BookReply:
-    with transaction() as session:
-        book = find_book(session, book_id)
-    return BookReply.model_validate(book)
+    return BookReply.model_validate(fetch_book(book_id))
 
 
 @routes.put("/<int:book_id>")
@@ -60,9 +62,8 @@ def update_book(book_id: int) -> BookReply:
 @routes.delete("/<int:book_id>")
 @describe(None, 204)
 def delete_book(book_id: int) -> tuple[str, int]:
-    with transaction() as session:
-        find_book(session, book_id)
-        session.execute(queries.DELETE_BOOK, {"book_id": book_id})
+    if book_id > LARGEST_ID or not fetch(queries.DELETE_BOOK, {"book_id": book_id}):
+        raise NotFound("No such book")
     return "", 204
 
 
@@ -80,8 +81,6 @@ def create_review(book_id: int) -> tuple[ReviewReply, int]:
 @describe(Page[ReviewReply], query=Paging)
 def list_reviews(book_id: int) -> Page[ReviewReply]:
     paging = read_query(Paging)
-    values = {"book_id": book_id, **paging.model_dump()}
-    with transaction() as session:
-        find_book(session, book_id)
-        reviews = session.scalars(queries.REVIEWS, values).all()
+    fetch_book(book_id)
+    reviews = fetch(queries.REVIEWS, {"book_id": book_id, **paging.model_dump()})
     return Page[ReviewReply].of(reviews, paging)

@@ -1,0 +1,100 @@
+"""Wait in a `Line`, on behalf of the running request. This needs no run folder."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from math import inf
+from time import monotonic
+from weakref import WeakSet
+
+from headroom_runtime.admission.line import Line, Ticket
+
+
+class Handler:
+    """A request that is running. Each kind of worker fills these in."""
+
+    refusal = ""  # the reason, if it is not to run
+    served_by: tuple[str, ...] = ()  # the pools in which it has had a place
+    thread: int | None = None  # while it runs on one
+
+    def name(self) -> tuple[str, str]:
+        """The method and the route."""
+        raise NotImplementedError
+
+    def stage(self) -> str:
+        """One of "working", "streaming" and "replied"."""
+        raise NotImplementedError
+
+    def has_client(self) -> bool:
+        raise NotImplementedError
+
+
+# A worker sets this. With no handler, a wait is first come, first served.
+current_handler: Callable[[], Handler | None] = lambda: None  # noqa: E731
+all_pools: "WeakSet[Pool]" = WeakSet()
+# Refusals that the app answers for itself, by reason. nginx counts the rest.
+unreported: Counter[str] = Counter()
+# Given a gauge's name and meaning, a number that counts towards it. A worker sets this.
+gauge_cell: Callable[[str, str], "memoryview[float] | None"] = lambda *_: None  # noqa: E731
+
+
+class Pool:
+    def __init__(self, reason: str, size: float, limit: float) -> None:
+        self.reason, self.line, self.refused_at = reason, Line(size, limit, monotonic), -inf
+        all_pools.add(self)
+
+    def ticket(self) -> Ticket:
+        """For the running request. Only its first wait here can be cut short."""
+        if not (handler := current_handler()):
+            return Ticket(is_committed=True)
+        is_committed = self.reason in handler.served_by or handler.stage() != "working"
+        return Ticket(" ".join(handler.name()), is_committed, handler)
+
+    def seize(self, ticket: Ticket) -> None:
+        self.line.seize(ticket)
+
+    def leave(self, ticket: Ticket) -> None:
+        """Call for every ticket that has entered."""
+        self.line.leave(ticket)
+
+    def _outcome(self, ticket: Ticket) -> bool:
+        if not ticket.is_admitted:
+            self.refused_at = monotonic()
+        elif isinstance(handler := ticket.holder, Handler) and not ticket.is_committed:
+            handler.served_by += (self.reason,)
+        return bool(ticket.is_admitted)
+
+    def _sleep_time(self, ticket: Ticket, deadline: float) -> float | None:
+        seconds = min(self.line.time_left(ticket), deadline - monotonic())
+        return max(seconds, 0.001) if seconds < inf else None
+
+
+class BlockingPool(Pool):
+    """For threads, and for greenlets once gevent has patched `threading`."""
+
+    def __init__(self, reason: str, size: float, limit: float) -> None:
+        super().__init__(reason, size, limit)
+        self.lock = threading.Lock()
+
+    def enter(self, ticket: Ticket) -> bool:
+        """Whether it has a place already. If not, call `wait`."""
+        with self.lock:
+            self.line.enter(ticket)
+        return bool(ticket.is_admitted) and self._outcome(ticket)
+
+    def wait(self, ticket: Ticket, at_most: float = inf) -> bool:
+        deadline, decided = monotonic() + at_most, threading.Event()
+        ticket.wake = decided.set
+        while ticket.is_admitted is None and monotonic() < deadline:
+            if not decided.wait(self._sleep_time(ticket, deadline)):
+                with self.lock:
+                    self.line.settle()
+        return self._outcome(ticket)
+
+    def seize(self, ticket: Ticket) -> None:
+        with self.lock:
+            self.line.seize(ticket)
+
+    def leave(self, ticket: Ticket) -> None:
+        with self.lock:
+            self.line.leave(ticket)

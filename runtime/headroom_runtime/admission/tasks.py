@@ -1,0 +1,27 @@
+"""Wait in a `Line` under asyncio."""
+
+import asyncio
+from contextlib import suppress
+from math import inf
+from time import monotonic
+
+from headroom_runtime.admission.line import Ticket
+from headroom_runtime.admission.pools import Pool
+
+
+class AsyncPool(Pool):
+    def enter(self, ticket: Ticket) -> bool:
+        """Whether it has a place already. If not, await `wait`."""
+        self.line.enter(ticket)
+        return bool(ticket.is_admitted) and self._outcome(ticket)
+
+    async def wait(self, ticket: Ticket, at_most: float = inf) -> bool:
+        deadline, decided = monotonic() + at_most, asyncio.Event()
+        ticket.wake = decided.set
+        while ticket.is_admitted is None and monotonic() < deadline:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._sleep_time(ticket, deadline)):
+                    await decided.wait()
+            if ticket.is_admitted is None:
+                self.line.settle()
+        return self._outcome(ticket)

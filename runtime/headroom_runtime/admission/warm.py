@@ -1,0 +1,41 @@
+"""Before a worker is ready, do what frameworks leave for the first request.
+
+No handler or middleware is called, so it has no side effect and needs nothing else to be up.
+"""
+
+import codecs
+import gc
+import inspect
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+log = logging.getLogger("worker")
+
+
+def warm_up() -> None:
+    try:
+        codecs.lookup("idna")  # for any host name
+        for routes in _all("werkzeug.routing", "Map"):
+            routes.update()
+        for app in _all("fastapi", "FastAPI"):
+            _build_routes(app)
+        if "django.core.handlers.base" in sys.modules:  # this imports every view
+            import_module("django.urls").get_resolver().reverse_dict  # noqa: B018
+    except Exception:  # a request may never need that part
+        log.warning("cannot warm the app up, so its first requests may be slow", exc_info=True)
+
+
+def _all(module: str, name: str) -> Iterator[Any]:
+    """Wherever they are: an app may be mounted in another, or wrapped in middleware."""
+    if kind := getattr(sys.modules.get(module), name, None):
+        yield from [each for each in gc.get_objects() if issubclass(type(each), kind)]
+
+
+def _build_routes(app: Any) -> None:
+    for route in sys.modules["fastapi.routing"].iter_route_contexts(app.routes):
+        with suppress(OSError, TypeError):  # FastAPI reads this, for its error messages
+            inspect.getsourcelines(route.endpoint)

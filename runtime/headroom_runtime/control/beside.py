@@ -1,0 +1,94 @@
+"""Run a command beside a server that it needs, such as Redis or a stub, and then stop that."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from headroom_runtime.errors import ConfigError
+from headroom_runtime.preflight import is_listening
+
+START_TIME, STOP_TIME = 120, 10
+
+
+def run(command: list[str], environ: Mapping[str, str]) -> int:
+    """Passes signals on, and outlives the command, so that its caller can clean up."""
+    child = subprocess.Popen(command, env={**os.environ, **environ})
+    forwarded = {
+        number: signal.signal(number, lambda number, _: child.send_signal(number))
+        for number in (signal.SIGTERM, signal.SIGHUP)
+    }
+    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal tells the child too
+    status = child.wait()
+    for number, handler in (*forwarded.items(), (signal.SIGINT, interrupt)):
+        signal.signal(number, handler)
+    return status if status >= 0 else 128 - status
+
+
+@contextmanager
+def exit_on_errors() -> Iterator[None]:
+    """A signal unwinds the block, as Ctrl-C does."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except (ConfigError, OSError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+@contextmanager
+def started(command: str, port: int) -> Iterator[None]:
+    if is_listening("127.0.0.1", port):
+        print(f"Using what already listens on port {port}, in place of: {command}", file=sys.stderr)
+        yield
+        return
+    # In a session of its own, since Ctrl-C is for the service, which must drain first.
+    server = subprocess.Popen(
+        command, shell=True, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
+    )
+    try:
+        deadline = time.monotonic() + START_TIME
+        while not is_listening("127.0.0.1", port):
+            if (status := server.poll()) is not None:
+                raise ConfigError(f"`{command}` exited with {status} before it opened port {port}")
+            if time.monotonic() > deadline:
+                raise ConfigError(f"`{command}` did not open port {port} in {START_TIME} s")
+            time.sleep(0.05)
+        yield
+    finally:
+        _stop(server)
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    """Its whole group, as the shell may end before what it started."""
+    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies
+        os.killpg(server.pid, signal.SIGTERM)
+        for _ in range(STOP_TIME * 20):
+            time.sleep(0.05)
+            server.poll()
+            os.killpg(server.pid, 0)
+        os.killpg(server.pid, signal.SIGKILL)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="beside", description=__doc__)
+    parser.add_argument("port", type=int, help="on 127.0.0.1; the server is up once this is open")
+    parser.add_argument("server", help="a shell command that stays in the foreground")
+    parser.add_argument("program")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+    if not 0 < options.port < 2**16:
+        parser.error(f"{options.port} is not a port")
+    with exit_on_errors(), started(options.server, options.port):
+        return run([options.program, *options.arguments], {})
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,65 @@
+"""Gives a service that is being measured its own CPUs, as it will have in production."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headroom_runtime import cpus
+
+# Whatever starts a scratch database for the service names its process here.
+LOCAL_DATABASE = "HEADROOM_DATABASE_PID"
+
+
+@dataclass(frozen=True)
+class Place:
+    """With no CPUs named, nothing is pinned."""
+
+    service: list[int] = field(default_factory=list)
+    others: list[int] = field(default_factory=list)
+    caveat: str | None = None
+
+    @contextmanager
+    def for_service(self) -> Iterator[None]:
+        """What starts in the block gets the service's CPUs, and all that follows gets the rest."""
+        if self.service:
+            os.sched_setaffinity(0, self.service)
+        yield
+        if self.others:
+            for pid in (0, *_local_database()):
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(pid, self.others)
+
+
+def divide(wanted: float) -> Place:
+    try:
+        usable = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, usable)
+    except (AttributeError, OSError):
+        return Place(
+            caveat="CPUs cannot be pinned on this system, so the service was not held to "
+            f"APP_CPUS={wanted:g} and shared them with the load; measure on Linux before you deploy"
+        )
+    count = min(math.ceil(wanted), len(usable))
+    others, service = usable[:-count], usable[-count:]
+    caveat = None
+    if (room := min(len(usable), cpus.cgroup_quota() or math.inf)) <= count:
+        caveat = (
+            f"APP_CPUS is {wanted:g} and this machine has {room:g}, so the service shared its CPUs "
+            "with the load; a replica that has them to itself may hold more"
+        )
+    elif count != wanted:
+        caveat = f"only whole CPUs can be pinned, so APP_CPUS={wanted:g} was measured as {count}"
+    return Place(service, others or service, caveat)
+
+
+def _local_database() -> Iterator[int]:
+    """The server first, so that a process which it starts meanwhile inherits its CPUs."""
+    if server := os.environ.get(LOCAL_DATABASE):
+        yield int(server)
+        for status in Path("/proc").glob("[0-9]*/status"):
+            with suppress(OSError):
+                if f"\nPPid:\t{server}\n".encode() in status.read_bytes():
+                    yield int(status.parent.name)

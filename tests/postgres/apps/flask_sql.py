@@ -1,0 +1,30 @@
+"""The generated app, with a route that runs the statements that it is given."""
+
+import gevent
+from flask import request
+from shop.app import create_app
+from shop.db import fetch, transaction
+from sqlalchemy import text
+
+app = create_app()
+
+
+def run(way, statements):
+    if way == "fetch":
+        return [fetch(text(each), {"one": 1}) for each in statements]
+    with transaction() as session:
+        return [session.execute(text(each), {"one": 1}) for each in statements]
+
+
+@app.get("/sql/<way>")
+def sql(way):
+    statements, patience = request.args.getlist("sql"), request.args.get("patience", type=float)
+    if "kill" in request.args:
+        greenlet = gevent.spawn(run, way, statements)
+        gevent.sleep(patience)
+        greenlet.kill()
+        return {}, 202
+    with gevent.Timeout(patience, False):
+        run(way, statements)
+        return {}
+    return {}, 202
