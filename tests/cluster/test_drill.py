@@ -98,6 +98,23 @@ def test_a_rollout_fails_where_the_drain_is_switched_off(cluster, flask, start):
 
     assert (drill.status, drill.reasons) == (1, ["lost"])
     assert drill.phases["before"]["failures"] == 0 < drill.phases["during"]["failures"]
+    assert drill.drill["failures_by_pods"]["old"] > drill.drill["failures_by_pods"]["new"]
+    assert "DRAIN_DELAY will not help" not in drill.out
+
+
+def test_a_rollout_spares_a_hanging_service_and_blames_cold_pods(cluster, flask, start):
+    release = deploy(cluster.release(flask.project, flask.image), "unwell", replicaCount=1)
+    old = names(release.settled(1))
+    hanging = start(release, "drill rollout", "--rate=10", path="/hanging").finish()
+
+    # Other tests may fill the node, which makes it inconclusive and not a failure.
+    assert (hanging.reasons[0], names(release.pods())) == ("unwell", old)
+
+    cold = start(release, "drill rollout", "--rate=10", "--warmup=2s", path="/cold").finish()
+
+    assert cold.reasons in (["lost"], ["node_cpu"])
+    assert cold.drill["failures_by_pods"] == {"old": 0, "new": 10}
+    assert cold.reasons == ["node_cpu"] or "the new pods failed while they were cold" in cold.out
 
 
 @pytest.mark.alone
@@ -125,8 +142,39 @@ def test_one_row_lock_is_reported_as_not_scaling(built, cluster, start):
     assert len(two["shares"]) == 2
     assert sum(two["shares"].values()) == pytest.approx(1, abs=0.001)
     assert count(release) == 1
+    assert drill.result["diagnosis"]["cause"] == "db_query"
+    assert drill.result["diagnosis"]["location"].endswith(" in count")
+    assert "ore replicas will not help" in " ".join(drill.out.split())
     # Helm must still own the count that the drill changed and put back.
     deploy(release, "locking", replicaCount=0, migration={"enabled": False})
+
+
+@pytest.mark.alone
+def test_a_scale_drills_own_values_deploy_and_hold_the_target(built, cluster, start, tmp_path):
+    service = built("fastapi", "postgres")
+    release = cluster.release(service.project, service.image, cluster.postgres())
+    size = {"cpu": "300m", "memory": "256Mi"}
+    pod = {"resources": {"requests": size, "limits": size}, "env": {"DB_MAX_CONNECTIONS": "12"}}
+    deploy(release, "querying", replicaCount=1, migration={"enabled": False}, **pod)
+    plan = start(release, "drill scale", "--replicas=1,2,4,9", yes=False).finish()
+    search = ["--replicas=1,2", "--rate=9", "--precision=100%", "--p99=500ms", "--target=10"]
+    search += ["--min-efficiency=1%", "--values=sized.yaml"]
+    drill = start(release, "drill scale", *search, path="/report").finish()
+
+    assert "9 replicas, which may open 108 database connections" in plan.out
+    assert (drill.status, drill.result["service"]["image"]) == (0, service.image)
+    count = drill.result["sizing"]["replicas"]
+    assert f"{count} replicas of 0.3 CPU and 256Mi, with {12 * count} database" in drill.out
+
+    # Only the drill's file says how large the pods are, and how many.
+    sized = f"ARGS=--values {tmp_path / 'sized.yaml'}"
+    deploy(release, "querying", arguments=[sized], migration={"enabled": False})
+    sizes = [each["spec"]["containers"][0]["resources"] for each in release.settled(count)]
+    check = start(release, "check", "--rate=10", "--warmup=2s", "--p99=500ms", path="/report")
+
+    assert sizes == [pod["resources"]] * count
+    assert (checked := check.finish()).status == 0
+    assert checked.result["routes"][0]["queries"] >= 1  # it found the replicas by itself
 
 
 @pytest.mark.alone
@@ -186,7 +234,7 @@ def test_a_lost_pod_makes_a_check_inconclusive(shop, start):
 @pytest.mark.parametrize(
     ("flags", "path", "cause"),
     [
-        (["--pod-cpu=999", "--patience=5s"], "/", "cannot be scheduled (0/"),
+        (["--pod-cpu=999", "--patience=5s"], "/", "lower --pod-cpu, which is 999"),
         ([], "/healthz", "no replica of deployment shop"),
     ],
 )
@@ -196,6 +244,15 @@ def test_what_stops_a_drill_is_named_and_nothing_is_left(shop, start, flags, pat
 
     assert (drill.status, load_pods(shop), names(shop.pods())) == (2, [], old)
     assert cause in drill.out.splitlines()[-1]
+
+
+def test_other_traffic_is_not_taken_for_the_drills_own(shop, start):
+    old = names(shop.settled(2))
+    with RemoteTraffic(shop.namespace.start_client(shop.image), "shop"):
+        drill = start(shop, "drill kill", "--rate=10", path="/healthz").finish()
+
+    assert (drill.status, names(shop.pods())) == (2, old)
+    assert "counters show other traffic" in drill.out.splitlines()[-1]
 
 
 @pytest.mark.parametrize("answer", [None, b"n\n"])

@@ -38,6 +38,7 @@ def test_scale_sizes_a_fleet_checks_it_and_puts_the_count_back(compose):
     one, two = run.drill["points"]
     assert one["capacity"] <= 40 < two["capacity"] <= 80
     assert list(two["shares"].values()) == pytest.approx([0.5, 0.5], abs=0.15)
+    assert run.result["server"]["timeline"]  # it found the replicas by itself
     count = run.result["sizing"]["replicas"]
     assert f"ok     20/s on {count} replicas: 0 of 40 requests failed" in run.out
     assert f"replicaCount: {count}" in (compose.project / "sized.yaml").read_text()

@@ -11,6 +11,9 @@ It prints its port. A request's query says how to answer it:
     stuck=5         never answer the first 5 requests
     drop=10         close the connection in place of every 10th answer
     drip=1          send a body that never ends
+    flood=body      send a body, or headers, without end and at full speed
+    bomb=gzip       send a small body that unpacks to 300 MB; or br
+    detail=text     give this as the reason for the status
     cookie=a        set the cookie session=a
     binary=1        send a body that is not UTF-8
 
@@ -18,18 +21,23 @@ The body echoes the request's headers. GET /seen returns what has arrived.
 """
 
 import asyncio
+import functools
 import json
 import resource
 import ssl
 import sys
 import time
+import zlib
 from collections import Counter
 from urllib.parse import parse_qsl
+
+import brotli
 
 
 class Stub:
     def __init__(self):
         self.paths = Counter()
+        self.addresses = Counter()
         self.times = []
         self.headers = {}
         self.connections = 0
@@ -51,9 +59,10 @@ class Stub:
         await reader.readexactly(int(headers.get("content-length", 0)))
         path, _, query = first.split()[1].partition("?")
         if path == "/seen":
-            names = ("paths", "times", "headers", "connections")
+            names = ("paths", "addresses", "times", "headers", "connections")
             return reply(writer, 200, json.dumps({n: getattr(self, n) for n in names}).encode())
         self.paths[path] += 1
+        self.addresses[writer.get_extra_info("sockname")[0]] += 1
         self.times.append(time.monotonic())
         self.headers = headers
         return await self.answer(writer, dict(parse_qsl(query)), headers)
@@ -76,6 +85,15 @@ class Stub:
                 writer.write(b".")
                 await writer.drain()
                 await asyncio.sleep(0.1)
+        if "flood" in ask:
+            writer.write(b"HTTP/1.1 200 OK\r\nX-Long: " + b"\r\n\r\n" * (ask["flood"] == "body"))
+            while True:
+                writer.write(b"." * 100_000)
+                await writer.drain()
+        if kind := ask.get("bomb"):
+            return reply(writer, 200, bomb(kind), f"Content-Encoding: {kind}\r\n")
+        if "detail" in ask:
+            return reply(writer, int(ask["status"]), json.dumps({"detail": ask["detail"]}).encode())
         if "capacity" in ask:
             if self.busy_until - now > float(ask.get("shed", "inf")):
                 return reply(writer, 503, b"busy")
@@ -86,6 +104,12 @@ class Stub:
         body = b"\xff\xfe" if "binary" in ask else json.dumps({"hello": headers}).encode()
         cookie = f"Set-Cookie: session={ask['cookie']}\r\n" if "cookie" in ask else ""
         return reply(writer, int(ask.get("status", 200)), body, f"Location: /moved\r\n{cookie}")
+
+
+@functools.cache
+def bomb(kind):
+    zeros = bytes(300_000_000)
+    return brotli.compress(zeros, quality=1) if kind == "br" else zlib.compress(zeros, 1, 31)
 
 
 def reply(writer, status, body, headers=""):

@@ -1,7 +1,6 @@
-"""The pure parts: timetable, histograms, stalls, search and sizing."""
+"""The pure parts: timetable, histograms, stalls and sizing."""
 
 import math
-import random
 from itertools import pairwise
 from statistics import mean, stdev
 
@@ -10,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom import search, sizing, timetable
-from headroom.result import Step
+from headroom import sizing, timetable
 from headroom.stalls import Stalls
 from headroom.tally import Ledger, Tally
 
@@ -71,62 +69,6 @@ def test_stalls_are_summed_in_part_and_after_forgetting():
 
     stalls.forget(before=3)
     assert [stalls.until(time) for time in (3, 6, 9)] == [1, 2, 4]
-
-
-def run_search(verdict_at, first=100, highest=1e6):
-    steps = []
-    while rate := search.next_rate(steps, first, 1, highest):
-        figures = {"requests": 1, "failures": 0, "latency_ms": None, "achieved_rate": rate}
-        steps.append(Step(offered_rate=rate, verdict=verdict_at(rate), reasons=[], **figures))
-    return steps
-
-
-@given(st.floats(2, 70_000))
-def test_the_search_confirms_a_rate_within_ten_per_cent_in_twelve_steps(capacity):
-    steps = run_search(lambda rate: "pass" if rate <= capacity else "fail")
-
-    found = search.bracket(steps)
-    assert 0.9 * capacity <= found.low <= capacity < found.high
-    assert (found.passes, search.limited_by(steps, 1e6)) == (2, "server")
-    assert len(steps) <= 12
-
-
-@given(st.integers(), st.floats(1, 5000))
-def test_on_an_erratic_server_the_search_ends_below_every_failure(seed, highest):
-    chance = random.Random(seed)
-    steps = run_search(lambda _: chance.choice(["pass", "fail", "inconclusive"]), highest=highest)
-
-    assert len(steps) <= 12
-    assert all(step.offered_rate <= highest for step in steps)
-    assert all(s.offered_rate > search.bracket(steps).low for s in steps if s.verdict == "fail")
-
-
-def test_a_rate_that_fails_its_confirmation_is_given_up():
-    tried = set()
-
-    def lucky_once(rate):
-        first_time = rate not in tried
-        tried.add(rate)
-        return "pass" if rate <= (210 if first_time else 200) else "fail"
-
-    found = search.bracket(run_search(lucky_once))
-    assert (found.low, found.high, found.passes) == (199, 206, 2)
-
-
-@pytest.mark.parametrize(
-    ("verdict_at", "highest", "limit"),
-    [
-        (lambda rate: "pass", 1234, "max_rate"),
-        (lambda rate: "pass" if rate < 500 else "inconclusive", 1e6, "generator"),
-        (
-            lambda rate: "pass" if rate < 500 else "fail" if rate < 800 else "inconclusive",
-            1e6,
-            "server",
-        ),
-    ],
-)
-def test_the_search_names_what_set_the_limit(verdict_at, highest, limit):
-    assert search.limited_by(run_search(verdict_at, highest=highest), highest) == limit
 
 
 def test_sizing_shows_its_arithmetic():

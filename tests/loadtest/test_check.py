@@ -78,7 +78,8 @@ def test_a_server_that_answers_500_fails(headroom, server, user_class):
     run = headroom.quick(server.url, "-f", get(headroom, user_class, "/?status=500&binary=1"))
 
     assert (run.status, run.result["failures"], run.result["latency_ms"]) == (1, 100, None)
-    assert run.result["errors"] == [{"route": "GET page", "message": "HTTP 500", "count": 100}]
+    error = {"route": "GET page", "message": "HTTP 500", "count": 100, "detail": ""}
+    assert run.result["errors"] == [error]
 
 
 @pytest.mark.parametrize("fault", ["hang=0", "drip=1"])

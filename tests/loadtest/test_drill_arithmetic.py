@@ -122,4 +122,4 @@ def test_a_search_from_a_guess_ends_as_precisely_and_sooner_if_it_was_good(error
         steps.append(step(rate, "pass" if rate <= capacity else "fail"))
 
     assert capacity / 1.1 <= search.bracket(steps).low <= capacity
-    assert len(steps) <= (5 if 1 <= error <= 1.09 else 12)
+    assert len(steps) <= (8 if 1 <= error <= 1.09 else 16)

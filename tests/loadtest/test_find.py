@@ -7,16 +7,16 @@ import yaml
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("capacity", [200, 1500])
-def test_it_lands_within_ten_per_cent_of_a_known_capacity(headroom, server, capacity):
-    url = f"{server.url}/?capacity={capacity}&shed=0.15"
+def test_it_lands_just_below_a_known_capacity_in_spite_of_a_pause(headroom, server):
+    url = f"{server.url}/?capacity=1000&freeze=2,0.4"
     sizing = ["--target=3000", "--values=values.yaml"]
-    run = headroom("find", url, "--duration=2s", "--warmup=1s", *sizing)
+    run = headroom("find", url, "--rate=400", "--duration=4s", "--warmup=0", *sizing)
 
     found = run.result
     assert (run.status, found["limited_by"]) == (0, "server")
-    assert found["capacity"] == pytest.approx(capacity, rel=0.1)
-    assert len(found["steps"]) <= 12
+    assert 900 <= found["capacity"] <= 1000
+    assert "failed_once" in run.warnings
+    assert f'one "replica" is taken to be all that answers at {server.url[7:]}' in run.out
     low, high = found["bracket"]
     assert low == found["capacity"] < high
     at_capacity = [step["verdict"] for step in found["steps"] if step["offered_rate"] == low]

@@ -1,4 +1,4 @@
-"""Each module knows its room."""
+"""Each module knows its room, and the insides of Locust that the engine uses are still there."""
 
 import subprocess
 import sys
@@ -6,7 +6,8 @@ import sys
 import pytest
 
 PURE = "timetable histogram stalls tally result verdict search sizing units text messages"
-PURE += " drill.judge drill.curve"
+PURE += " drill.judge drill.curve capacity.evidence capacity.overload replica.pod"
+PURE += " diagnosis.explain comparison.judge"
 ENGINES = {"locust", "gevent", "geventhttpclient", "headroom.engine"}
 EDGES = {"subprocess", "click", "rich", "headroom.fleet", "headroom.machine", "headroom.report"}
 
@@ -21,3 +22,16 @@ def test_modules_import_nothing_from_further_out(modules, forbidden):
 
     assert "headroom.result" in loaded
     assert not loaded & forbidden
+
+
+INSIDES = """
+from locust.contrib.fasthttp import FastResponse, LocustUserAgent, ResponseContextManager
+from geventhttpclient.client import HTTPClient
+from geventhttpclient.connectionpool import ConnectionPool
+LocustUserAgent._conversation_str, ConnectionPool._is_socket_alive
+ResponseContextManager._entered, FastResponse._elapsed, HTTPClient("localhost")._connection_pool
+"""
+
+
+def test_the_private_names_that_the_engine_uses_are_still_there():
+    assert subprocess.run([sys.executable, "-c", INSIDES]).returncode == 0

@@ -129,7 +129,8 @@ def test_events_fire_and_locusts_own_configuration_is_not_read(headroom, server,
         def _(parser):
             parser.add_argument("--colour", default="blue", env_var="LOCUST_COLOUR")
 
-        for name in ("init", "test_start", "test_stop", "quitting"):
+        NAMES = "init test_start spawning_complete test_stopping test_stop quitting quit"
+        for name in NAMES.split():
             getattr(events, name).add_listener(lambda name=name, **_: print("event", name))
 
         class Visitor(FastHttpUser):
@@ -142,7 +143,10 @@ def test_events_fire_and_locusts_own_configuration_is_not_read(headroom, server,
 
     assert server.seen()["paths"] == {"/blue": 10}
     events = [line.split()[1] for line in run.err.splitlines() if line.startswith("event")]
-    assert events == ["init", "test_start", "test_stop", "quitting"]
+    assert (
+        " ".join(events)
+        == "init test_start spawning_complete test_stopping test_stop quitting quit"
+    )
 
 
 def test_a_locustfiles_own_timeout_is_not_reported_as_ours(headroom, server):

@@ -70,6 +70,7 @@ def test_each_command_takes_the_flags_that_the_reference_gives_it():
         "check": load | reports,
         "find": load | reports | search,
         "peak": listed("`peak`") | reports | flags(sentence(section("`peak`"), "It takes")),
+        "compare": flags(sentence(section("`compare`"), "It takes")),
         "report": flags(sentence(section("Reports"), "`report` takes")),
         "worker": flags(sentence(section("`worker`"), "It takes")),
     }
@@ -221,13 +222,17 @@ def test_the_capacity_toml_on_a_page_is_read(page, tmp_path):
 
 
 def test_the_sizings_that_are_shown_follow_from_their_figures():
-    figures = {"requests": 1, "failures": 0, "latency_ms": Latency(*[9.63] * 5)}
+    figures = {"requests": 1, "failures": 0, "latency_ms": Latency(*[8.58] * 5)}
     step = Step(offered_rate=30, achieved_rate=30, verdict="pass", reasons=[], **figures)
-    measured = re.findall(r"(?m)^ +([12]) +([\d.]+)/s ", DRILLS)
+    measured = re.findall(r"(?m)^ +([12]) +([\d.]+)/s ", DRILLS.partition("## 5.")[2])
     points = [Point(int(count), float(rate), "server", steps=[step]) for count, rate in measured]
 
-    assert "\n  ".join(curve.size(curve.fit(points), points, 75, 0.7).arithmetic) in DRILLS
-    assert "\n  ".join(sizing.size(1860, 3.76, 3000, 0.7).arithmetic) in GUIDE
+    for sized, page in [
+        (curve.size(curve.fit(points), points, 75, 0.7), DRILLS),
+        (sizing.size(981, 4.37, 3000, 0.7), GUIDE),
+    ]:
+        sizing.drop_needless_limit(sized, None)
+        assert "\n  ".join(sized.arithmetic) in page
 
 
 def test_the_drills_page_shows_the_route_that_its_figures_come_from():

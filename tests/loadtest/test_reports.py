@@ -2,12 +2,15 @@
 
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 import yaml
 from markdown_it import MarkdownIt
+
+from headroom import config, report
 
 EVERY_FILE = ("--html=r.html", "--markdown=r.md", "--junit=r.xml")
 AWKWARD = "<script>x</script> [bold]a|b[/] `c` *d* ![e](f) &amp; {{ 7*7 }} :smile: é"
@@ -110,6 +113,25 @@ def test_runs_of_any_length_can_be_drawn(draw, tmp_path, seconds, ms):
 
     assert run.status == 0
     assert 1000 < (tmp_path / "r.html").stat().st_size < 200_000
+
+
+def test_a_chart_over_time_has_a_gap_where_no_load_ran(draw, tmp_path):
+    def strokes(seconds):
+        point = {"requests": 5, "failures": 0, "p50_ms": 2, "p99_ms": 9}
+        draw("check.json", "--html=r.html", timeline=[{"second": s, **point} for s in seconds])
+        return (tmp_path / "r.html").read_text().count('class="line ')
+
+    # Two charts of two lines each.
+    assert strokes([*range(5), *range(25, 30)]) == strokes(range(30)) + 4
+
+
+def test_a_drill_that_is_cut_short_spares_a_finished_result(fixtures, tmp_path):
+    saved = shutil.copy(fixtures / "drill-kill.json", tmp_path / "drill.json")
+    settings = config.load({"json": str(saved)})
+
+    assert report.spare_finished(settings, ["json"]).json == tmp_path / "drill-partial.json"
+    assert report.spare_finished(settings, []).json == saved
+    assert (tmp_path / "drill-previous.json").read_bytes() == saved.read_bytes()
 
 
 def test_two_reports_are_not_drawn_to_one_file(draw):

@@ -36,6 +36,13 @@ LOOSE = Limits(p99_ms=9000)
 ITEMS = [Route(name="GET /items", requests=10, failures=1, latency_ms=flat(50))]
 
 
+def failing(failures, **limits):
+    """A rare route with limits of its own. Its failures are within the overall limit."""
+    route = Route(name="GET /pay", requests=30, failures=failures, latency_ms=None)
+    route.latency_ms = flat(5) if failures < 30 else None
+    return result(routes=[route], limits=Limits(routes={"/pay": Limits(p95_ms=50, **limits)}))
+
+
 @pytest.mark.parametrize(
     ("run", "expected", "reasons"),
     [
@@ -58,6 +65,11 @@ ITEMS = [Route(name="GET /items", requests=10, failures=1, latency_ms=flat(50))]
             ["no_success"],
         ),
         (result(None, requests=0), "inconclusive", ["no_requests"]),
+        # A limit on a route's latency is not met by requests that fail.
+        (failing(30), "fail", ["errors"]),
+        (failing(29), "fail", ["errors"]),
+        (failing(1), "pass", []),
+        (failing(10, max_errors=0.5), "pass", []),
         # A queue that keeps growing fails even inside the limits; a spike or a step does not.
         (result(limits=LOOSE, timeline=seconds(100, 200, 300)), "fail", ["falling_behind"]),
         (result(limits=LOOSE, timeline=seconds(10, 900, 10)), "pass", []),

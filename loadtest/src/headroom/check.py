@@ -1,13 +1,18 @@
 """`headroom check`: one run at one rate, and its verdict."""
 
+import itertools
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
 
 from headroom import fleet, machine, verdict
+from headroom.capacity import overload
+from headroom.diagnosis.explain import explain
+from headroom.diagnosis.profile import Profile
 from headroom.errors import CannotRun
 from headroom.fleet import Fleet, Measurement, Watcher
 from headroom.progress import Progress
+from headroom.replica import subjects
 from headroom.result import Result
 from headroom.settings import Settings
 from headroom.tally import Ledger
@@ -16,8 +21,12 @@ from headroom.units import show_rate
 
 def check(settings: Settings, progress: Progress) -> Result:
     rate = required_rate(settings)
-    with fleet.start(settings, progress) as workers:
-        return measure(workers, settings, rate, progress, show_rate(rate))
+    subject = subjects.find(settings)
+    with fleet.start(settings, progress, rate) as workers:
+        workers.observer.follow(subject.entrances())
+        result = workers.end(measure(workers, settings, rate, progress, show_rate(rate)))
+    subject.describe(result)
+    return result
 
 
 def required_rate(settings: Settings) -> float:
@@ -38,22 +47,33 @@ def measure(
     progress: Progress,
     label: str,
     also: Watcher | None = None,
+    is_step: bool = False,
 ) -> Result:
-    started_at = timestamp()
+    started_at, profile = timestamp(), Profile()
+    workers.observer.await_lines()
     with progress.run(label, settings.warmup, settings.duration) as show:
 
         def watch(elapsed: float, ledger: Ledger) -> None:
             show(elapsed, ledger)
+            workers.observer.record_from(settings.warmup - elapsed, profile)
             if also:
                 also(elapsed, ledger)
 
         run = workers.run(rate, settings.warmup, settings.duration, watch)
     result = unjudged(run, settings, rate, started_at)
+    result.warnings += workers.observer.stop_recording()
     result.warnings += verdict.few_samples(result)
-    if cut := run.cut_short:
-        verdict.conclude(result, [verdict.cut_short(cut.code, cut.message)])
-    else:
-        verdict.conclude(result, verdict.judge(result))
+    checks = [verdict.cut_short(cut.code, cut.message)] if (cut := run.cut_short) else []
+    if not cut or (cut.code == "stopped" and result.requests):
+        checks += verdict.judge(result)
+    if run.ledger.exit_code:
+        checks.append(verdict.exit_code(run.ledger.exit_code))
+    verdict.conclude(result, checks)
+    if is_step:
+        overload.fail_if_queue_grew(result)
+    if result.verdict == "pass":
+        result.warnings += verdict.hidden_failures(result)
+    explain(result, profile, run.ledger.paths)
     return result
 
 
@@ -93,9 +113,11 @@ def common_conditions(settings: Settings) -> dict[str, str]:
 
 
 def _conditions(settings: Settings) -> dict[str, str]:
+    chosen = {"tags": settings.tags, "excluded tags": settings.exclude_tags}
     poisson = settings.arrivals == "poisson"
     return {
         "traffic": settings.locustfile.name if settings.locustfile else "plain GET",
+        **{name: ", ".join(itertools.chain(*tags)) for name, tags in chosen.items() if tags},
         "arrivals": f"Poisson, seed {settings.seed}" if poisson else "even",
         "warm-up": f"{settings.warmup:g} s",
         **common_conditions(settings),

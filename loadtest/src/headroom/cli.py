@@ -1,7 +1,7 @@
 """The command line."""
 
 import dataclasses
-import functools
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -13,6 +13,7 @@ import click
 from headroom import config, fleet, interrupt, report, result, verdict
 from headroom.check import check
 from headroom.cluster.deployment import with_address
+from headroom.comparison.turns import compare
 from headroom.drill.rehearse import rehearse
 from headroom.errors import CannotRun
 from headroom.find import find
@@ -30,10 +31,13 @@ _INTERRUPTED = 130
 _LOAD = (
     *("rate", "duration", "warmup", "p50", "p95", "p99", "max-errors", "timeout"),
     *("locustfile", "base-url", "header", "insecure", "arrivals", "seed"),
+    *("expect", "tags", "exclude-tags", "metrics"),
     *("processes", "workers", "listen"),
     *("in-cluster", "image", "pod-cpu", "context", "namespace", "deployment", "patience"),
 )
 _SEARCH = ("max-rate", "precision", "target", "utilisation", "values")
+# Shorter than a check's, so that a search ends within five minutes.
+_STEP = {"duration": "15s", "warmup": "3s"}
 _REPORTS = ("json", "html", "markdown", "junit")
 _OUTPUTS = ("baseline", "tolerance", *_REPORTS)
 _DRILLS = {
@@ -55,14 +59,14 @@ _DRILLS = {
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _options(*keys: str, **defaults: str) -> Callable[[F], F]:
+def _options(*keys: str, shown: dict[str, str] | None = None, **defaults: str) -> Callable[[F], F]:
     """Declares flags that stay text here, so that they are read just as capacity.toml is."""
 
     def declare(command: F) -> F:
         for key in reversed(keys):
             option = OPTIONS[key]
             is_flag = option.parse is parse_switch
-            default = None if is_flag else defaults.get(key, option.default)
+            default = None if is_flag else (shown or defaults).get(key, option.default)
             command = click.option(
                 *filter(None, (option.short, f"--{key}")),
                 metavar=option.metavar,
@@ -79,6 +83,26 @@ def _options(*keys: str, **defaults: str) -> Callable[[F], F]:
 _config_option = click.option(
     "--config", "file", metavar="FILE", type=Path, help="Read this in place of capacity.toml."
 )
+
+
+class _WithLocustfile(click.Command):
+    """Keeps what follows -- for the locustfile, and takes `--tags a b` as Locust does."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ours: list[str] = []
+        for position, word in enumerate(args):
+            # `check -- URL` is the usual way to say that the flags have ended.
+            if word == "--" and not re.match(r"[^-].*:", "".join(args[position + 1 :][:1])):
+                ctx.meta["arguments"] = args[position + 1 :]
+                break
+            if ours[-2:-1] in (["--tags"], ["--exclude-tags"]) and not re.match(r"-|.*://", word):
+                ours[-1] += f",{word}"
+            else:
+                ours.append(word)
+        return super().parse_args(ctx, ours)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- LOCUSTFILE'S ARGUMENTS]"]
 
 
 class _Commands(click.Group):
@@ -108,7 +132,7 @@ def main() -> None:
     """
 
 
-@main.command("check")
+@main.command("check", cls=_WithLocustfile)
 @click.argument("url", required=False)
 @_options(*_LOAD, *_OUTPUTS)
 @_config_option
@@ -117,13 +141,13 @@ def check_command(file: Path | None, **flags: Any) -> None:
     _run(check, with_address(_settings(flags, file, discover=not flags["url"])))
 
 
-@main.command("find")
+@main.command("find", cls=_WithLocustfile)
 @click.argument("url", required=False)
-@_options(*_LOAD, *_SEARCH, *_OUTPUTS)
+@_options(*_LOAD, *_SEARCH, *_OUTPUTS, shown=_STEP)
 @_config_option
 def find_command(file: Path | None, **flags: Any) -> None:
     """Find the highest rate that holds, and size a fleet."""
-    _run(find, with_address(_settings(flags, file, discover=not flags["url"])))
+    _run(find, with_address(_settings(flags, file, not flags["url"], **_STEP)))
 
 
 @main.command("peak")
@@ -135,25 +159,57 @@ def peak_command(**flags: Any) -> None:
     _run(peak, _settings(flags))
 
 
+@main.command("compare", cls=_WithLocustfile)
+@click.argument("base", metavar="BASE_URL")
+@click.argument("new", metavar="NEW_URL")
+@_options("rate", "duration", "warmup", "max-errors", "timeout", "locustfile", "header", "insecure")
+@_options("expect", "tags", "exclude-tags", "metrics", "processes", *_REPORTS)
+@_config_option
+def compare_command(base: str, new: str, file: Path | None, **flags: Any) -> None:
+    """Does any route cost more in the new version?"""
+    urls = config.parse("url", base, "BASE_URL"), config.parse("url", new, "NEW_URL")
+    # A file's reports are those of its check, and both sides must be loaded from here.
+    typed: dict[str, Any] = {
+        name: config.parse(name, flags[name], f"--{name}") if flags[name] else None
+        for name in _REPORTS
+    }
+    settings = dataclasses.replace(
+        _settings(flags, file, discover=True),
+        **typed,
+        values=None,
+        workers=0,
+        listen=None,
+        in_cluster=0,
+    )
+    report.refuse_unwritable(settings)
+    _finish(compare(urls, settings, Progress()), settings)
+
+
 @main.group("drill")
 def drill_group() -> None:
     """Load a deployment, act on it, and judge how it copes."""
 
 
 def _add_drill(kind: str, question: str, own: tuple[str, ...]) -> None:
-    @drill_group.command(kind, help=question)
+    @drill_group.command(kind, cls=_WithLocustfile, help=question)
     @click.argument("url", required=False)
     @_options(*own, "yes", *_LOAD, *_REPORTS)
     @_config_option
     def drill_command(file: Path | None, **flags: Any) -> None:
         settings = _settings(flags, file, discover=not flags["url"])
+        own_names = [name for name in ("json", "html") if not getattr(settings, name)]
         settings = dataclasses.replace(
             settings,
             baseline=None,
             json=settings.json or Path(f"drill-{kind}.json"),
             html=settings.html or Path(f"drill-{kind}.html"),
         )
-        _run(functools.partial(rehearse, kind), settings)
+        report.refuse_unwritable(settings)
+        outcome = rehearse(kind, settings, _progress(settings))
+        if outcome.has_reason(*verdict.CUT_SHORT):
+            settings = report.spare_finished(settings, own_names)
+        Progress().say(f"the reports are {settings.html} and {settings.json}")
+        _finish(outcome, settings)
 
 
 for _kind, (_question, _own) in _DRILLS.items():
@@ -172,7 +228,7 @@ def report_command(saved: Path, **flags: Any) -> None:
     report.publish(earlier, settings)
 
 
-@main.command("worker")
+@main.command("worker", cls=_WithLocustfile)
 @click.argument("master", metavar="HOST:PORT")
 @_options("locustfile", "processes")
 def worker_command(master: str, **flags: Any) -> None:
@@ -185,11 +241,15 @@ def worker_command(master: str, **flags: Any) -> None:
     sys.exit(_INTERRUPTED if interrupt.requested.is_set() else 0)
 
 
-def _settings(flags: dict[str, Any], file: Path | None = None, discover: bool = False) -> Settings:
+def _settings(
+    flags: dict[str, Any], file: Path | None = None, discover: bool = False, **defaults: str
+) -> Settings:
     if file := file or (config.discover() if discover else None):
         Progress().say(f"reading {file}")
     given = {k.replace("_", "-"): v for k, v in flags.items() if v not in (None, (), False)}
-    return config.load(given, file)
+    context = click.get_current_context(silent=True)
+    arguments = context.meta.get("arguments", ()) if context else ()
+    return dataclasses.replace(config.load(given, file, defaults), arguments=arguments)
 
 
 def _run(command: Callable[[Settings, Progress], Result], settings: Settings) -> NoReturn:
@@ -197,14 +257,24 @@ def _run(command: Callable[[Settings, Progress], Result], settings: Settings) ->
         _baseline(settings.baseline, settings, command.__name__) if settings.baseline else None
     )
     report.refuse_unwritable(settings)
+    outcome = command(settings, _progress(settings))
+    if baseline and not outcome.has_reason(*verdict.CUT_SHORT):
+        verdict.conclude(outcome, list(verdict.compare(outcome, baseline, settings.tolerance)))
+    _finish(outcome, settings)
+
+
+def _progress(settings: Settings) -> Progress:
     progress = Progress()
     if settings.workers and settings.listen:
         host, port = settings.listen
         progress.say(f"waiting at {host}:{port} for {settings.workers} of `headroom worker`")
-    outcome = command(settings, progress)
-    if baseline and not outcome.has_reason(*verdict.CUT_SHORT):
-        verdict.conclude(outcome, list(verdict.compare(outcome, baseline, settings.tolerance)))
+    return progress
+
+
+def _finish(outcome: Result, settings: Settings) -> NoReturn:
     report.publish(outcome, settings)
+    if outcome.has_reason("listener_raised"):
+        sys.exit(_COULD_NOT_RUN)
     sys.exit(_INTERRUPTED if outcome.has_reason("interrupted") else _EXIT_STATUS[outcome.verdict])
 
 

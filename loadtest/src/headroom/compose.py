@@ -7,7 +7,12 @@ from typing import Any
 
 from headroom import tools
 from headroom.errors import CannotRun
+from headroom.replica import project
+from headroom.replica.pod import SETTINGS, Pod, mebibytes
+from headroom.result import Service
 from headroom.target import TIME_TO_SCALE, Replica
+
+_DEFAULT_CONNECTIONS = "20"
 
 
 class Compose:
@@ -25,6 +30,7 @@ class Compose:
         self._settings = _settings_hash(running[0])
         self.name = f"service {service} of {file}, on {self._engine}"
         self.count = len(running)
+        self._sample = running[0]["Name"]
 
     def _containers(self, *service: str) -> list[Any]:
         text = tools.run([*self._compose, "ps", "--all", "--format=json", *service]).strip()
@@ -37,6 +43,20 @@ class Compose:
         if len(ports) != 1 or not self._engine.startswith("unix:"):
             raise CannotRun(f"{self.name} has no single port on this machine; give --base-url")
         return f"http://127.0.0.1:{ports.pop()}"
+
+    def describe(self) -> tuple[Service, Pod]:
+        (found,) = json.loads(tools.run([*self._docker, "inspect", self._sample]))
+        env = dict(pair.partition("=")[::2] for pair in found["Config"]["Env"] or [])
+        if "DATABASE_URL" in env:
+            env.setdefault("DB_MAX_CONNECTIONS", _DEFAULT_CONNECTIONS)
+        cpus, memory = found["HostConfig"]["NanoCpus"], found["HostConfig"]["Memory"]
+        size = {"cpu": f"{cpus // 10**6}m"} if cpus else {}
+        size |= {"memory": mebibytes(memory)} if memory else {}
+        resources = {"requests": size, "limits": {**size}} if size else {}
+        pod = Pod(resources, {name: env[name] for name in SETTINGS if name in env}, project.chart())
+        image = f"{found['Config']['Image']} ({found['Image'][:19]})"
+        name = project.name() or self._service
+        return Service(name, image=image, replica=f"a container of {pod.size}"), pod
 
     def replicas(self) -> list[Replica]:
         return [self._replica(container) for container in self._containers(self._service)]
@@ -73,6 +93,9 @@ class Compose:
 
     def exec_command(self, replica: Replica) -> list[str]:
         return [*self._docker, "exec", "--interactive", replica.name]
+
+    def log_command(self, replica: Replica) -> list[str]:
+        return [*self._docker, "logs", "--since=30s", replica.name]
 
 
 def _settings_hash(container: Any) -> list[str]:

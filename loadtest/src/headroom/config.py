@@ -23,11 +23,14 @@ def discover() -> Path | None:
     return next((place for place in _PLACES if place.is_file()), None)
 
 
-def load(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
+def load(
+    flags: Mapping[str, Any], file: Path | None = None, defaults: Mapping[str, str] | None = None
+) -> Settings:
     """`flags` holds what was typed, by the options' keys."""
     values: dict[str, Any] = {"routes": {}}
     for key, option in OPTIONS.items():
-        values[key] = option.parse(option.default) if option.default else None
+        default = (defaults or {}).get(key, option.default)
+        values[key] = option.parse(default) if default else None
     values["header"] = []
     if file:
         values |= _read(file)

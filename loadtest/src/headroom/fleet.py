@@ -1,5 +1,6 @@
 """Runs load on a Locust master and its workers, here and on other hosts."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,20 +8,41 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from headroom import interrupt, messages
+from headroom import interrupt, machine, messages, verdict
 from headroom.cluster import load_pods
+from headroom.diagnosis.observer import Observer
 from headroom.errors import CannotRun
-from headroom.messages import Boot, Finish, Go, Hello, Job, Listening, Message, Ready, Report, Stop
+from headroom.locustfiles import tags
+from headroom.messages import (
+    Boot,
+    End,
+    Ended,
+    Finish,
+    Go,
+    Halted,
+    Hello,
+    Job,
+    Listening,
+    Message,
+    Ready,
+    Report,
+    Stop,
+)
 from headroom.processes import Processes
 from headroom.progress import Progress
-from headroom.result import Note
-from headroom.settings import Settings
+from headroom.result import Check, Note, Result
+from headroom.settings import AUTO, MOST_PROCESSES, Settings
 from headroom.tally import Ledger
 from headroom.text import without_password
 
 _TIME_TO_JOIN = 120.0
 _SILENCE = 10.0
 _TIME_TO_STOP = 4.0
+_TIME_TO_END = 120.0
+# `auto` starts a process for this much of the rate, which leaves room for a costly locustfile.
+_RATE_OF_A_PROCESS = 500
+# A search's rates are not known in advance, and this many processes outrun any one replica.
+_PROCESSES_FOR_A_SEARCH = 8
 
 M = TypeVar("M", bound=Message)
 Watcher = Callable[[float, Ledger], None]
@@ -48,13 +70,19 @@ def _resolved(locustfile: Path | None) -> str | None:
 class Fleet:
     """The same workers serve every run, so a search pays for their start once."""
 
-    def __init__(self, settings: Settings, processes: Processes) -> None:
+    def __init__(
+        self, settings: Settings, processes: Processes, observer: Observer | None = None
+    ) -> None:
+        self.observer = observer or Observer()
         self._settings = settings
         self._processes = processes
         self._locustfile = _resolved(settings.locustfile)
         self._workers: list[str] = []
         self._master = processes.start()
         self._duration = 0.0
+        self._tags = tags.chosen(settings)
+        self._halted: Halted | None = None
+        self._watchers: list[Watcher] = []
 
     def run(
         self,
@@ -64,6 +92,7 @@ class Fleet:
         watch: Watcher,
         lead_in: tuple[float, float] | None = None,
         keep_seconds: bool = False,
+        headers: dict[str, str] | None = None,
     ) -> Measurement:
         self._duration = duration
         settings = self._settings
@@ -74,7 +103,7 @@ class Fleet:
             job = Job(
                 workers=self._workers,
                 url=settings.address,
-                headers=settings.headers,
+                headers=settings.headers | (headers or {}),
                 insecure=settings.insecure,
                 rate=rate,
                 warmup=warmup,
@@ -84,6 +113,9 @@ class Fleet:
                 arrivals=settings.arrivals,
                 seed=settings.seed,
                 lead_in=lead_in,
+                expect=settings.expect,
+                tags=self._tags,
+                arguments=list(settings.arguments),
             )
             self._master.send(job)
             ready = self._gather(Ready, len(job.workers), settings.timeout + _TIME_TO_JOIN)
@@ -98,18 +130,63 @@ class Fleet:
         self._duration = at
         self._master.send(Finish(at))
 
+    @contextmanager
+    def watched_by(self, watcher: Watcher) -> Iterator[None]:
+        """Adds a watcher to every run in the block."""
+        self._watchers.append(watcher)
+        try:
+            yield
+        finally:
+            self._watchers.remove(watcher)
+
+    def end(self, result: Result) -> Result:
+        """Ends Locust's test, and adds to the result what the locustfile held against it."""
+        if not self._locustfile or result.has_reason(*verdict.CUT_SHORT):
+            return result
+        self._master.send(End())
+        deadline = time.monotonic() + _TIME_TO_END
+        ended: list[Ended] = []
+        while not any(process.is_last for process in ended):
+            if problem := self._cannot_end(deadline):
+                ended.append(Ended("", [problem], is_last=True))
+            else:
+                ended += [m for m in self._processes.receive() if isinstance(m, Ended)]
+        for check in (check for process in ended for check in process.checks):
+            if check not in result.checks:
+                verdict.conclude(result, [check])
+        return result
+
+    def _cannot_end(self, deadline: float) -> Check | None:
+        if interrupt.requested.is_set():
+            return verdict.cut_short("interrupted", interrupt.MESSAGE)
+        if self._master.popen.poll() is not None or any(self._processes.exit_statuses):
+            return verdict.cut_short("worker_lost", "a load process ended in the last events")
+        if time.monotonic() > deadline:
+            message = f"the locustfile's last events took over {_TIME_TO_END:g} s"
+            return verdict.cut_short("worker_lost", message)
+        return None
+
+    def _receive(self) -> list[Message]:
+        received = self._processes.receive()
+        self._halted = self._halted or next((m for m in received if isinstance(m, Halted)), None)
+        return received
+
     def _assemble(self) -> list[str]:
         settings = self._settings
+
+        def boot(role: str, master: tuple[str, int] = ("127.0.0.1", 0)) -> Boot:
+            return Boot(role, self._locustfile, settings.address, master, list(settings.arguments))
+
         if settings.processes == 1 and not settings.workers:
-            self._master.send(Boot("local", self._locustfile, settings.address))
+            self._master.send(boot("local"))
         else:
             host, port = settings.listen or ("127.0.0.1", 0)
-            self._master.send(Boot("master", self._locustfile, settings.address, (host, port)))
+            self._master.send(boot("master", (host, port)))
             local = [self._processes.start() for _ in range(settings.processes)]
             port = self._gather(Listening, 1, _TIME_TO_JOIN)[0].port
             host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
             for process in local:
-                process.send(Boot("worker", self._locustfile, settings.address, (host, port)))
+                process.send(boot("worker", (host, port)))
         joined = self._gather(Hello, settings.processes + settings.workers, _TIME_TO_JOIN)
         for hello in joined:
             if hello.fingerprint != messages.fingerprint(self._locustfile):
@@ -123,7 +200,7 @@ class Fleet:
         deadline = time.monotonic() + patience
         gathered: list[M] = []
         while len(gathered) < count:
-            gathered += [m for m in self._processes.receive() if isinstance(m, kind)]
+            gathered += [m for m in self._receive() if isinstance(m, kind)]
             self._raise_if_cut_short()
             if time.monotonic() > deadline:
                 raise CannotRun(
@@ -135,6 +212,8 @@ class Fleet:
     def _raise_if_cut_short(self) -> None:
         if interrupt.requested.is_set():
             raise _CutShort("interrupted", interrupt.MESSAGE)
+        if self._halted:
+            raise _CutShort("stopped", self._halted.message)
         for loss in self._processes.losses:
             raise _CutShort("worker_lost", loss)
         for status in self._processes.exit_statuses:
@@ -146,7 +225,7 @@ class Fleet:
         last_heard = dict.fromkeys(job.workers, started)
 
         def take_reports() -> None:
-            for report in self._processes.receive():
+            for report in self._receive():
                 if isinstance(report, Report) and report.worker in last_heard:
                     measurement.ledger.add(report.worker, report.tally)
                     last_heard[report.worker] = time.monotonic()
@@ -158,7 +237,8 @@ class Fleet:
                 looked = time.monotonic()
                 take_reports()
                 self._raise_if_cut_short()
-                watch(time.monotonic() - started, measurement.ledger)
+                for watcher in (watch, *self._watchers):
+                    watcher(time.monotonic() - started, measurement.ledger)
                 for worker, heard in last_heard.items():
                     if looked - heard > _SILENCE:
                         message = f"the worker on {_host(worker)} was silent for {_SILENCE:g} s"
@@ -179,14 +259,27 @@ def _host(worker: str) -> str:
 
 
 @contextmanager
-def start(settings: Settings, progress: Progress) -> Iterator[Fleet]:
+def start(settings: Settings, progress: Progress, rate: float | None = None) -> Iterator[Fleet]:
+    """`rate` is the highest that will be sent, if that is known."""
     validate(settings)
-    if settings.in_cluster:
-        with load_pods.start(settings, progress) as pods:
-            yield Fleet(replace(settings, processes=settings.in_cluster), pods)
-    else:
-        with Processes() as processes:
-            yield Fleet(settings, processes)
+    with Observer(settings.metrics or ()) as observer:
+        if settings.in_cluster:
+            with load_pods.start(settings, progress) as pods:
+                yield Fleet(replace(settings, processes=settings.in_cluster), pods, observer)
+        else:
+            most = math.ceil(rate / _RATE_OF_A_PROCESS) if rate else _PROCESSES_FOR_A_SEARCH
+            count = _process_count(settings, most)
+            with Processes() as processes:
+                yield Fleet(replace(settings, processes=count), processes, observer)
+
+
+def _process_count(settings: Settings, most_needed: int) -> int:
+    count = settings.processes
+    if count == AUTO:
+        count = min(machine.cpu_allowance(), most_needed, machine.room_for_processes())
+    elif count > (room := machine.room_for_processes()):
+        raise CannotRun(f"--processes: the free memory is enough for {room}, not {count}")
+    return count
 
 
 def validate(settings: Settings) -> None:
@@ -196,21 +289,26 @@ def validate(settings: Settings) -> None:
             "there is nothing to load; give a URL, or run this where capacity.toml "
             "or loadtest/capacity.toml names a locustfile"
         )
-    if settings.processes + settings.workers == 0:
+    if not settings.processes and not settings.workers:
         raise CannotRun("--processes 0 sends nothing; raise it, or add --workers")
+    if not settings.locustfile and (settings.arguments or settings.tags or settings.exclude_tags):
+        raise CannotRun("tags, and arguments after --, are for a locustfile; name one with -f")
     if settings.workers and not settings.listen:
         raise CannotRun("--workers needs an address that they can reach; add --listen HOST:5557")
-    if settings.in_cluster and (settings.workers or settings.listen or settings.processes != 1):
+    if settings.in_cluster and (
+        settings.workers or settings.listen or settings.processes not in (1, AUTO)
+    ):
         raise CannotRun("--in-cluster N sends all the load; drop --processes, --workers, --listen")
 
 
 def work_for(master: tuple[str, int], settings: Settings) -> None:
     """Lends this machine to a master elsewhere, until that one is done."""
     locustfile = _resolved(settings.locustfile)
+    count = _process_count(settings, MOST_PROCESSES)
     with Processes() as processes:
-        for _ in range(settings.processes):
-            processes.start().send(Boot("worker", locustfile, master=master))
-        while len(processes.exit_statuses) < settings.processes:
+        for _ in range(count):
+            processes.start().send(Boot("worker", locustfile, None, master, [*settings.arguments]))
+        while len(processes.exit_statuses) < count:
             if interrupt.requested.is_set():
                 return
             processes.receive()

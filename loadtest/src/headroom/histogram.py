@@ -8,10 +8,12 @@ from msgspec import Struct
 RELATIVE_ERROR = 0.004
 _BUCKETS = LogarithmicMapping(RELATIVE_ERROR)
 _SMALLEST_MS = 0.01
+_PER_LOG = 1 / math.log(_BUCKETS.gamma)
 
 
 def bucket(ms: float) -> int:
-    return int(_BUCKETS.key(max(ms, _SMALLEST_MS)))
+    """What `_BUCKETS.key` gives, in a fraction of the time."""
+    return math.ceil(math.log(ms if ms > _SMALLEST_MS else _SMALLEST_MS) * _PER_LOG)
 
 
 class Histogram(Struct):
@@ -27,6 +29,10 @@ class Histogram(Struct):
     @property
     def total(self) -> int:
         return sum(self.counts.values())
+
+    def within(self, ms: float) -> int:
+        limit = bucket(ms)
+        return sum(count for key, count in self.counts.items() if key <= limit)
 
     def mean(self) -> float:
         weighted = sum(float(_BUCKETS.value(key)) * count for key, count in self.counts.items())

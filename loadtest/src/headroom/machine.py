@@ -1,10 +1,12 @@
 """What to ask of this machine and of the server before any load is sent."""
 
 import contextlib
+import math
 import os
 import resource
 import socket
 import ssl
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -14,6 +16,7 @@ from headroom.result import Note
 
 _PROBE_TIMEOUT = 3.0
 _OPEN_FILES = 65_536
+_MEMORY_OF_A_PROCESS = 70 * 10**6
 
 
 def raise_open_files_limit() -> int:
@@ -35,6 +38,28 @@ def usable_cpus(pid: int | None = None) -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def cpu_allowance() -> int:
+    """The CPUs that this process may use, or fewer in a container with a quota."""
+    count = len(usable_cpus())
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        if len(quota := _cgroup_numbers(*names)) == 2:
+            count = min(count, math.ceil(quota[0] / quota[1]))
+    return count
+
+
+def room_for_processes() -> int:
+    limits = _cgroup_numbers("memory.max", "memory/memory.limit_in_bytes")
+    return max(min([psutil.virtual_memory().available, *limits]) // _MEMORY_OF_A_PROCESS, 1)
+
+
+def _cgroup_numbers(*names: str) -> list[int]:
+    files = (Path("/sys/fs/cgroup", name) for name in names)
+    words = (
+        word for file in files if os.access(file, os.R_OK) for word in file.read_text().split()
+    )
+    return [int(word) for word in words if word.isdigit()]
+
+
 def probe(url: str, insecure: bool) -> list[Note]:
     """Connects without sending a request. A silent server gets through, to fail its run."""
     parts = urlsplit(url)
@@ -43,6 +68,7 @@ def probe(url: str, insecure: bool) -> list[Note]:
     try:
         with socket.create_connection((host, port), _PROBE_TIMEOUT) as connection:
             ours, theirs = connection.getsockname()[0], connection.getpeername()[0]
+            addresses = socket.getaddrinfo(host, port, connection.family)
             if parts.scheme == "https":
                 tls_context(insecure).wrap_socket(connection, server_hostname=host).close()
     except TimeoutError:
@@ -61,10 +87,14 @@ def probe(url: str, insecure: bool) -> list[Note]:
             f"nothing is listening at {where} ({error.strerror}); "
             "start the service, or check the address"
         ) from None
+    notes = []
     if (ours == theirs or theirs.startswith("127.")) and _listener_shares_cpus(port):
         message = "the generator and the server share CPUs; alone, the server may hold more"
-        return [Note("shared_cpus", message)]
-    return []
+        notes.append(Note("shared_cpus", message))
+    if (count := len({entry[4][0] for entry in addresses})) > 1:
+        message = f"{host} has {count} addresses, and the connections take turns among them"
+        notes.append(Note("several_addresses", message))
+    return notes
 
 
 def tls_context(insecure: bool, cafile: str | None = None) -> ssl.SSLContext:

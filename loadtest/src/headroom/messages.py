@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from headroom.result import Check
 from headroom.tally import Tally
 
 
@@ -16,6 +17,16 @@ class Boot(Struct, tag=True):
     locustfile: str | None
     url: str | None = None
     master: tuple[str, int] = ("127.0.0.1", 0)
+    arguments: list[str] = []
+
+
+class Tags(Struct):
+    """Which tasks to run, and where that was said."""
+
+    source: str
+    wanted: list[str]
+    excluded: list[str]
+    is_typed: bool = False
 
 
 class Job(Struct, tag=True):
@@ -34,6 +45,9 @@ class Job(Struct, tag=True):
     seed: int
     # Another rate, and the time until which it is sent first.
     lead_in: tuple[float, float] | None = None
+    expect: str | None = None
+    tags: list[Tags] = []
+    arguments: list[str] = []
 
     def stretches(self) -> list[tuple[float, float, float]]:
         """Each is a rate, its start and its end."""
@@ -55,6 +69,10 @@ class Stop(Struct, tag=True):
     pass
 
 
+class End(Struct, tag=True):
+    """There will be no more runs, so Locust's last events are due."""
+
+
 class Listening(Struct, tag=True):
     port: int
 
@@ -62,6 +80,10 @@ class Listening(Struct, tag=True):
 class Hello(Struct, tag=True):
     worker: str
     fingerprint: str
+
+
+class Spawned(Struct, tag=True):
+    worker: str
 
 
 class Ready(Struct, tag=True):
@@ -73,6 +95,20 @@ class Report(Struct, tag=True):
     worker: str
     tally: Tally
     final: bool
+
+
+class Halted(Struct, tag=True):
+    """The locustfile has asked to stop."""
+
+    message: str
+
+
+class Ended(Struct, tag=True):
+    """What the locustfile held against the test, in one process."""
+
+    worker: str
+    checks: list[Check]
+    is_last: bool
 
 
 class Failed(Struct, tag=True):
@@ -90,8 +126,8 @@ class Beat(Struct, tag=True):
     """Tells a pod that the command is alive. The pod answers its bundle with one."""
 
 
-Order = Boot | Job | Go | Finish | Stop | Bundle
-Message = Order | Listening | Hello | Ready | Report | Failed | Beat
+Order = Boot | Job | Go | Finish | Stop | End | Bundle
+Message = Order | Listening | Hello | Spawned | Ready | Report | Halted | Ended | Failed | Beat
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 

@@ -4,7 +4,7 @@ Later versions must read today's files, so a new field needs a default.
 """
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,17 @@ FORMAT = 1
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99}
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+Cause = Literal[
+    "cpu",
+    "blocked_loop",
+    "threads",
+    "db_pool",
+    "db_query",
+    "downstream",
+    "errors",
+    "limit",
+    "unknown",
+]
 
 
 class Limits(Struct, omit_defaults=True):
@@ -66,12 +77,19 @@ class Figures(Struct, kw_only=True):
 
 class Route(Figures, kw_only=True):
     name: str
+    # An event that the locustfile fired itself. It has no slot, and is no part of the totals.
+    own: bool = False
+    # What one request cost the server, and the milliseconds that it spent there on each thing.
+    cpu_ms: float | None = None
+    queries: float | None = None
+    server_ms: dict[str, float] = {}
 
 
 class Error(Struct):
     route: str
     message: str
     count: int
+    detail: str = ""
 
 
 class Second(Struct):
@@ -97,6 +115,10 @@ class Step(Figures, kw_only=True):
     achieved_rate: float
     verdict: Verdict
     reasons: list[Note]
+    duration_s: float = 0.0
+    # What the server did with more than it could take, and the successes a second that it gave.
+    overload: Literal["queued", "refused"] | None = None
+    served_rate: float | None = None
 
 
 class Sizing(Struct):
@@ -106,6 +128,27 @@ class Sizing(Struct):
     max_in_flight: int
     arithmetic: list[str]
     extrapolated: bool = False
+    replica_range: tuple[int, int | None] | None = None
+    replica_cpus: float | None = None
+    replica_memory: str | None = None
+    db_connections: int | None = None
+    # What the chart's database.maxConnections must be raised to, if it is too low.
+    db_limit_needed: int | None = None
+    # The chart's values for that replica, besides the count and MAX_IN_FLIGHT.
+    values: dict[str, Any] = {}
+    # The limit is in something that all replicas share, so more of them will not raise it.
+    shared_limit: bool = False
+    # Whether `max_in_flight` is worth setting. Results from before this key always set it.
+    sets_max_in_flight: bool = True
+
+
+class Service(Struct):
+    """What was measured."""
+
+    name: str
+    commit: str | None = None
+    image: str | None = None
+    replica: str | None = None
 
 
 class Event(Struct):
@@ -162,6 +205,58 @@ class Drill(Struct):
     seconds_to: dict[str, float | None] = {}
     points: list[Point] = []
     curve: Curve | None = None
+    failures_by_pods: dict[str, int] = {}
+
+
+class Diagnosis(Struct):
+    cause: Cause
+    route: str | None
+    location: str | None
+    message: str
+    advice: str
+
+
+class Usage(Struct):
+    """The workers, in one second."""
+
+    second: int
+    cpus: float
+    memory_mb: float
+
+
+class Box(Struct, array_like=True):
+    """One box of a flame graph. `start` and `width` are shares of the whole."""
+
+    depth: int
+    start: float
+    width: float
+    name: str
+    place: str
+    own: bool
+
+
+class Server(Struct):
+    """The inside of the service, in the run that the diagnosis is of."""
+
+    cpus: float
+    timeline: list[Usage]
+    working: list[Box]
+    waiting: list[Box]
+    shared_limit: bool = False
+
+
+class BrokenStep(Struct):
+    offered_rate: float
+    routes: list[Route]
+    errors: list[Error]
+
+
+class Change(Struct):
+    """One route in a comparison. Each figure is the base's and then the new one."""
+
+    route: str
+    figures: dict[str, tuple[float | None, float | None]]
+    worse: list[str] = []
 
 
 class Result(Figures, kw_only=True):
@@ -183,6 +278,7 @@ class Result(Figures, kw_only=True):
     distribution: list[tuple[float, float]] = []
     generator: Generator | None = None
     conditions: dict[str, str] = {}
+    service: Service | None = None
 
     capacity: float | None = None
     limited_by: str | None = None
@@ -191,6 +287,11 @@ class Result(Figures, kw_only=True):
     sizing: Sizing | None = None
 
     drill: Drill | None = None
+
+    diagnosis: Diagnosis | None = None
+    server: Server | None = None
+    broken_step: BrokenStep | None = None
+    changes: list[Change] = []
 
     def has_reason(self, *codes: str) -> bool:
         return any(reason.code in codes for reason in self.reasons)

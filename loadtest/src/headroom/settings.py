@@ -1,7 +1,7 @@
 """Every option, once: its flag, its key in capacity.toml, its default and how it is read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
@@ -9,6 +9,9 @@ from urllib.parse import urlsplit
 
 from headroom import units
 from headroom.result import Limits
+
+MOST_PROCESSES = 128
+AUTO = -1
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,31 @@ def parse_precision(text: str) -> float:
     return share
 
 
+def parse_processes(text: str) -> int:
+    if text.strip().lower() == "auto":
+        return AUTO
+    try:
+        count = units.count(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or write auto") from None
+    if count > MOST_PROCESSES:
+        raise ValueError(
+            f"{count} is above the limit of {MOST_PROCESSES} on one machine; write auto for one "
+            "on each CPU, and add machines with --workers"
+        )
+    return count
+
+
+def parse_tags(text: str) -> list[str]:
+    if not (tags := text.replace(",", " ").split()):
+        raise ValueError("there is no tag; write them like checkout,search")
+    return tags
+
+
+def _tags(help: str) -> Option:
+    return Option(parse_tags, "TAG,TAG...", help, repeats=True)
+
+
 def _file(help: str, short: str | None = None) -> Option:
     return Option(parse_path, "FILE", help, short=short)
 
@@ -151,7 +179,9 @@ class Settings:
         float, Option(units.share, "PERCENT", "How much worse than the baseline is fine.", "10%")
     ]
 
-    processes: Annotated[int, Option(units.count, "N", "Load processes on this machine.", "1")]
+    processes: Annotated[
+        int, Option(parse_processes, "N|auto", "Load processes on this machine.", "1")
+    ]
     workers: Annotated[
         int, Option(units.count, "N", "Also wait for N `headroom worker` processes.", "0")
     ]
@@ -205,6 +235,15 @@ class Settings:
     junit: Annotated[Path | None, _file("Write JUnit XML.")]
 
     routes: dict[str, Limits]
+
+    tags: Annotated[Sequence[list[str]] | None, _tags("Run only the tasks with these tags.")] = None
+    exclude_tags: Annotated[Sequence[list[str]] | None, _tags("Leave these tasks out.")] = None
+    metrics: Annotated[
+        Sequence[str] | None,
+        Option(parse_url, "URL", "An instance's metrics port, to learn why.", repeats=True),
+    ] = None
+    arguments: Sequence[str] = ()
+    """The locustfile's own, typed after --."""
 
     @property
     def headers(self) -> dict[str, str]:

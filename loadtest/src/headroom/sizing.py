@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from headroom.result import Sizing, Step
+from headroom.result import Diagnosis, Server, Sizing, Step
 from headroom.units import show_ms, show_rate, show_share
 
 # Room to queue above the requests being served: enough for bursts, too little for a pile-up.
@@ -23,6 +23,22 @@ def size(capacity: float, work_ms: float, target: float, utilisation: float) -> 
         reckoning,
     ]
     return Sizing(target, utilisation, working + 1, in_flight, arithmetic)
+
+
+def heed_shared_limit(sizing: Sizing, server: Server | None) -> None:
+    if server and server.shared_limit:
+        sizing.shared_limit = True
+        sizing.arithmetic.append(
+            "but the limit is in something that the replicas share, so more replicas will not "
+            "help; this count holds only once that is fixed"
+        )
+
+
+def drop_needless_limit(sizing: Sizing, diagnosis: Diagnosis | None) -> None:
+    """A service sheds load at its own queues. Only a limit can keep one from forming elsewhere."""
+    if not (diagnosis and diagnosis.cause == "downstream"):
+        sizing.sets_max_in_flight = False
+        sizing.arithmetic = [line for line in sizing.arithmetic if " in flight" not in line]
 
 
 def max_in_flight(capacity: float, work_ms: float) -> tuple[int, str]:

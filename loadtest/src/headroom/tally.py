@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -23,9 +24,9 @@ class Counts(Struct):
     def empty(cls) -> "Counts":
         return cls(Histogram(), Histogram())
 
-    def succeed(self, key: int, best_key: int) -> None:
-        self.latency.add(key)
-        self.best_case.add(best_key)
+    def succeed(self, key: int, best_key: int, count: int = 1) -> None:
+        self.latency.add(key, count)
+        self.best_case.add(best_key, count)
 
     def fail(self, count: int, by_generator: bool) -> None:
         self.failures += count
@@ -72,20 +73,38 @@ class Tally(Struct):
     cpu_share: float = 0.0
     stalled_share: float = 0.0
     late: int = 0
+    answered_until: float = 0.0
+    exit_code: int = 0
+    # What an error's reply said, by route and error; and the locustfile's own events.
+    details: dict[str, dict[str, str]] = {}
+    own: dict[str, Counts] = {}
+    # One path that each route asked for, by which the server's name for it is found.
+    paths: dict[str, str] = {}
 
     def succeed(self, route: str, due: float, ms: float, best_case_ms: float) -> None:
-        key = bucket(ms)
-        best_key = key if best_case_ms == ms else bucket(best_case_ms)
-        _counts(self.seconds, math.floor(due)).succeed(key, best_key)
-        if due >= 0:
-            _counts(self.routes, route).succeed(key, best_key)
+        self.add_successes(route, math.floor(due), bucket(ms), bucket(best_case_ms), 1)
+
+    def add_successes(self, route: str, second: int, key: int, best_key: int, count: int) -> None:
+        _counts(self.seconds, second).succeed(key, best_key, count)
+        if second >= 0:
+            _counts(self.routes, route).succeed(key, best_key, count)
 
     def fail(self, route: str, due: float, why: str, by_generator: bool, count: int = 1) -> None:
         _counts(self.seconds, math.floor(due)).fail(count, by_generator)
         if due >= 0:
             _counts(self.routes, route).fail(count, by_generator)
-            errors = self.errors.setdefault(route, {})
-            errors[why] = errors.get(why, 0) + count
+            self._count_error(route, why, count)
+
+    def own_event(self, name: str, ms: float, why: str | None) -> None:
+        if why is None:
+            _counts(self.own, name).succeed(bucket(ms), bucket(ms))
+        else:
+            _counts(self.own, name).fail(1, False)
+            self._count_error(name, why, 1)
+
+    def _count_error(self, route: str, why: str, count: int) -> None:
+        errors = self.errors.setdefault(route, {})
+        errors[why] = errors.get(why, 0) + count
 
 
 def _counts(table: dict[Any, Counts], key: str | int) -> Counts:
@@ -102,16 +121,24 @@ class Ledger:
         self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts.empty)
         self._closed_seconds: dict[int, Second] = {}
         self._errors: Counter[tuple[str, str]] = Counter()
+        self._details: dict[tuple[str, str], str] = {}
+        self._own: defaultdict[str, Counts] = defaultdict(Counts.empty)
         self._workers: dict[str, Tally] = {}
         self.total = Counts.empty()
         self.notes: list[Note] = []
+        self.paths: dict[str, str] = {}
 
     def add(self, worker: str, tally: Tally) -> None:
         self._workers[worker] = tally
+        self.paths |= tally.paths
         self.notes += [note for note in tally.notes if note not in self.notes]
         for route, counts in tally.routes.items():
             self._routes[route].merge(counts)
             self.total.merge(counts)
+        for name, counts in tally.own.items():
+            self._own[name].merge(counts)
+        for route, details in tally.details.items():
+            self._details.update({(route, why): detail for why, detail in details.items()})
         for route, errors in tally.errors.items():
             self._errors.update({(route, why): count for why, count in errors.items()})
         for second, counts in tally.seconds.items():
@@ -122,6 +149,16 @@ class Ledger:
         for second in [second for second in self._open_seconds if second < horizon]:
             self._closed_seconds[second] = self._open_seconds.pop(second).as_second(second)
 
+    @property
+    def answered_until(self) -> float:
+        """Every request that was due before this time has been answered, or has failed."""
+        return min((tally.answered_until for tally in self._workers.values()), default=-math.inf)
+
+    @property
+    def exit_code(self) -> int:
+        """The one that the locustfile has chosen so far."""
+        return next(filter(None, (tally.exit_code for tally in self._workers.values())), 0)
+
     def between(self, start: int, end: int) -> Figures:
         """The requests that were due in these seconds. It needs `keep_seconds`."""
         total = Counts.empty()
@@ -129,12 +166,22 @@ class Ledger:
             total.merge(self._open_seconds[second])
         return Figures(**total.figures())
 
+    def merge_routes(self, names: Mapping[str, str]) -> None:
+        """Count each of these routes under its new name."""
+        for name in self._routes.keys() & names.keys():
+            counts = self._routes.pop(name)
+            self._routes[names[name]].merge(counts)
+
     def routes(self) -> list[Route]:
-        routes = (Route(name=name, **counts.figures()) for name, counts in self._routes.items())
-        return sorted(routes, key=lambda route: (-route.requests, route.name))
+        routes = [Route(name=name, **counts.figures()) for name, counts in self._routes.items()]
+        routes += (Route(name=name, own=True, **c.figures()) for name, c in self._own.items())
+        return sorted(routes, key=lambda route: (route.own, -route.requests, route.name))
 
     def errors(self) -> list[Error]:
-        return [Error(route, why, count) for (route, why), count in self._errors.most_common()]
+        return [
+            Error(route, why, count, self._details.get((route, why), ""))
+            for (route, why), count in self._errors.most_common()
+        ]
 
     def timeline(self) -> list[Second]:
         recent = {second: counts.as_second(second) for second, counts in self._open_seconds.items()}

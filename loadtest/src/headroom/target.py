@@ -8,6 +8,8 @@ from typing import Protocol
 from headroom import interrupt
 from headroom.errors import CannotRun
 from headroom.progress import Progress
+from headroom.replica.pod import Pod
+from headroom.result import Service
 
 TIME_TO_SCALE = 600.0
 # A pod that is stuck may only be waiting for a new node, so it gets this share of --patience.
@@ -31,6 +33,9 @@ class Target(Protocol):
     def url(self) -> str:
         """Where to send the load if the user has not said."""
 
+    def describe(self) -> tuple[Service, Pod]:
+        """Its image, and the size of one replica."""
+
     def replicas(self) -> list[Replica]: ...
 
     def obstacle(self) -> str | None:
@@ -49,6 +54,14 @@ class Target(Protocol):
 
     def exec_command(self, replica: Replica) -> list[str]:
         """Runs the words that follow it in the replica, with standard input."""
+
+    def log_command(self, replica: Replica) -> list[str]:
+        """Prints what the replica has logged in the last half minute."""
+
+
+def entrances(target: Target, replicas: Sequence[Replica]) -> dict[str, list[str]]:
+    """For each ready replica, the command that runs a program in it."""
+    return {replica.name: target.exec_command(replica) for replica in replicas if replica.ready}
 
 
 class Vigil:

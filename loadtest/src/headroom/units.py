@@ -92,3 +92,13 @@ def show_ms(value: float | None) -> str:
 
 def show_share(value: float) -> str:
     return f"{show_number(value * 100)}%"
+
+
+def show_range(least: int, most: int | None) -> str:
+    return (
+        f"{least} or more"
+        if most is None
+        else f"{least} to {most}"
+        if most > least
+        else f"still {most}"
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-from headroom.result import PERCENTILES, Check, Figures, Limits, Note, Result, Route, Verdict
+from headroom.result import PERCENTILES, Check, Error, Figures, Limits, Note, Result, Route, Verdict
 from headroom.units import show_ms, show_number, show_rate, show_share
 
 # Reasons that mean the run is not the one that was asked for, whatever its figures say.
@@ -16,6 +16,7 @@ _QUEUE_GROWTH = 0.05
 _SATURATED = 0.5
 # Quick replies differ by more than any sensible tolerance from one run to the next.
 _NOISE_MS = 5.0
+_OVERLOAD = ("no answer", "never sent")
 
 
 def conclude(result: Result, checks: list[Check]) -> None:
@@ -34,6 +35,11 @@ def cut_short(code: str, message: str) -> Check:
     return Check(code, "the run finished", "inconclusive", message)
 
 
+def exit_code(code: int) -> Check:
+    message = f"the locustfile set the exit code to {code}"
+    return Check("exit_code", "the locustfile's verdict", "fail", message)
+
+
 def judge(result: Result) -> list[Check]:
     if not result.requests:
         return [Check("no_requests", "replies", "inconclusive", "no request was measured")]
@@ -42,16 +48,64 @@ def judge(result: Result) -> list[Check]:
         routes = _matching(result, name)
         for route in routes:
             limit_checks += against(route, limits, f"{route.name}: ")
+            limit_checks += _too_few_replies(route, limits)
         if not routes:
             message = f'there are limits for "{name}", but no request had that name'
             limit_checks.append(Check("route_missing", name, "inconclusive", message))
-    checks = [*_any_success(result), *limit_checks, *_queue_growth(result)]
+    limit_checks += _own_failures(result)
+    checks = [*_any_success(result), *limit_checks, *queue_growth(result)]
     return [*generator_doubts(result, checks), *checks]
 
 
 def _matching(result: Result, name: str) -> list[Route]:
     """A route may be named with its method or without."""
     return [route for route in result.routes if name in (route.name, route.name.partition(" ")[2])]
+
+
+def _too_few_replies(route: Route, limits: Limits) -> Iterator[Check]:
+    """A p95 limit promises a reply to 95% of the requests, unless the route allows more errors."""
+    if not (names := limits.percentiles()) or (limits.max_errors is not None and route.successes):
+        return
+    allowed = 1 - max(PERCENTILES[name] for name in names) / 100
+    for check in against(route, Limits(max_errors=round(allowed, 6)), f"{route.name}: "):
+        if check.verdict != "pass":
+            check.message += f", or its {max(names)} limit cannot be met"
+            yield check
+
+
+def _own_failures(result: Result) -> Iterator[Check]:
+    """Each of the locustfile's own events must meet the limit on errors by itself."""
+    judged = [
+        route.name
+        for name, limits in result.limits.routes.items()
+        if limits.max_errors is not None
+        for route in _matching(result, name)
+    ]
+    for route in result.routes:
+        if route.own and route.failures and route.name not in judged:
+            yield from against(
+                route, Limits(max_errors=result.limits.max_errors), f"{route.name}: "
+            )
+
+
+def broken_routes(result: Result) -> Iterator[tuple[Route, Error]]:
+    """Those that never succeeded, with their commonest error, unless overload explains that."""
+    for route in result.routes:
+        error = next((error for error in result.errors if error.route == route.name), None)
+        if error and not route.successes and not error.message.startswith(_OVERLOAD):
+            yield route, error
+
+
+def always_fails(route: Route, error: Error) -> str:
+    detail = f" ({error.detail})" if error.detail else ""
+    count = f"{route.requests:,} of {route.requests:,}"
+    return f"{route.name} failed {count} times, with {error.message}{detail}"
+
+
+def hidden_failures(result: Result) -> Iterator[Note]:
+    """For a run that passed."""
+    for route, error in broken_routes(result):
+        yield Note("route_fails", always_fails(route, error))
 
 
 def answer(held: bool, held_at_best: bool) -> Verdict:
@@ -98,7 +152,7 @@ def _any_success(result: Result) -> Iterator[Check]:
     yield Check("no_success", "replies", answer(False, excused), message)
 
 
-def _queue_growth(result: Result) -> Iterator[Check]:
+def queue_growth(result: Result, share: float = _QUEUE_GROWTH) -> Iterator[Check]:
     """A short run above capacity can stay inside loose limits; its growing queue gives it away."""
     points = [(s.second, s.p50_ms / 1000) for s in result.timeline if s.second >= 0 and s.p50_ms]
     if len(points) < 3:
@@ -108,7 +162,7 @@ def _queue_growth(result: Result) -> Iterator[Check]:
         (median(time for time, _ in points[a:b]), median(p50 for _, p50 in points[a:b]))
         for a, b in pairwise(edges)
     ]
-    if all(b[1] - a[1] > _QUEUE_GROWTH * (b[0] - a[0]) for a, b in pairwise(thirds)):
+    if all(b[1] - a[1] > share * (b[0] - a[0]) for a, b in pairwise(thirds)):
         first, last = (show_ms(p50 * 1000) for _, p50 in (thirds[0], thirds[-1]))
         message = f"requests pile up: the median climbed steadily from {first} to {last}"
         yield Check("falling_behind", "keeps up", answer(False, is_saturated(result)), message)

@@ -7,10 +7,15 @@ from typing import Any
 from headroom import tools
 from headroom.cluster.kubectl import Kubectl, as_replica, condition
 from headroom.errors import CannotRun
+from headroom.replica import project
+from headroom.replica.pod import SETTINGS, Pod
+from headroom.result import Service
 from headroom.settings import Settings
 from headroom.target import Replica
 
 _MANAGER = "headroom"
+# The chart notes its database.maxConnections here.
+_CONNECTION_LIMIT = "headroom/database-max-connections"
 _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
 
@@ -21,7 +26,8 @@ class Deployment:
             raise CannotRun("name the Deployment to act on with --deployment")
         self._id = settings.deployment
         self._in_cluster = settings.in_cluster
-        spec = self._kubectl.get("deployment", self._id)["spec"]
+        self._as_found = self._kubectl.get("deployment", self._id)
+        spec = self._as_found["spec"]
         self._template = spec["template"]
         self._selector = _selector(spec["selector"])
         self.name = f"deployment {self._id} in {self._kubectl.place}"
@@ -44,6 +50,19 @@ class Deployment:
             raise CannotRun(f"{self.name} has no single Service and port; give --base-url")
         scheme = "https" if ports[0].get("name") == "https" else "http"
         return f"{scheme}://{name}.{self._kubectl.namespace}.svc:{ports[0]['port']}"
+
+    def describe(self) -> tuple[Service, Pod]:
+        container = self._template["spec"]["containers"][0]
+        env = {e["name"]: e["value"] for e in container.get("env", []) if "value" in e}
+        chart, notes = project.chart(), self._as_found["metadata"].get("annotations", {})
+        chart = dataclasses.replace(
+            chart,
+            connection_limit=int(notes.get(_CONNECTION_LIMIT, chart.connection_limit)),
+            surge=self._as_found["spec"]["strategy"].get("rollingUpdate", {}).get("maxSurge", 0),
+        )
+        settings = {name: env[name] for name in SETTINGS if name in env}
+        pod = Pod(container.get("resources", {}), settings, chart)
+        return Service(self._id, image=container["image"], replica=f"a pod of {pod.size}"), pod
 
     def replicas(self) -> list[Replica]:
         pods = self._kubectl.get("pods", f"--selector={self._selector}")["items"]
@@ -110,7 +129,10 @@ class Deployment:
         """The Deployment replaces it."""
 
     def exec_command(self, replica: Replica) -> list[str]:
-        return [*self._kubectl.command, "exec", "--stdin", "--quiet", replica.name, "--"]
+        return self._kubectl.exec_command(replica.name)
+
+    def log_command(self, replica: Replica) -> list[str]:
+        return [*self._kubectl.command, "logs", "--since=30s", replica.name]
 
 
 def with_address(settings: Settings) -> Settings:

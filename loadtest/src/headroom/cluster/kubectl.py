@@ -35,6 +35,9 @@ class Kubectl:
         # One hiccup of the API server should not end a long drill.
         return json.loads(tools.run(command) if first.returncode else first.stdout)
 
+    def exec_command(self, pod: str) -> list[str]:
+        return [*self.command, "exec", "--stdin", "--quiet", pod, "--"]
+
     def require(self, *permissions: str) -> None:
         """Each is like "create pods/exec". Asked first, so that nothing stops halfway."""
         with ThreadPoolExecutor() as pool:
@@ -60,17 +63,17 @@ def condition(resource: Any, kind: str) -> dict[str, str]:
     return next((found for found in conditions if found["type"] == kind), {})
 
 
-def as_replica(pod: Any) -> Replica:
+def as_replica(pod: Any, smaller: str = "ask for fewer pods or less CPU") -> Replica:
     leaving = "deletionTimestamp" in pod["metadata"]
     ready = condition(pod, "Ready").get("status") == "True" and not leaving
-    problem = None if leaving else _problem(pod)
+    problem = None if leaving else _problem(pod, smaller)
     return Replica(pod["metadata"]["name"], pod["spec"].get("nodeName", ""), ready, problem)
 
 
-def _problem(pod: Any) -> str | None:
+def _problem(pod: Any, smaller: str) -> str | None:
     if (scheduled := condition(pod, "PodScheduled")).get("reason") == "Unschedulable":
         why = scheduled.get("message", "").partition(". ")[0].rstrip(".")
-        return f"cannot be scheduled ({why}); ask for fewer pods or less CPU, or add a node"
+        return f"cannot be scheduled ({why}); {smaller}, or add a node"
     for container in pod["status"].get("containerStatuses", []):
         state = container["state"].get("waiting") or container["state"].get("terminated") or {}
         if any(word in state.get("reason", "") for word in _STUCK):

@@ -98,7 +98,8 @@ def start(settings: Settings, progress: Progress) -> Iterator[Processes]:
 
     def look() -> list[target.Replica]:
         pods[:] = kubectl.get("pods", f"--selector=job-name={name}")["items"]
-        return [as_replica(pod) for pod in pods]
+        smaller = f"lower --pod-cpu, which is {settings.pod_cpu}, or --in-cluster"
+        return [as_replica(pod, smaller) for pod in pods]
 
     def obstacle() -> str | None:
         fields = f"--field-selector=involvedObject.name={name},type=Warning"

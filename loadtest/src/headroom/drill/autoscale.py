@@ -60,7 +60,7 @@ class Autoscale(Script):
         end = math.floor(self.stage.now) - self.lag
         figures = self.ledger.between(end - self.duration, end)
         # A request that still waits for its reply is in no figure yet.
-        answered = figures.requests >= 0.9 * self.rate * self.duration
+        answered = self.ledger.answered_until >= end
         held = answered and judge.holds(figures, self.settings.limits)
         return held and end - self.duration >= earliest
 

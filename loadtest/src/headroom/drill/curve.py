@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from headroom import sizing
 from headroom.result import Curve, Point, Sizing
-from headroom.units import show_rate, show_share
+from headroom.units import show_range, show_rate, show_share
 
 _MOST_REPLICAS = 10_000
+# How far one search's capacity may be from another's, on the same pods.
+_DOUBT = 1.05
 
 
 def fit(points: Sequence[Point]) -> Curve | None:
@@ -51,8 +55,7 @@ def ceiling(curve: Curve) -> float:
 def size(curve: Curve, points: Sequence[Point], target: float, utilisation: float) -> Sizing | None:
     """None if no number of replicas would do."""
     needed = target / utilisation
-    enough = (n for n in range(1, _MOST_REPLICAS) if round(curve.at(n) - needed, 6) >= 0)
-    if not (working := next(enough, None)):
+    if not (working := _enough(curve, needed)):
         return None
     first, most = points[0], points[-1].replicas
     each = first.capacity / first.replicas
@@ -65,4 +68,24 @@ def size(curve: Curve, points: Sequence[Point], target: float, utilisation: floa
         f"{working} + 1 that may be lost = {working + 1} replicas{beyond}",
         reckoning,
     ]
-    return Sizing(target, utilisation, working + 1, in_flight, arithmetic, bool(beyond))
+    sized = Sizing(target, utilisation, working + 1, in_flight, arithmetic, bool(beyond))
+    if beyond:
+        least, at_worst = (_if_off_by(points, needed, factor) for factor in (_DOUBT, 1 / _DOUBT))
+        sized.replica_range = (
+            min(least or working, working) + 1,
+            at_worst and max(at_worst, working) + 1,
+        )
+        doubt = f"if the last capacity is {show_share(_DOUBT - 1)} off"
+        arithmetic.insert(3, f"{doubt}, that is {show_range(*sized.replica_range)} replicas")
+    return sized
+
+
+def _enough(curve: Curve, needed: float) -> int | None:
+    return next((n for n in range(1, _MOST_REPLICAS) if round(curve.at(n) - needed, 6) >= 0), None)
+
+
+def _if_off_by(points: Sequence[Point], needed: float, factor: float) -> int | None:
+    """The last point decides how much the curve bends."""
+    last = msgspec.structs.replace(points[-1], capacity=points[-1].capacity * factor)
+    other = fit([*points[:-1], last])
+    return _enough(other, needed) if other else None

@@ -15,22 +15,37 @@ from headroom.target import Replica, Target
 # A container's /proc/stat is its node's. This starts no process, and ends with its input.
 _CPU = 'while read -r _; do read -r line </proc/stat; echo "$line"; done'
 _REQUESTS = """
-import os, socket
+import os, re, socket, sys
 host, _, port = os.environ["METRICS_BIND"].rpartition(":")
 connection = socket.create_connection((host.strip("[]") or "127.0.0.1", int(port)), 10)
 connection.sendall(b"GET /metrics HTTP/1.0\\r\\n\\r\\n")
-lines, name = connection.makefile(), "http_request_duration_seconds_count"
+lines = connection.makefile()
 assert " 200 " in next(lines)
-print(sum(float(line.split()[-1]) for line in lines if line.startswith(name)))
+print(sum(float(line.split()[-1]) for line in lines if re.match(sys.argv[1], line)))
 """
+_ALL = "http_request_duration_seconds_count"
+_FAILED = rf'({_ALL}|proxy_errors_total)\{{.*status="(5..|429)"'
 _INTERVAL = 0.5
 
 
 def requests_run(target: Target, replicas: Sequence[Replica]) -> dict[str, float] | None:
     """Each replica's count so far, from its metrics. None unless all of them tell."""
+    return _sums(target, replicas, _ALL)
 
+
+def requests_failed(target: Target, replicas: Sequence[Replica]) -> dict[str, float] | None:
+    """Likewise, for the errors that the app or its nginx answered with."""
+    return _sums(target, replicas, _FAILED)
+
+
+def have_logged(target: Target, replicas: Sequence[Replica], text: str) -> bool:
+    return any(text in tools.attempt(target.log_command(replica)).stdout for replica in replicas)
+
+
+def _sums(target: Target, replicas: Sequence[Replica], series: str) -> dict[str, float] | None:
     def ask(replica: Replica) -> subprocess.CompletedProcess[str]:
-        return tools.attempt([*target.exec_command(replica), "python", "-IS", "-c", _REQUESTS])
+        program = ["python", "-IS", "-c", _REQUESTS, series]
+        return tools.attempt([*target.exec_command(replica), *program])
 
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(ask, replicas))

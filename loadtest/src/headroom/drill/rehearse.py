@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 import click
 
 from headroom import fleet, interrupt
-from headroom.check import measure, required_rate, timestamp
+from headroom.check import required_rate, timestamp
 from headroom.cluster import load_pods
 from headroom.cluster.deployment import Deployment
 from headroom.compose import Compose
-from headroom.drill import autoscale, gauges, scale
+from headroom.drill import address, autoscale, scale
 from headroom.drill.judge import replicas
 from headroom.drill.kill import Kill
 from headroom.drill.rollout import Rollout
@@ -23,6 +23,8 @@ from headroom.drill.stage import Stage
 from headroom.errors import CannotRun
 from headroom.find import refuse_values_without_target
 from headroom.progress import Progress
+from headroom.replica.pod import Chart, Pod
+from headroom.replica.subjects import Deployed
 from headroom.result import Note, Result
 from headroom.settings import Settings
 from headroom.target import Target
@@ -35,10 +37,6 @@ _DRILLS: dict[str, Callable[[Stage], Script | scale.Scale]] = {
     "kill": Kill,
     "autoscale": autoscale.Autoscale,
 }
-_BLIND = (
-    "the replicas' request counts could not be read, so their shares are unknown; "
-    "that needs permission to exec in them, and METRICS_BIND"
-)
 _NO_CPU = "the nodes' CPU could not be read, so a full node would look like a slow service"
 
 
@@ -48,7 +46,9 @@ def rehearse(kind: str, settings: Settings, progress: Progress) -> Result:
         settings = dataclasses.replace(settings, base_url=target.url())
     count = _first_count(kind, settings, target)
     plan = _plan(kind, settings, target, count)
-    for line in plan:
+    subject = Deployed(target)
+    warnings = list(_too_many_connections(kind, settings, count, subject.pod))
+    for line in (*plan, *(f"warning: {warning.message}" for warning in warnings)):
         progress.say(line)
     _ask(settings)
 
@@ -57,14 +57,15 @@ def rehearse(kind: str, settings: Settings, progress: Progress) -> Result:
         stage = Stage(kind, target, workers, settings, progress)
         with _putting_back(stage), stage.nodes:
             stage.settle(count)
-            warnings = _refuse_stray_load(stage)
+            warnings += address.refuse_stray_load(stage)
             result = _DRILLS[kind](stage).run()
+        workers.end(result)
     if stage.nodes.is_blind and not result.has_reason("interrupted"):
         warnings.append(Note("node_cpu_unknown", _NO_CPU))
     result.command, result.started_at, result.drill = "drill", started_at, stage.record
     result.warnings += warnings
     result.conditions = {"target": target.name, **result.conditions}
-    progress.say(f"the reports are {settings.html} and {settings.json}")
+    subject.describe(result)
     return result
 
 
@@ -131,6 +132,18 @@ def _plan(kind: str, settings: Settings, target: Target, count: int) -> list[str
     return [title, *(f"  - {step}" for step in steps)]
 
 
+def _too_many_connections(kind: str, settings: Settings, count: int, pod: Pod) -> Iterator[Note]:
+    limit = pod.chart.connection_limit or Chart.connection_limit
+    most = scale.most_replicas(settings) if kind == "scale" else count
+    if pod.connections and most * pod.connections > limit:
+        yield Note(
+            "connection_budget",
+            f"this drill may run {replicas(most)}, which may open {most * pod.connections} "
+            f"database connections, and the database is taken to allow {limit}; with more than "
+            f"{replicas(limit // pod.connections)} it may refuse some, to its other clients too",
+        )
+
+
 def _ask(settings: Settings) -> None:
     interrupt.pause(0)
     if settings.yes:
@@ -158,7 +171,7 @@ def _putting_back(stage: Stage) -> Iterator[None]:
         try:
             if stage.rescaled:
                 target.restore()
-                stage.progress.say(f"scaled back to {replicas(target.count)}")
+                stage.progress.say(_after_restoring(target))
             elif stage.killed:
                 target.revive(stage.killed)
         except CannotRun as error:
@@ -166,16 +179,11 @@ def _putting_back(stage: Stage) -> Iterator[None]:
             raise CannotRun(f"{error}; the replicas were NOT put back, so run: {by_hand}") from None
 
 
-def _refuse_stray_load(stage: Stage) -> list[Note]:
-    """A drill whose load goes to some other deployment would pass whatever happened."""
-    if (before := gauges.requests_run(stage.target, stage.replicas)) is None:
-        return [Note("shares_unknown", _BLIND)]
-    trickle = dataclasses.replace(stage.settings, warmup=0.0, duration=1.0)
-    run = measure(stage.workers, trickle, 3, stage.progress, "checking the address")
-    interrupt.pause(0)
-    if not run.successes or gauges.requests_run(stage.target, stage.replicas) != before:
-        return []
-    raise CannotRun(
-        f"{run.url} answers, but no replica of {stage.target.name} ran those requests; "
-        "give an address of that deployment, and a path that is not a probe"
-    )
+def _after_restoring(target: Target) -> str:
+    """It does not wait, since whoever pressed Ctrl-C wants their terminal back."""
+    said = f"set the count back to {replicas(target.count)}"
+    with contextlib.suppress(CannotRun):
+        if (ready := sum(replica.ready for replica in target.replicas())) < target.count:
+            return f"{said}; {ready} of {target.count} ready so far"
+        return f"scaled back to {replicas(target.count)}"
+    return said

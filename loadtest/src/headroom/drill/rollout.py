@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from headroom.cluster.deployment import Deployment
+from headroom.drill import gauges
 from headroom.drill.judge import replicas
 from headroom.drill.script import Script
 from headroom.errors import CannotRun
@@ -35,6 +36,11 @@ class Rollout(Script):
 
     def judge(self, result: Result) -> list[Check]:
         record, during = self.stage.record, self.phases(result.duration_s)["during"]
+        failed = result.failures - self.phases(result.duration_s)["before"].failures
+        if failed and (counts := gauges.requests_failed(self.stage.target, self.stage.replicas)):
+            # The old pods have gone, and their counts with them.
+            new = min(round(sum(counts.values())), failed)
+            record.failures_by_pods = {"old": failed - new, "new": new}
         record.summary = (
             f"{during.failures:,} failed in {record.seconds_to['roll_out']:g} s "
             f"at {show_rate(self.rate)}"

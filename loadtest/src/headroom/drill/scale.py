@@ -1,6 +1,7 @@
 """`drill scale`: the capacity at each count of replicas, and the count for a target."""
 
 import dataclasses
+import math
 import time
 
 import msgspec
@@ -12,10 +13,14 @@ from headroom.drill.stage import Stage
 from headroom.find import climb
 from headroom.result import Check, Note, Point, Result, Second, Sizing
 from headroom.settings import Settings
+from headroom.sizing import drop_needless_limit, heed_shared_limit
 from headroom.tally import Ledger
 from headroom.units import show_rate, show_share
 
-_ENDINGS = (*verdict.CUT_SHORT, "no_recovery", "route_missing")
+_ENDINGS = (*verdict.CUT_SHORT, "no_recovery", "route_missing", "route_fails", "stopped")
+_WARM_UP_ROUNDS = 6
+_WARM_UP_ROUND = 5.0
+_WARM_UP_RATE = 50.0
 
 
 def most_replicas(settings: Settings) -> int:
@@ -28,6 +33,7 @@ class Scale:
         self._stage, self._settings, self._points = stage, stage.settings, stage.record.points
         self._timeline: list[Second] = []
         self._warnings: list[Note] = []
+        self._doubts: list[Check] = []
         self._latest: Result | None = None
         self._sizing: Sizing | None = None
         # By rate, for the count in hand.
@@ -41,6 +47,7 @@ class Scale:
             checks += self._measure_counts()
             if not checks:
                 checks += judge.scaling(self._points, self._settings.min_efficiency)
+                checks += self._doubts
                 self._stage.record.curve = curve.fit(self._points)
             if all(check.verdict != "inconclusive" for check in checks):
                 checks += self._size()
@@ -68,8 +75,10 @@ class Scale:
         """Returns what ended it early."""
         stage, points = self._stage, self._points
         unsized = dataclasses.replace(self._settings, target=None)
+        doubts = self._doubts
         for count in self._settings.replicas:
             stage.settle(count)
+            self._warm_up(self._guess(count) or self._settings.rate)
             stage.mark(f"measuring {judge.replicas(count)}")
             before = {replica.name for replica in stage.replicas}
             self._node_cpu, self._shares = {}, {}
@@ -79,6 +88,12 @@ class Scale:
             self._latest = found
             if endings := [check for check in found.checks if check.code in _ENDINGS]:
                 return endings
+            name = judge.replicas(count)
+            doubts += [
+                msgspec.structs.replace(c, name=name, message=f"{name}: {c.message}")
+                for c in found.checks
+                if c.code == "unsteady" or (c.code == "out_of_steps" and found.limited_by)
+            ]
             points.append(point := self._point(count, found))
             point.efficiency = judge.efficiency(point, points[0])
             if {replica.name for replica in stage.look() if replica.ready} != before:
@@ -88,6 +103,26 @@ class Scale:
                 break
         return []
 
+    def _warm_up(self, expected: float | None) -> None:
+        """A new replica is ready before it is quick. Sends half the load until all of them are."""
+        stage = self._stage
+        rate = min((expected or 2 * _WARM_UP_RATE) / 2, self._settings.max_rate or math.inf)
+        duration = max(min(self._settings.duration, _WARM_UP_ROUND), 1)
+        settings = dataclasses.replace(self._settings, warmup=0.0, duration=duration, routes={})
+        before = gauges.requests_run(stage.target, stage.replicas) or {}
+        for _ in range(_WARM_UP_ROUNDS):
+            run = measure(stage.workers, settings, max(rate, 2), stage.progress, "warming up")
+            if run.verdict != "pass":
+                rate /= 2
+                if run.has_reason(*_ENDINGS):
+                    return
+            elif len(before) < 2:
+                return
+            else:
+                now = gauges.requests_run(stage.target, stage.replicas) or {}
+                if all(count > before[name] for name, count in now.items()):
+                    return
+
     def _guess(self, count: int) -> float | None:
         """Somewhat below what the counts so far promise."""
         if not self._points or not (last := self._points[-1]).capacity:
@@ -96,7 +131,7 @@ class Scale:
         promise = fitted.at(count) if fitted else last.capacity * count / last.replicas
         return float(f"{0.9 * promise:.3g}")
 
-    def _try_rate(self, rate: float, label: str) -> Result:
+    def _try_rate(self, rate: float, label: str, is_step: bool = True) -> Result:
         stage, settings = self._stage, self._settings
         replicas, start = stage.replicas, time.monotonic()
         counted = gauges.requests_run(stage.target, replicas) if len(replicas) > 1 else None
@@ -107,8 +142,8 @@ class Scale:
             stage.nodes.poll()
 
         label = f"{judge.replicas(len(replicas))}, {label}"
-        run = measure(stage.workers, settings, rate, stage.progress, label, watch)
-        self._node_cpu[rate] = stage.nodes.busiest(start, start + settings.duration)
+        run = measure(stage.workers, settings, rate, stage.progress, label, watch, is_step)
+        self._node_cpu[rate] = stage.nodes.busiest(start, start + run.duration_s)
         shift = round(start - stage.origin)
         self._timeline += [
             msgspec.structs.replace(second, second=second.second + shift)
@@ -141,6 +176,8 @@ class Scale:
             )
             measured = all(point.limited_by == "server" for point in self._points)
             return [Check("out_of_reach", "target", verdict.answer(False, not measured), message)]
+        heed_shared_limit(sizing, self._latest.server if self._latest else None)
+        drop_needless_limit(sizing, self._latest.diagnosis if self._latest else None)
         return self._verify(target, sizing.replicas) if settings.verify else []
 
     def _verify(self, target: float, count: int) -> list[Check]:
@@ -149,8 +186,9 @@ class Scale:
             message = f"{name} was not checked: this drill may start at most {most}"
             return [Check("unverified", name, "inconclusive", message)]
         self._stage.settle(count)
+        self._warm_up(target)
         self._stage.mark(f"checking {name}")
-        self._latest = run = self._try_rate(target, show_rate(target))
+        self._latest = run = self._try_rate(target, show_rate(target), is_step=False)
         return [
             Check(c.code, f"{name}: {c.name}", c.verdict, f"{name}: {c.message}")
             for c in judge.excuse(run.checks, self._node_cpu[target], run.errors)

@@ -8,6 +8,8 @@ import msgspec
 
 from headroom import verdict
 from headroom.check import required_rate, timestamp, unjudged
+from headroom.diagnosis.explain import explain
+from headroom.diagnosis.profile import Profile
 from headroom.drill import judge
 from headroom.drill.stage import Stage
 from headroom.result import Check, Phase, Result
@@ -74,7 +76,15 @@ class Script(ABC):
         # A request still in flight at the action must not count against the time before it.
         yield from self.wait(self.duration + self.lag)
         self.starts["stopping"] = self.duration
-        if judge.holds(self.ledger.between(0, self.duration), self.settings.limits, at_best=True):
+        # A request that hangs is in no figure until its timeout. A step in the load cannot wait.
+        deadline = (
+            self.lead_in[1] - 2 if self.lead_in else self.duration + self.settings.timeout + 2
+        )
+        while self.ledger.answered_until < self.duration and self.stage.now < deadline:
+            yield
+        before = self.ledger.between(0, self.duration)
+        is_whole = self.ledger.answered_until >= self.duration
+        if is_whole and judge.holds(before, self.settings.limits, at_best=True):
             del self.starts["stopping"]
             self._acted = True
             yield from self.act()
@@ -83,6 +93,7 @@ class Script(ABC):
     def run(self) -> Result:
         stage, settings, script = self.stage, self.settings, self._whole()
         next_look, started_at = None, timestamp()
+        observer, profile = stage.workers.observer, Profile()
 
         def watch(elapsed: float, ledger: Ledger) -> None:
             nonlocal next_look
@@ -90,6 +101,7 @@ class Script(ABC):
                 stage.begin(stage.origin + stage.now - elapsed + settings.warmup)
                 self.ledger, next_look = ledger, -settings.warmup
             show(elapsed, ledger)
+            observer.record_from(settings.warmup - elapsed, profile)
             stage.nodes.poll()
             if stage.now >= next_look:
                 next_look = stage.now + _LOOK_INTERVAL
@@ -97,13 +109,20 @@ class Script(ABC):
                     self._vigil.see(stage.look())
                 next(script, None)
 
-        longest = 2 * self.duration + settings.patience + settings.allowance + _SPARE_TIME
+        longest = (
+            2 * self.duration
+            + settings.timeout
+            + settings.patience
+            + settings.allowance
+            + _SPARE_TIME
+        )
         label = f"{stage.record.kind} at {show_rate(self.rate)}"
         with stage.progress.run(label, settings.warmup, 0) as show:
             run = stage.workers.run(
                 self.rate, settings.warmup, longest, watch, self.lead_in, keep_seconds=True
             )
         result = unjudged(run, settings, self.rate, started_at)
+        result.warnings += observer.stop_recording()
         result.timeline = [second for second in result.timeline if second.second < run.duration]
         if cut := run.cut_short:
             stage.record.summary = "cut short"
@@ -114,6 +133,9 @@ class Script(ABC):
         for phase in stage.record.phases[:1]:
             result.warnings += verdict.too_few(phase, result.limits, f"{phase.name}: ")
         verdict.conclude(result, checks)
+        explain(result, profile, run.ledger.paths)
+        if result.has_reason("lost"):  # the drill itself is the cause, and has its own advice
+            result.diagnosis = None
         return result
 
     def _checks(self, result: Result) -> list[Check]:

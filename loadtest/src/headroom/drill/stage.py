@@ -9,7 +9,7 @@ from headroom.fleet import Fleet
 from headroom.progress import Progress
 from headroom.result import Drill, Event, Headcount
 from headroom.settings import Settings
-from headroom.target import TIME_TO_SCALE, Replica, Target, wait_until_ready
+from headroom.target import TIME_TO_SCALE, Replica, Target, entrances, wait_until_ready
 
 
 class Stage:
@@ -61,3 +61,4 @@ class Stage:
             tools.run(self.target.scale_command(count), timeout=TIME_TO_SCALE)
         patience = self.settings.patience
         wait_until_ready(self.look, self.target.obstacle, count, patience, self.progress)
+        self.workers.observer.follow(entrances(self.target, self.replicas))

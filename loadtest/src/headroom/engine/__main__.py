@@ -1,4 +1,4 @@
-"""One Locust process. A master relays lines between the command and the workers."""
+"""One Locust process: a master, a worker, or both in one."""
 
 # mypy: disable-error-code="import-untyped"
 import contextlib
@@ -16,13 +16,18 @@ from locust.env import Environment
 from locust.exception import RPCError
 
 from headroom import messages
-from headroom.engine import locustfile
-from headroom.engine.worker import TO_MASTER, TO_WORKER, Worker
+from headroom.engine import locustfile, stats
+from headroom.engine.lifecycle import Lifecycle
+from headroom.engine.listener import Listener
+from headroom.engine.master import Master
+from headroom.engine.worker import TO_MASTER, Worker
 from headroom.errors import CannotRun
-from headroom.messages import Beat, Boot, Failed, Job, Listening
+from headroom.messages import Beat, Boot, Failed, Listening, Message
 
 # A worker whose master has vanished stops loading the server after this long.
 runners.MASTER_HEARTBEAT_TIMEOUT = 15
+# The command notices a silent worker itself. Locust would stop talking to one that is only busy.
+runners.HEARTBEAT_LIVENESS = sys.maxsize
 _BEAT = messages.encode(Beat())
 
 
@@ -63,35 +68,38 @@ def create_runner(environment: Environment, boot: Boot) -> Any:
 
 
 def serve(channel: Channel, boot: Boot) -> None:
+    def send(message: Message) -> None:
+        line = messages.encode(message)
+        if boot.role == "worker":
+            runner.send_message(TO_MASTER, {"line": line})
+        else:
+            channel.send(line)
+
+    lifecycle = Lifecycle(send)
+    listener = Listener(lifecycle.note_failure)
     environment = locustfile.load(boot)
     runner = create_runner(environment, boot)
-    events: Any = environment.events
-    if boot.role != "worker":
-        runner.register_message(TO_MASTER, lambda msg, **_: channel.send(msg.data["line"]))
-    events.init.fire(environment=environment, runner=runner, web_ui=None)
+    stats.bound(environment.stats, listener.on_logged_error)
+    master = Master(environment, lifecycle, channel.send) if boot.role == "master" else None
+    lifecycle.init(environment)
     # Collections then skip Locust's own objects, which would cost tens of milliseconds each time.
     gc.freeze()
     gc.set_threshold(20_000)  # and come rarely, since each walks every user in the pool
-    worker = None if boot.role == "master" else Worker(environment, boot)
-    if not worker:
-        channel.send(messages.encode(Listening(runner.server.port)))
+    role = master or Worker(environment, boot, lifecycle, listener)
+    if master:
+        send(Listening(runner.server.port))
 
     def relay() -> None:
-        started = False
         for line in channel:
-            if not worker and not started and isinstance(messages.decode(line), Job):
-                started = True
-                events.test_start.fire(environment=environment)
-            runner.send_message(TO_WORKER, {"line": line})
+            try:
+                role.obey(line)
+            except CannotRun as error:
+                send(Failed(str(error)))
 
-    # Either the command hangs up, or the runner is told to quit.
+    # Either the command hangs up, or a worker's master tells it to quit.
     gevent.wait([gevent.spawn(relay), gevent.spawn(runner.greenlet.join)], count=1)
-    if worker:
-        worker.stop()
-        runner.quit()
-    else:
-        events.test_stop.fire(environment=environment)
-    events.quitting.fire(environment=environment, reverse=True)
+    role.stop()
+    lifecycle.end()
 
 
 def main() -> None:

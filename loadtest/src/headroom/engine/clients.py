@@ -9,6 +9,8 @@ import itertools
 import logging
 import os
 import select
+import socket
+import time
 import warnings
 from collections.abc import Callable
 from http.cookiejar import CookieJar
@@ -16,35 +18,44 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import gevent
+import gevent.socket
 import geventhttpclient.client
-from gevent import monkey
+import geventhttpclient.useragent
+import requests
+from gevent import getcurrent, monkey
 from geventhttpclient.connectionpool import ConnectionPool
+from geventhttpclient.response import HTTPResponse, HTTPSocketResponse
 from locust import FastHttpUser, TaskSet
 from locust.clients import HttpSession
 from locust.contrib import fasthttp
-from locust.contrib.fasthttp import FastHttpSession, LocustUserAgent
-from locust.stats import RequestStats
+from locust.contrib.fasthttp import FastHttpSession, FastResponse, LocustUserAgent
 
 from headroom import machine
+from headroom.engine import addresses, sizes
+from headroom.engine.deadlines import deadlines
+from headroom.engine.lean import LeanAgent
 from headroom.engine.pool import current_seat
-from headroom.engine.recorder import NoAnswer, is_outage
-from headroom.engine.run import TICKET
+from headroom.engine.recorder import Slot
+from headroom.engine.run import OFF_THE_TIMETABLE, TICKET
 from headroom.messages import Job
 from headroom.text import basic_credentials
 
 _poll = monkey.get_original("select", "poll")
 _tasks_done = itertools.count()
+_headers: dict[str, str] = {}
 
 
 def install(job: Job) -> None:
+    use(job)
+    deadlines.start()
     for session in (HttpSession, FastHttpSession):
         _replace(session, "request", _paced(session.request, job))
     _replace(TaskSet, "run", _with_unpaced_first_start(TaskSet.run))
     _replace(TaskSet, "wait", _yield_now_and_then)
 
     # A silent resend would hide the very drops that a run looks for.
-    _replace(geventhttpclient.client, "_may_retry_after_send_error", lambda _: False)
-    _replace(LocustUserAgent, "_may_retry", lambda *_: False)
+    for module in (geventhttpclient.client, geventhttpclient.useragent):
+        _replace(module, "IDEMPOTENT_METHODS", frozenset())
     _replace(LocustUserAgent, "valid_response_codes", frozenset(range(100, 400)))
     # The original builds a debugging text, and raises if an error's body is not UTF-8.
     _replace(LocustUserAgent, "_conversation_str", lambda _, __, reply, **___: reply.content)
@@ -59,9 +70,24 @@ def install(job: Job) -> None:
         warnings.filterwarnings("ignore", "Unverified HTTPS request")
 
     _replace(fasthttp, "CookieJar", _LazyCookieJar)
-    # Locust's own statistics are closed-loop, cost time, and grow with every distinct URL.
-    for name in ("log_request", "log_error"):
-        _replace(RequestStats, name, lambda *_: None)
+    _replace(fasthttp, "LocustUserAgent", LeanAgent)
+    LeanAgent.deadline = job.timeout
+    for sockets in (socket, gevent.socket):
+        _replace(sockets, "getaddrinfo", addresses.taking_turns(sockets.getaddrinfo))
+
+    _replace(HTTPResponse, "feed", sizes.feeding(HTTPResponse.feed))
+    _replace(HTTPSocketResponse, "read", sizes.reading(HTTPSocketResponse.read))
+    _replace(FastResponse, "unzipped", sizes.unzipped)
+    _replace(requests.Response, "content", sizes.content(vars(requests.Response)["content"].fget))
+
+
+def use(job: Job) -> None:
+    """Takes what may differ from one run to the next."""
+    _headers.clear()
+    # Locust sends the credentials of a URL only if it has both parts.
+    if (credentials := basic_credentials(job.url or "")) and not urlsplit(job.url or "").password:
+        _headers["Authorization"] = f"Basic {credentials}"
+    _headers.update(job.headers)
 
 
 def _replace(owner: object, name: str, value: object) -> None:
@@ -70,45 +96,45 @@ def _replace(owner: object, name: str, value: object) -> None:
 
 
 def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
-    headers = job.headers
-    # Locust sends the credentials of a URL only if it has both parts.
-    if (credentials := basic_credentials(job.url or "")) and not urlsplit(job.url or "").password:
-        headers = {"Authorization": f"Basic {credentials}", **headers}
     verify = False if job.insecure else os.environ.get("SSL_CERT_FILE")
 
-    def send(session: Any, *args: Any, **kwargs: Any) -> Any:
-        if headers:
+    def paced(session: Any, method: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
+        if _headers:
             own = kwargs.get("headers") or {}
             named = {name.lower() for name in own}
-            kwargs["headers"] = {k: v for k, v in headers.items() if k.lower() not in named} | dict(
-                own
-            )
+            kwargs["headers"] = {k: v for k, v in _headers.items() if k.lower() not in named}
+            kwargs["headers"].update(own)
         if verify is not None and getattr(session, "verify", None) is True:
             kwargs.setdefault("verify", verify)
-        # One deadline for the whole reply: a socket's timeout starts again with every byte.
-        with gevent.Timeout(job.timeout, NoAnswer):
-            return request(session, *args, **kwargs)
-
-    def paced(session: Any, method: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
-        seat = current_seat()
-        if seat is None or seat.run.over:
-            return send(session, method, url, *args, **kwargs)
-        slot = None
-        if seat.paced:
+        if kwargs.get("stream"):
+            # Any further argument keeps it off the short way, which would use up the body.
+            kwargs.setdefault("params", None)
+        reply = None
+        if seat := current_seat():
             name = kwargs.get("name") or (args and args[0]) or session.request_name or url
-            ticket, slot = seat.run.claim(seat, f"{method} {name}")
-            kwargs["context"] = {**(kwargs.get("context") or {}), TICKET: ticket}
-        seat.pool.waiting_for_server += 1
+            seat.route = route = f"{method} {name}"
+            if route not in seat.run.recorder.with_path:
+                whole = f"{session.base_url}{url}" if str(url).startswith("/") else str(url)
+                seat.run.recorder.note_path(route, whole)
+            if seat.paced and not seat.run.over:
+                ticket, slot = seat.run.claim(seat, route)
+            else:
+                ticket, slot = OFF_THE_TIMETABLE, Slot(0, route, answered=0)
+            if method == "HEAD" or kwargs.get("stream"):
+                slot.has_body = False
+            context = kwargs.get("context")
+            kwargs["context"] = {**context, TICKET: ticket} if context else {TICKET: ticket}
+            seat.pool.waiting_for_server += 1
+        deadlines[me := getcurrent()] = time.monotonic() + job.timeout
         try:
-            response = send(session, method, url, *args, **kwargs)
+            reply = request(session, method, url, *args, **kwargs)
         finally:
-            seat.pool.waiting_for_server -= 1
-            if slot:
-                seat.run.stamp(slot)
-        seat.saw_outage |= is_outage(response.status_code)
-        if slot:
-            slot.reply = response
-        return response
+            deadlines.pop(me, None)
+            if seat:
+                seat.pool.waiting_for_server -= 1
+                # A listener that raises leaves no reply here, but ours has seen it.
+                seat.run.answer(seat, slot, slot.reply if reply is None else reply)
+        return reply
 
     return paced
 
@@ -164,8 +190,13 @@ def _with_shared_tls(init: Callable[..., None], job: Job) -> Callable[..., None]
 
 def _is_socket_alive(_: object, sock: Any) -> bool:
     """The original's select() fails from descriptor 1024 up, so a large pool keeps reconnecting."""
-    if sock is None or sock.fileno() < 0:
+    if sock is None or (descriptor := sock.fileno()) < 0:
         return False
+    return not _poll_of(descriptor)(0)
+
+
+@functools.cache
+def _poll_of(descriptor: int) -> Any:
     poller = _poll()
-    poller.register(sock, select.POLLIN)
-    return not poller.poll(0)
+    poller.register(descriptor, select.POLLIN)
+    return poller.poll

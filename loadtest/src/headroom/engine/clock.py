@@ -22,6 +22,7 @@ class Clock:
         self._origin = time.perf_counter() - start
         self._expected = start + TICK
         self._stalls = Stalls()
+        self._last_stall_ended = start
 
     def now(self) -> float:
         return time.perf_counter() - self._origin
@@ -34,12 +35,15 @@ class Clock:
         now = self.now()
         if held_up or now - self._expected > _SLACK:
             self._stalls.add(began if held_up else self._expected, now)
+            self._last_stall_ended = now
         self._expected = now + TICK
         return now
 
     def lost(self, start: float, now: float) -> float:
         """Seconds stalled from `start` to now, with the stall that may be going on."""
         ongoing = now - max(self._expected, start) if now - self._expected > _SLACK else 0.0
+        if start >= self._last_stall_ended:
+            return ongoing
         return self._stalls.until(now) - self._stalls.until(start) + ongoing
 
     def mostly_lost(self, start: float, now: float) -> bool:

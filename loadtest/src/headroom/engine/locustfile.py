@@ -8,17 +8,19 @@ from typing import Any
 
 import locust
 from locust import FastHttpUser, HttpUser, TaskSet, User, task
-from locust.argument_parser import get_parser
 from locust.env import Environment
-from locust.util.load_locustfile import load_locustfile
+from locust.user.users import PytestUser
+from locust.util.load_locustfile import load_locustfile, load_locustfile_pytest
 
+from headroom.engine import arguments
+from headroom.engine.pool import CROWD, shares
+from headroom.engine.repeat import repeat
 from headroom.errors import CannotRun
 from headroom.messages import Boot
 from headroom.result import Note
 from headroom.text import Redactor
 
-# A class with a fixed_count gets the share that it would have in a crowd of this many users.
-_CROWD = 100
+__all__ = ["PlainGet", "explain", "load", "notices", "shares"]
 
 
 class PlainGet(FastHttpUser):
@@ -29,15 +31,15 @@ class PlainGet(FastHttpUser):
     @task
     def get(self) -> None:
         # A redirect could lead the load to a host that nobody named.
-        self.client.get(self.path, name=self.path.partition("?")[0], allow_redirects=False)
+        reply = self.client.get(self.path, name=self.path.partition("?")[0], allow_redirects=False)
+        repeat(self.client.client, reply.request)
 
 
 def load(boot: Boot) -> Environment:
     classes: list[type[User]] = [PlainGet]
     if boot.locustfile:
         classes = _user_classes(Path(boot.locustfile), boot)
-    # Options that the locustfile adds get their defaults; no configuration file is read.
-    options = get_parser(default_config_files=[]).parse_args([])
+    options = arguments.parse(boot.arguments)
     options.host, options.headless = boot.url, True
     return Environment(
         user_classes=classes,
@@ -52,6 +54,7 @@ def _user_classes(path: Path, boot: Boot) -> list[type[User]]:
     sys.path.insert(0, str(path.parent))
     try:
         found, shapes = load_locustfile(str(path))
+        found = found or load_locustfile_pytest(str(path))
     except Exception as error:
         problem = Redactor(boot.url, {})(explain(error), 500)
         raise CannotRun(f"{path.name} does not import: {problem}") from None
@@ -64,6 +67,8 @@ def _user_classes(path: Path, boot: Boot) -> list[type[User]]:
     if not classes:
         raise CannotRun(f"{path.name} has no user to run; add a FastHttpUser class with a @task")
     for cls in classes:
+        if issubclass(cls, PytestUser):
+            continue
         if not issubclass(cls, HttpUser | FastHttpUser):
             raise CannotRun(
                 f"{cls.__name__} in {path.name} is not an HttpUser or a FastHttpUser, so its "
@@ -86,21 +91,13 @@ def explain(error: BaseException) -> str:
     return text
 
 
-def shares(classes: list[type[User]]) -> list[float]:
-    """Each class's part of the requests."""
-    weights = sum(cls.weight for cls in classes if not cls.fixed_count)
-    rest = max(_CROWD - sum(cls.fixed_count for cls in classes), 1)
-    parts = [cls.fixed_count or rest * cls.weight / weights for cls in classes]
-    return [part / sum(parts) for part in parts]
-
-
 def notices(classes: list[type[User]]) -> Iterator[Note]:
     if waiting := [cls.__name__ for cls in classes if _has_wait_time(cls, set())]:
         names = ", ".join(waiting)
         yield Note("wait_time", f"wait_time is ignored ({names}): the timetable sets the pace")
     for cls in classes:
         if cls.fixed_count:
-            message = f"fixed_count of {cls.__name__} is read as its share of {_CROWD} users"
+            message = f"fixed_count of {cls.__name__} is read as its share of {CROWD} users"
             yield Note("fixed_count", message)
 
 

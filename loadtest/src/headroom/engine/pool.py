@@ -5,16 +5,41 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import gevent
 from locust import User
+from locust.env import Environment
 
-if TYPE_CHECKING:
-    from headroom.engine.run import Run
+from headroom import machine
+from headroom.engine.recorder import Recorder, Slot, is_outage
+from headroom.messages import Job
 
+# A class with a fixed_count gets the share that it would have in a crowd of this many users.
+CROWD = 100
 _FIRST_USERS = (2, 50)
 _USERS_AT_ONCE = 25
+_USER_CAP = (2_000, 10_000)
+_SPARE_FILES = 100
+
+
+def shares(classes: list[type[User]]) -> list[float]:
+    """Each class's part of the requests."""
+    weights = sum(cls.weight for cls in classes if not cls.fixed_count)
+    rest = max(CROWD - sum(cls.fixed_count for cls in classes), 1)
+    parts = [cls.fixed_count or rest * cls.weight / weights for cls in classes]
+    return [part / sum(parts) for part in parts]
+
+
+def caps(environment: Environment, job: Job) -> list[int]:
+    """The most users of each class that one process may have."""
+    # Twice what replies at the latency limit would keep busy, so a full pool means a slow server.
+    least, most = _USER_CAP
+    wanted = min(max(2 * job.rate / len(job.workers) * job.slowest_allowed, least), most)
+    if asked := getattr(environment.parsed_options, "headroom_users", None):
+        wanted = asked / len(job.workers)
+    cap = min(wanted, machine.raise_open_files_limit() - _SPARE_FILES)
+    return [max(math.ceil(cap * share), 2) for share in shares(environment.user_classes)]
 
 
 @dataclass
@@ -67,16 +92,40 @@ class Pool:
         return max(0, min(unclaimed - self.starting, self.cap - self.users, _USERS_AT_ONCE))
 
 
+class Pacer(Protocol):
+    """What a user needs of its run."""
+
+    over: bool
+    recorder: Recorder
+
+    def claim(self, seat: "Seat", route: str) -> tuple[int, Slot]: ...
+
+    def answer(self, seat: "Seat", slot: Slot, reply: Any) -> None: ...
+
+    def report(self, ticket: int, reply: Any, error: BaseException | None) -> bool: ...
+
+
 @dataclass
 class Seat:
     """One user's state, shared with any greenlets that its tasks spawn."""
 
-    run: "Run"
+    run: Pacer
     pool: Pool
     starting: bool = True
     paced: bool = False
     saw_outage: bool = False
     task_sets: set[type] = field(default_factory=set)
+    # What it did lately, in case its code raises.
+    has_begun: bool = False
+    route: str = ""
+    redirect: str | None = None
+    setback: Slot | None = None
+    has_excuse: bool = False
+
+    def stumble(self, slot: Slot) -> None:
+        """A failed request excuses one exception, if that comes before the next request."""
+        self.setback, self.has_excuse = slot, True
+        self.saw_outage |= is_outage(slot.status)
 
     def sit(self) -> None:
         gevent.getcurrent().spawn_tree_locals = {"headroom_seat": self}

@@ -1,18 +1,25 @@
 """Turns the fate of each slot into a tally, under a bounded set of safe names."""
 
+import contextlib
 import errno
+import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from locust.exception import CatchResponseError
 
+from headroom.engine import replies
+from headroom.histogram import bucket
 from headroom.messages import Job
 from headroom.result import Note
 from headroom.tally import NOT_SENT, Tally
 from headroom.text import Redactor
 
 _MOST_NAMES = 100
+_MOST_NOTES_OF_A_KIND = 5
 _UNANSWERED = "no answer by the end of the run"
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
 
@@ -30,6 +37,9 @@ class Slot:
     lost: float = 0.0
     """Seconds from `due` to `answered` in which the generator was stalled."""
     reply: Any = None
+    error: BaseException | None = None
+    """What `--expect` or the locustfile holds against the reply."""
+    has_body: bool = True
 
     @property
     def status(self) -> int:
@@ -38,6 +48,8 @@ class Slot:
     @property
     def looks_good(self) -> bool:
         """For a reply that the locustfile never got to mark. Its with-block may expect a 404."""
+        if self.error:
+            return False
         if getattr(self.reply, "_entered", False):
             return not is_outage(self.status)
         return 0 < self.status < 400
@@ -53,18 +65,41 @@ class Recorder:
         self.redact = Redactor(job.url, job.headers)
         self._no_answer = f"no answer within {job.timeout:g} s"
         self._tally = Tally(notes=list(notes))
-        self._noted: set[str] = set()
+        self._noted: dict[str, set[str]] = {}
         self._routes: dict[str, str] = {}
+        # Most successes fall in the same few buckets, so they are added up in one go.
+        self._successes: list[tuple[str, int, int, int]] = []
         self._errors: set[str] = set()
+        self.with_path: set[str] = set()
+        self._explained: set[tuple[str, str]] = set()
 
     def take(self) -> Tally:
         tally, self._tally = self._tally, Tally()
+        for alike, count in Counter(self._successes).items():
+            tally.add_successes(*alike, count)
+        self._successes.clear()
         return tally
 
-    def note(self, code: str, message: str) -> None:
-        if code not in self._noted:
-            self._noted.add(code)
-            self._tally.notes.append(Note(code, self.redact(message, 400)))
+    def note(self, code: str, message: str, subject: str = "") -> None:
+        """Once for each subject."""
+        noted = self._noted.setdefault(code, set())
+        if subject not in noted and len(noted) < _MOST_NOTES_OF_A_KIND:
+            noted.add(subject)
+            self._tally.notes.append(Note(code, self.redact(message, 600)))
+
+    def note_path(self, route: str, url: str) -> None:
+        if len(self.with_path) < _MOST_NAMES:
+            self.with_path.add(route)
+            with contextlib.suppress(ValueError):  # the request will fail for it, too
+                self._tally.paths[self.redact(route)] = urlsplit(url).path
+
+    def own_event(self, name: str, ms: float, why: str | None) -> None:
+        self._tally.own_event(self._route(name), ms, why and self._bounded(self.redact(why)))
+
+    def in_words(self, slot: Slot) -> str:
+        error = slot.error or getattr(slot.reply, "error", None)
+        detail = self._detail(slot)
+        return self.describe(slot.status, error) + (f" ({detail})" if detail else "")
 
     def succeed(self, slot: Slot, now: float) -> None:
         took = now - slot.due
@@ -72,7 +107,9 @@ class Recorder:
         if slot.lost > took / 2 and slot.sent is not None:
             # The queue that this slot stood in was the generator's own.
             best_case = min(best_case, now - slot.sent)
-        self._tally.succeed(self._route(slot.route), slot.due, took * 1000, best_case * 1000)
+        key = bucket(took * 1000)
+        best_key = key if best_case == took else bucket(best_case * 1000)
+        self._successes.append((self._route(slot.route), math.floor(slot.due), key, best_key))
 
     def fail(self, slot: Slot, now: float, error: BaseException | None) -> None:
         """With neither an error nor a status, the run ended before the reply came."""
@@ -81,10 +118,11 @@ class Recorder:
         by_generator = getattr(cause, "errno", None) in _OUT_OF_RESOURCES or (
             why in (self._no_answer, _UNANSWERED) and slot.lost > (now - slot.due) / 2
         )
-        if why not in self._errors and len(self._errors) >= _MOST_NAMES:
-            why = "(other errors)"
-        self._errors.add(why)
-        self._tally.fail(self._route(slot.route), slot.due, why, by_generator)
+        route, why = self._route(slot.route), self._bounded(why)
+        self._tally.fail(route, slot.due, why, by_generator)
+        if (route, why) not in self._explained:
+            self._explained.add((route, why))
+            self._tally.details.setdefault(route, {})[why] = self._detail(slot)
 
     def drop(self, due: float, count: int, by_generator: bool) -> None:
         why = "the generator was behind" if by_generator else "every user was still waiting"
@@ -101,6 +139,15 @@ class Recorder:
             return self._no_answer
         text = getattr(cause, "strerror", None) or re.sub(r" at 0x\w+", "", str(cause))
         return self.redact(f"{type(cause).__name__}: {text}")
+
+    def _detail(self, slot: Slot) -> str:
+        return self.redact(replies.detail(slot.reply)) if slot.status >= 400 else ""
+
+    def _bounded(self, why: str) -> str:
+        if why not in self._errors and len(self._errors) >= _MOST_NAMES:
+            return "(other errors)"
+        self._errors.add(why)
+        return why
 
     def _route(self, name: str) -> str:
         if known := self._routes.get(name):

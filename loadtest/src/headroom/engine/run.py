@@ -12,12 +12,13 @@ from gevent.event import Event
 from gevent.pool import Group
 from locust import User
 from locust.env import Environment
-from locust.exception import StopUser
+from locust.exception import CatchResponseError, StopUser
+from locust.user.users import PytestUser
 
-from headroom import machine, timetable
-from headroom.engine import locustfile
+from headroom import timetable
+from headroom.engine import blame, replies
 from headroom.engine.clock import TICK, Clock
-from headroom.engine.pool import Pool, Seat, current_seat
+from headroom.engine.pool import Pool, Seat, caps, current_seat, shares
 from headroom.engine.recorder import Recorder, Slot
 from headroom.errors import CannotRun
 from headroom.messages import Job
@@ -25,16 +26,15 @@ from headroom.result import Note
 from headroom.tally import Tally
 
 TICKET = "headroom_ticket"
+OFF_THE_TIMETABLE = -1
 _REPORT_INTERVAL = 0.25
-_USER_CAP = (2_000, 10_000)
-_SPARE_FILES = 100
 _TIME_FOR_ON_STOP = 2.0
 
 
 class Run:
     def __init__(self, environment: Environment, job: Job, index: int, notes: list[Note]) -> None:
         self.recorder = Recorder(job, notes)
-        self.over = False
+        self.over = self.closed = False
         self._environment: Any = environment
         self._job = job
         self._pools = list(_pools(environment, job, index))
@@ -48,14 +48,21 @@ class Run:
         self._most_users = 0
         self._lost = 0.0
         self._late = 0
+        self._expected = job.expect.encode() if job.expect else None
         self._too_late = max(0.1, 0.02 * job.duration)
 
-    def prepare(self) -> None:
+    @property
+    def is_warming_up(self) -> bool:
+        return self._clock.now() < 0
+
+    def prepare(self, on_spawned: Callable[[], None] | None = None) -> None:
         """Starts the first users and lets them log in."""
-        self._environment.events.request.add_listener(self._on_request)
         self._environment.events.user_error.add_listener(self._on_user_error)
         for pool in self._pools:
             self._add_users(pool, pool.first_users())
+        gevent.sleep(TICK)
+        if on_spawned:
+            on_spawned()
         deadline = time.monotonic() + self._job.timeout
         while any(pool.starting for pool in self._pools) and time.monotonic() < deadline:
             if self._stopped.wait(TICK):
@@ -94,23 +101,25 @@ class Run:
         if not self._stopped.is_set():
             self._close_timetable()
         grower.kill()
-        self._dismiss_users()
+        self.dismiss_users()
         if self._problem:
             raise CannotRun(self._problem)
         report(self._tally(cpu_share, last), True)
 
     def claim(self, seat: Seat, route: str) -> tuple[int, Slot]:
         """Returns when the user's next request is due."""
-        seat.finish_starting()
-        self._server_was_asked = True
-        self._started.wait()
+        if not seat.has_begun or not self._started.is_set():
+            seat.has_begun = self._server_was_asked = True
+            seat.finish_starting()
+            self._started.wait()
         if (due := seat.pool.claim()) == math.inf:
             Event().wait()  # the timetable is used up: rest until dismissed
         ticket = next(self._tickets)
         slot = self._open[ticket] = Slot(due, route)
-        if (early := due - self._clock.now()) > 0:
-            gevent.sleep(early)
-        slot.sent = self._clock.now()
+        if (now := self._clock.now()) < due:
+            gevent.sleep(due - now)
+            now = self._clock.now()
+        slot.sent = now
         if slot.sent - due > self._too_late and due >= 0:
             self._late += self._clock.lost(due, slot.sent) > self._too_late
         return ticket, slot
@@ -122,24 +131,57 @@ class Run:
             slot.lost = self._clock.lost(slot.due, slot.answered)
         return slot.answered
 
-    def _on_request(
-        self, response: Any = None, exception: Any = None, context: Any = None, **_: object
-    ) -> None:
-        status = getattr(response, "status_code", 0)
-        if (slot := self._open.pop((context or {}).get(TICKET, -1), None)) is None:
-            if exception and (seat := current_seat()) and not seat.paced:
-                why = self.recorder.describe(status, exception)
+    def answer(self, seat: Seat, slot: Slot, reply: Any) -> None:
+        """The client has returned. A with-block has yet to report the reply."""
+        self.stamp(slot)
+        slot.reply = reply
+        seat.has_excuse, seat.redirect = False, None
+        if reply is None:
+            return  # the call itself raised, as it does when it is given a wrong argument
+        if slot.error or not 0 < (status := slot.status) < 400:
+            seat.stumble(slot)
+        elif ended_at := replies.redirected_to(reply):
+            seat.redirect = f"{slot.route} was redirected to {ended_at}"
+            if seat.paced:
+                message = f"{seat.redirect}, so the reply that was judged is that page's"
+                self.recorder.note("redirect", message, slot.route)
+        elif status in (301, 302, 303, 307, 308) and seat.paced:
+            message = f"{slot.route} answers {status}, so a redirect is all that was measured"
+            self.recorder.note("redirect", message, slot.route)
+
+    def report(self, ticket: int, reply: Any, error: BaseException | None) -> bool:
+        """Takes a `request` event, and says whether the request had a slot."""
+        slot = self._open.pop(ticket, None)
+        if not slot:
+            if error and ticket == OFF_THE_TIMETABLE and not self.over:
+                why = self.recorder.in_words(Slot(0, "", reply=reply, error=error))
                 self.recorder.note("on_start_failed", f"a request in on_start failed: {why}")
                 self._server_was_asked = True
-            return
-        slot.reply = response
-        if exception:
-            self.recorder.fail(slot, self.stamp(slot), exception)
-            return
-        self.recorder.succeed(slot, self.stamp(slot))
-        if status in (301, 302, 303, 307, 308):
-            message = f"{slot.route} answers {status}, so a redirect is all that was measured"
-            self.recorder.note("redirect", message)
+            return ticket != OFF_THE_TIMETABLE
+        slot.reply = reply
+        if slot.answered is not None and (seat := current_seat()):
+            # The locustfile's own judgement has come.
+            if error:
+                seat.stumble(slot)
+            elif seat.setback is slot:
+                seat.setback = None
+        self._record(slot, error)
+        return True
+
+    def _record(self, slot: Slot, error: BaseException | None) -> None:
+        now = self.stamp(slot)
+        if (
+            self._expected
+            and not error
+            and slot.has_body
+            and replies.lacks(slot.reply, self._expected)
+        ):
+            error = CatchResponseError(f'the body does not contain "{self._job.expect}"')
+        slot.error = error
+        if error:
+            self.recorder.fail(slot, now, error)
+        else:
+            self.recorder.succeed(slot, now)
 
     def _on_user_error(self, user_instance: Any, exception: BaseException, **_: object) -> None:
         if not (seat := current_seat()) or seat.run.over:
@@ -151,12 +193,8 @@ class Run:
         gevent.sleep(0.1)  # a task that raises before its request must not spin
 
     def _user_raised(self, seat: Seat, error: BaseException) -> None:
-        problem = f"{seat.pool.user_class.__name__} raised {locustfile.explain(error)}"
-        if seat.saw_outage:
-            # Reading the JSON of a 503 is the server's failure showing, not a broken locustfile.
-            self.recorder.note("task_raised", f"after a request had failed, {problem}")
-        elif not self._problem:
-            self._problem = self.recorder.redact(problem, 500) + "; mend the locustfile"
+        if (problem := blame.fatal_problem(seat, error, self.recorder)) and not self._problem:
+            self._problem = self.recorder.redact(problem, 800)
             self.stop()
 
     def _add_users(self, pool: Pool, count: int) -> None:
@@ -171,6 +209,8 @@ class Run:
         try:
             user: Any = seat.pool.user_class(self._environment)
             user.on_start = seat.unpaced(user.on_start)
+            if isinstance(user, PytestUser):
+                seat.paced, vars(user)["run"] = True, self._guarded(seat, user.run)
             user.start(self._environment.runner.user_greenlets).join()
         except Exception as error:
             self._user_raised(seat, error)
@@ -178,6 +218,17 @@ class Run:
             gevent.sleep(1)  # a failing login is not retried flat out
         seat.finish_starting()
         seat.pool.users -= 1
+
+    def _guarded(self, seat: Seat, tests: Callable[[], None]) -> Callable[[], None]:
+        """A user made of test functions has no on_start, and fires no `user_error`."""
+
+        def run() -> None:
+            try:
+                tests()
+            except Exception as error:
+                self._user_raised(seat, error)
+
+        return run
 
     def _grow(self) -> None:
         """Adds users only when the loop is idle: when it is busy, more would not help."""
@@ -221,11 +272,13 @@ class Run:
             if slot.sent is None:
                 self.recorder.drop(slot.due, 1, True)
             elif slot.looks_good:
-                self.recorder.succeed(slot, self.stamp(slot))
+                self._record(slot, None)
             else:
                 self.recorder.fail(slot, self.stamp(slot), None)
 
-    def _dismiss_users(self) -> None:
+    def dismiss_users(self) -> None:
+        if self.over:
+            return
         self.over = True
         self._open.clear()
         self._seats.kill()
@@ -234,23 +287,23 @@ class Run:
         for user in list(users):
             user.kill(block=False)
         gevent.sleep(0)
-        self._environment.events.request.remove_listener(self._on_request)
+        self.closed = True
         self._environment.events.user_error.remove_listener(self._on_user_error)
 
     def _tally(self, cpu_share: float, until: float) -> Tally:
         tally = self.recorder.take()
         tally.users, tally.cpu_share, tally.late = self._most_users, cpu_share, self._late
         tally.stalled_share = self._lost / max(until + self._job.warmup, TICK)
+        waiting = (slot.due for slot in self._open.values() if slot.answered is None)
+        earliest = min((*waiting, *(pool.next_due for pool in self._pools)))
+        tally.answered_until = min(earliest, self._job.duration)
         return tally
 
 
 def _pools(environment: Environment, job: Job, index: int) -> Iterator[Pool]:
     classes, workers = environment.user_classes, len(job.workers)
-    # Twice what replies at the latency limit would keep busy, so a full pool means a slow server.
-    least, most = _USER_CAP
-    wanted = min(max(2 * job.rate / workers * job.slowest_allowed, least), most)
-    cap = min(wanted, machine.raise_open_files_limit() - _SPARE_FILES)
-    for position, (cls, share) in enumerate(zip(classes, locustfile.shares(classes), strict=True)):
+    each = zip(classes, shares(classes), caps(environment, job), strict=True)
+    for position, (cls, share, cap) in enumerate(each):
         parts = []
         seed, phase = f"{job.seed}/{index}/{position}", (index + position / len(classes)) / workers
         for whole_rate, start, end in job.stretches():
@@ -259,4 +312,4 @@ def _pools(environment: Environment, job: Job, index: int) -> Iterator[Pool]:
                 parts.append(timetable.poisson(rate, start, end, seed))
             else:
                 parts.append(timetable.even(rate, start, end, phase))
-        yield Pool(cls, rate, itertools.chain(*parts), max(math.ceil(cap * share), 2))
+        yield Pool(cls, rate, itertools.chain(*parts), cap)

@@ -8,14 +8,31 @@ from urllib.parse import urlsplit
 
 import gevent
 from locust.env import Environment
+from locust.runners import WorkerRunner
 
 from headroom import machine, messages
-from headroom.engine import clients, locustfile
+from headroom.engine import arguments, clients, locustfile, stats
+from headroom.engine.lifecycle import Lifecycle
+from headroom.engine.listener import Listener
 from headroom.engine.run import Run
 from headroom.errors import CannotRun
-from headroom.messages import Boot, Failed, Finish, Go, Hello, Job, Message, Ready, Report, Stop
+from headroom.messages import (
+    Boot,
+    End,
+    Ended,
+    Failed,
+    Finish,
+    Go,
+    Hello,
+    Job,
+    Ready,
+    Report,
+    Spawned,
+    Stop,
+)
 from headroom.result import Note
 from headroom.settings import parse_url
+from headroom.tally import Tally
 from headroom.text import without_password
 
 TO_WORKER = "headroom_to_worker"
@@ -23,15 +40,27 @@ TO_MASTER = "headroom_to_master"
 
 
 class Worker:
-    def __init__(self, environment: Environment, boot: Boot) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        boot: Boot,
+        lifecycle: Lifecycle | None = None,
+        listener: Listener | None = None,
+    ) -> None:
         self._environment = environment
-        self._runner = cast(Any, environment.runner)
-        self._name: str = self._runner.client_id
+        self._runner = runner = cast(Any, environment.runner)
+        self._has_master = isinstance(runner, WorkerRunner)
+        self._lifecycle = lifecycle or Lifecycle(
+            lambda message: runner.send_message(TO_MASTER, {"line": messages.encode(message)})
+        )
+        self._listener = listener or Listener(self._lifecycle.note_failure)
+        self._send = self._lifecycle.send
+        self._name: str = runner.client_id
         self._notes: list[Note] = []
         self._url = ""
         self._run: Run | None = None
         self._running: Any = None
-        self._runner.register_message(TO_WORKER, self._obey)
+        runner.register_message(TO_WORKER, lambda msg, **_: self.obey(**msg.data))
         self._send(Hello(self._name, messages.fingerprint(boot.locustfile)))
 
     def stop(self) -> None:
@@ -39,12 +68,11 @@ class Worker:
             self._run.stop()
         if self._running is not None:
             self._running.join(timeout=3)
+        elif self._run:
+            self._run.dismiss_users()
 
-    def _send(self, message: Message) -> None:
-        self._runner.send_message(TO_MASTER, {"line": messages.encode(message)})
-
-    def _obey(self, msg: Any, **_: object) -> None:
-        match messages.decode(msg.data["line"]):
+    def obey(self, line: bytes, stats: dict[str, Any] | None = None) -> None:
+        match messages.decode(line):
             case Job() as job if self._name in job.workers:
                 self._spawn(self._prepare, job)
             case Go() if self._run:
@@ -53,6 +81,8 @@ class Worker:
                 self._run.finish(at)
             case Stop() if self._run:
                 self._run.stop()
+            case End():
+                self._spawn(self._end, stats)
 
     def _spawn(self, work: Callable[[Any], None], argument: object) -> Any:
         """Locust's receiving loop must not wait, and would only log a failure."""
@@ -70,15 +100,45 @@ class Worker:
 
     def _prepare(self, job: Job) -> None:
         if not self._url:
-            self._begin_test(job)
-        self._run = Run(self._environment, job, job.workers.index(self._name), self._notes)
-        self._run.prepare()
+            self._set_up(job)
+        clients.use(job)
+        is_new_test = self._lifecycle.begin_run(job)
+        if self._lifecycle.halted:
+            return
+        run = Run(self._environment, job, job.workers.index(self._name), self._notes)
+        self._run, self._running = run, None
+        self._listener.run, self._lifecycle.on_halt = run, run.stop
+        run.prepare(self._announce_users if is_new_test else None)
+        self._lifecycle.raise_if_broken()
         self._send(Ready(self._name, self._url))
 
-    def _play(self, run: Run) -> None:
-        run.play(lambda tally, final: self._send(Report(self._name, tally, final)))
+    def _announce_users(self) -> None:
+        count = self._runner.target_user_count = self._runner.user_count
+        if self._has_master:
+            self._runner.spawning_complete(count)
+            self._send(Spawned(self._name))
+        else:
+            hook: Any = self._environment.events.spawning_complete
+            gevent.spawn(hook.fire, user_count=count)
 
-    def _begin_test(self, job: Job) -> None:
+    def _play(self, run: Run) -> None:
+        def report(tally: Tally, final: bool) -> None:
+            self._lifecycle.raise_if_broken()
+            if final and self._has_master:
+                stats.send_to_master(self._environment)
+            tally.exit_code = int(self._environment.process_exit_code or 0)
+            self._send(Report(self._name, tally, final))
+
+        run.play(report)
+
+    def _end(self, of_all_workers: dict[str, Any] | None) -> None:
+        self.stop()
+        if of_all_workers:
+            self._environment.stats = stats.unpack(of_all_workers)
+        self._send(Ended(self._name, self._lifecycle.end(), is_last=not self._has_master))
+
+    def _set_up(self, job: Job) -> None:
+        self._notes += arguments.select(self._environment, job)
         classes = self._environment.user_classes
         self._environment.host = job.url
         hosts = []
@@ -99,5 +159,3 @@ class Worker:
             self._notes += machine.probe(host, job.insecure)
         self._url = without_password(hosts[0])
         clients.install(job)
-        events: Any = self._environment.events
-        events.test_start.fire(environment=self._environment)

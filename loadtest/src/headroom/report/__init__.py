@@ -1,12 +1,16 @@
 """Draws a result: on the terminal, and in the files that were asked for."""
 
+import dataclasses
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from headroom import verdict
 from headroom.errors import CannotRun
 from headroom.report import helm, junit, markdown, terminal
-from headroom.result import Result, to_json
+from headroom.result import Result, read, to_json
 from headroom.settings import Settings
 
 
@@ -38,6 +42,23 @@ def refuse_unwritable(settings: Settings) -> None:
             raise CannotRun(f"--{flag}: cannot write a file at {path}; choose another path")
         if list(files.values()).count(path) > 1:
             raise CannotRun(f"--{flag}: another report also goes to {path}; give each its own")
+
+
+def spare_finished(settings: Settings, default_names: list[str]) -> Settings:
+    """Where to write a drill that was cut short, so that an earlier, finished one is not lost."""
+    try:
+        if not settings.json or read(settings.json).has_reason(*verdict.CUT_SHORT):
+            return settings
+    except CannotRun:
+        return settings
+    beside: dict[str, Any] = {}
+    for flag, path in _files(settings).items():
+        if flag in default_names:
+            beside[flag] = path.with_stem(f"{path.stem}-partial")
+        elif flag != "values" and path.is_file():
+            # Whoever named this file will read it, and must not take the old result for the new.
+            shutil.copy(path, path.with_stem(f"{path.stem}-previous"))
+    return dataclasses.replace(settings, **beside)
 
 
 def publish(result: Result, settings: Settings) -> None:

@@ -1,16 +1,24 @@
 """The last line of every report: what to do next."""
 
+from collections.abc import Callable
+
+from headroom import verdict
 from headroom.result import Result
 
 _ADD_TARGET = "add --target with the rate that you expect, to size a fleet."
-_MEND_OR_LOOSEN = "mend the errors or the slowest route, or loosen the limits."
+_MEND_OR_LOOSEN = "fix the errors or the slowest route, or loosen the limits."
 _FIND_THE_SHARED = "look for what the replicas share: a lock, a store, a service that they call."
 _FOR_REASON = {
     "interrupted": "run it again, to the end.",
     "worker_lost": "find out why the worker went, then run it again.",
     "no_recovery": "read the server's log: it should come back by itself after overload.",
     "generator": "give the load more CPUs, with --processes, --workers or --in-cluster.",
-    "out_of_steps": "run it again from a higher --rate.",
+    "out_of_steps": "run it again from a --rate near the capacity.",
+    "unsteady": "look for pauses that recur, or for other work on the machine, and run it again.",
+    "stopped": "see why the locustfile ended the load, and run it again.",
+    "exit_code": "see which condition of the locustfile was not met; it sets the exit code.",
+    "own_failure": "fix what the locustfile reported.",
+    "listener_raised": "fix that listener in the locustfile.",
     "route_missing": "name the route in capacity.toml as the table of routes does.",
     "no_requests": "raise --rate or --duration.",
     "no_success": "check the address and the server's log: nothing worked.",
@@ -30,6 +38,11 @@ _WRONG_REQUESTS = {
     (404, 405): "most failures are 404 or 405: put your own routes in the locustfile, or the URL.",
     (401, 403): "most failures are 401 or 403: log in with -H, or in the locustfile's on_start.",
 }
+_AFTER_COMPARISON = {
+    "pass": "nothing needs to be done.",
+    "fail": "if that is not meant, the flame graphs of `headroom check --html` show where it is.",
+    "inconclusive": "check that the locustfile's requests succeed on both, or raise --rate.",
+}
 # What to do after a drill that passed, and after one that broke a limit.
 _AFTER_DRILL = {
     "scale": (_ADD_TARGET, "add replicas."),
@@ -42,10 +55,34 @@ _AFTER_DRILL = {
 }
 
 
-def next_step(result: Result) -> str:
+def next_step(result: Result, quote: Callable[[str], str] = str) -> str:
+    """`quote` is applied to text that came from the server or the locustfile."""
+    usual = _without_diagnosis(result, quote)
+    found = result.diagnosis
+    if not found or result.verdict == "inconclusive" or _for_errors(result, quote):
+        return usual
+    if found.cause in ("unknown", "errors") and not result.server:
+        return usual
+    advice = quote(found.advice)
+    if result.server and result.server.shared_limit:
+        return f"{advice} More replicas will not help, as they would share this limit."
+    return f"{advice} Or {usual}" if result.verdict == "pass" else advice
+
+
+def _for_errors(result: Result, quote: Callable[[str], str]) -> str | None:
+    if result.verdict == "fail" and result.has_reason("errors", "no_success", "route_fails"):
+        return _for_broken_route(result, quote) or _for_wrong_requests(result)
+    return None
+
+
+def _without_diagnosis(result: Result, quote: Callable[[str], str]) -> str:
+    if result.command == "compare" and not result.has_reason(*verdict.CUT_SHORT, "stopped"):
+        return _AFTER_COMPARISON[result.verdict]
     if result.reasons:
         code = result.reasons[0].code
-        if code in ("errors", "no_success") and (mend := _for_wrong_requests(result)):
+        if mend := _for_errors(result, quote):
+            return mend
+        if code == "lost" and (mend := _for_lost_requests(result)):
             return mend
         if code in _FOR_REASON:
             return _FOR_REASON[code]
@@ -58,12 +95,14 @@ def next_step(result: Result) -> str:
         return "run `headroom find` to see what rate holds."
     if result.sizing:
         target, replicas = result.sizing.target, result.sizing.replicas
+        deploy = f"deploy {replicas} replicas"
+        if needed := result.sizing.db_limit_needed:
+            limits = "PostgreSQL's max_connections and the chart's database.maxConnections"
+            deploy = f"raise {limits} to allow {needed}; then {deploy}"
         if result.drill:
             checked = result.offered_rate == target
-            return f"deploy {replicas} replicas{'' if checked else ', or try them with --verify'}."
-        return (
-            f"deploy {replicas} replicas, and prove it with `headroom check --rate {target:.10g}`."
-        )
+            return f"{deploy}{'' if checked else ', or try them with --verify'}."
+        return f"{deploy}, and prove it with `headroom check --rate {target:.10g}`."
     if result.drill:
         return _AFTER_DRILL[result.drill.kind][0]
     if result.limited_by == "max_rate":
@@ -71,6 +110,34 @@ def next_step(result: Result) -> str:
     if result.command == "find":
         return _ADD_TARGET
     return "run `headroom find` to see the highest rate that holds the limits."
+
+
+def _for_broken_route(result: Result, quote: Callable[[str], str]) -> str | None:
+    for route, error in verdict.broken_routes(result):
+        # Where everything fails, the cause is seldom in one route.
+        if (
+            result.successes
+            or route.own
+            or error.message.startswith("HTTP")
+            or len(result.routes) < 2
+        ):
+            mend = _for_wrong_requests(result) or "fix that first: no lower rate will help."
+            return f"{quote(verdict.always_fails(route, error))}; {mend}"
+    return None
+
+
+def _for_lost_requests(result: Result) -> str | None:
+    """A pod that stops too soon breaks connections. It does not answer 503, or fall silent."""
+    by_pods = result.drill.failures_by_pods if result.drill else {}
+    if by_pods and by_pods["new"] >= by_pods["old"]:
+        return (
+            "the new pods failed while they were cold: warm the app up before it is ready, "
+            "or unset MAX_IN_FLIGHT. DRAIN_DELAY will not help."
+        )
+    overload = ("HTTP 503", "no answer", "never sent")
+    if 2 * sum(e.count for e in result.errors if e.message.startswith(overload)) > result.failures:
+        return "pods were overloaded during the rollout: add replicas, or warm new ones up."
+    return None
 
 
 def _for_wrong_requests(result: Result) -> str | None:

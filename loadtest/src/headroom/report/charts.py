@@ -13,7 +13,7 @@ from pygal.etree import etree
 from pygal.style import Style
 
 from headroom.report import summary
-from headroom.result import Drill, Event, Result, Second, Sizing
+from headroom.result import Drill, Event, Result, Second, Server, Sizing
 from headroom.units import show_number, show_rate
 
 _BLUE, _GREY, _RED, _GREEN = "#2563eb", "#64748b", "#dc2626", "#15803d"
@@ -55,6 +55,21 @@ def draw(result: Result) -> Iterator[Chart]:
         yield _replicas_over_time(drill, seconds[-1].second)
     if result.distribution:
         yield _distribution(result, at)
+    if result.server and result.server.timeline:
+        yield from _server_over_time(result.server, summary.at_broken_rate(result))
+
+
+def _server_over_time(server: Server, at: str) -> Iterator[Chart]:
+    seconds = server.timeline
+    lines = [
+        Line("used", _BLUE, _over_time([(s.second, s.cpus) for s in seconds])),
+        Line("available", _RED, [(0, server.cpus), (seconds[-1].second, server.cpus)], guide=True),
+    ]
+    svg = _plot(lines, "seconds", "CPUs")
+    yield Chart(f"The workers' CPU{at}", "nginx takes some of what is left.", lines, svg)
+    lines = [Line("resident", _BLUE, _over_time([(s.second, s.memory_mb) for s in seconds]))]
+    caption = "Pages that the workers share are counted for each of them."
+    yield Chart(f"The workers' memory{at}", caption, lines, _plot(lines, "seconds", "MiB"))
 
 
 def _against_rate(result: Result) -> Chart:
@@ -74,7 +89,7 @@ def _against_rate(result: Result) -> Chart:
         name = "knee" if result.limited_by == "server" else "held"
         upright = [(result.capacity, ticks[0]), (result.capacity, ticks[-1])]
         lines.append(Line(f"{name} {show_rate(result.capacity)}", _GREEN, upright, guide=True))
-        caption += " The upright line is the highest rate that held the limits."
+        caption += " The upright line is the capacity."
     svg = _plot(lines, "requests a second", "ms", logarithmic_ticks=ticks)
     return Chart("Latency against rate", caption, lines, svg)
 
@@ -127,8 +142,8 @@ def _latency_over_time(
     seconds: list[Second], events: list[Event], result: Result, at: str
 ) -> Chart:
     lines = [
-        Line("p99", _BLUE, _thinned([(s.second, s.p99_ms) for s in seconds])),
-        Line("p50", _GREY, _thinned([(s.second, s.p50_ms) for s in seconds])),
+        Line("p99", _BLUE, _over_time([(s.second, s.p99_ms) for s in seconds])),
+        Line("p50", _GREY, _over_time([(s.second, s.p50_ms) for s in seconds])),
         *_limit(result, 0, seconds[-1].second),
     ]
     ticks = _decades(lines)
@@ -141,8 +156,8 @@ def _latency_over_time(
 
 def _errors_over_time(seconds: list[Second], events: list[Event], at: str) -> Chart:
     lines = [
-        Line("due", _GREY, _thinned([(s.second, s.requests) for s in seconds])),
-        Line("failed", _RED, _thinned([(s.second, s.failures) for s in seconds])),
+        Line("due", _GREY, _over_time([(s.second, s.requests) for s in seconds])),
+        Line("failed", _RED, _over_time([(s.second, s.failures) for s in seconds])),
     ]
     lines += _marks(events, 0, max(second.requests for second in seconds))
     svg = _plot(lines, "seconds", "requests a second")
@@ -170,9 +185,18 @@ def _limit(result: Result, start: float, end: float) -> list[Line]:
     return [Line("p99 limit", _RED, [(start, limit), (end, limit)], guide=True)] if limit else []
 
 
-def _thinned(points: Points) -> Points:
-    """Keeps the worst of each stretch, so that a long run's spikes survive."""
+def _over_time(points: Points) -> Points:
+    """Breaks the line where no load ran, as between the steps of a scale drill."""
     size = math.ceil(len(points) / _MOST_POINTS)
+    line: list[tuple[float, float | None]] = []
+    for _, numbered in itertools.groupby(enumerate(points), lambda pair: pair[1][0] - pair[0]):
+        unbroken = [point for _, point in numbered]
+        line += [*_thinned(unbroken, size), (unbroken[-1][0] + 1, None)]
+    return line[:-1]
+
+
+def _thinned(points: Points, size: int) -> Points:
+    """Keeps the worst of each stretch, so that a long run's spikes survive."""
     stretches = (points[start : start + size] for start in range(0, len(points), size))
     return [max(stretch, key=lambda point: point[1] or 0) for stretch in stretches]
 

@@ -1,5 +1,9 @@
 """The sizing, as values for a chart that uses the names of `helm create`."""
 
+from typing import Any
+
+import yaml
+
 from headroom.report import summary
 from headroom.result import Result
 from headroom.text import printable
@@ -10,12 +14,16 @@ def render(result: Result) -> str | None:
         return None
     comments = [
         f"From `headroom {result.command}`. {summary.sizing_title(result)}",
+        *filter(None, [summary.service(result)]),
         *sizing.arithmetic,
     ]
-    return "".join(f"# {printable(comment)}\n" for comment in comments) + (
-        f"replicaCount: {sizing.replicas}\n"
-        "autoscaling:\n"
-        f"  minReplicas: {sizing.replicas} # keep maxReplicas at least as high\n"
-        "env:\n"
-        f'  MAX_IN_FLIGHT: "{sizing.max_in_flight}"\n'
-    )
+    values: dict[str, Any] = {"replicaCount": sizing.replicas, **sizing.values}
+    values["autoscaling"] = {"minReplicas": sizing.replicas, **values.get("autoscaling", {})}
+    if sizing.sets_max_in_flight:
+        values["env"] = {"MAX_IN_FLIGHT": str(sizing.max_in_flight), **values.get("env", {})}
+    text = "".join(f"# {printable(comment)}\n" for comment in comments)
+    text += yaml.safe_dump(values, sort_keys=False)
+    if sizing.db_limit_needed:
+        text += "# The chart refuses these values until the database, and then this, allows more:\n"
+        text += f"# database: {{maxConnections: {sizing.db_limit_needed}}}\n"
+    return text

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from headroom.report import advice, charts, summary
+from headroom.report import advice, charts, inside, summary
 from headroom.result import Result
 
 
@@ -20,6 +20,8 @@ def render(result: Result) -> str:
     return template.render(
         result=result,
         summary=summary,
+        inside=inside,
+        at=summary.at_broken_rate(result),
         next_step=advice.next_step(result),
         charts=list(charts.draw(result)),
     )

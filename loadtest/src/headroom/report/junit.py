@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+from headroom.report import summary
 from headroom.result import Result
 from headroom.text import printable
 
@@ -22,11 +23,16 @@ def render(result: Result) -> str:
         time=f"{result.duration_s:g}",
         timestamp=printable(result.started_at),
     )
+    if result.service:
+        properties = ElementTree.SubElement(suite, "properties")
+        service = printable(summary.service(result))
+        ElementTree.SubElement(properties, "property", name="service", value=service)
     for check in result.checks:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(check.name))
         message = printable(check.message)
         if tag := _ELEMENTS.get(check.verdict):
-            ElementTree.SubElement(case, tag, type=printable(check.code), message=message)
+            element = ElementTree.SubElement(case, tag, type=printable(check.code), message=message)
+            element.text = printable(result.diagnosis.message) if result.diagnosis else None
         ElementTree.SubElement(case, "system-out").text = message
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"

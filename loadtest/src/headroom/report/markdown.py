@@ -19,6 +19,8 @@ def _row(cells: list[str]) -> str:
 def render(result: Result) -> str:
     lines = [f"## {result.verdict.upper()}: {_text(summary.headline(result))}", ""]
     lines += [f"{_text(result.url)}, {_text(result.started_at)}", ""]
+    if result.service:
+        lines += [f"Service: {_text(summary.service(result))}", ""]
     lines += [f"- **{c.verdict}**: {_text(c.message)}" for c in summary.checks(result)]
     lines += [f"- warning: {_text(warning.message)}" for warning in result.warnings]
     if result.sizing:
@@ -28,4 +30,6 @@ def render(result: Result) -> str:
         rule = ["--:" if index in table.numeric else "---" for index in range(len(table.columns))]
         lines += ["", f"### {table.title}", "", _row(table.columns), _row(rule)]
         lines += [_row([_text(cell) for cell in row]) for row in table.rows]
-    return "\n".join([*lines, "", f"**Next:** {advice.next_step(result)}", ""])
+    if result.diagnosis:
+        lines += ["", f"**Why:** {_text(result.diagnosis.message)}"]
+    return "\n".join([*lines, "", f"**Next:** {advice.next_step(result, _text)}", ""])

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-from headroom.result import Check, Curve, Drill, Figures, Result
+from headroom.replica.pod import in_words
+from headroom.report import inside
+from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route
 from headroom.text import printable
-from headroom.units import show_ms, show_rate, show_share
+from headroom.units import show_ms, show_range, show_rate, show_share
 
 _ORDER = {"fail": 0, "inconclusive": 1, "pass": 2}
+_FIGURES = ("requests", "failed", "p50", "p95", "p99", "max")
 _LIMITED_BY = {
     "server": "the server",
     "generator": "the generator",
@@ -29,6 +32,8 @@ class Table:
 def headline(result: Result) -> str:
     if result.drill:
         return f"{result.drill.kind} drill: {result.drill.summary}"
+    if result.command == "compare":
+        return checks(result)[0].message
     if result.command == "peak":
         return f"peak of {show_rate(result.achieved_rate)} in {result.duration_s:.0f} s"
     if result.command != "find":
@@ -52,11 +57,28 @@ def checks(result: Result) -> list[Check]:
 def sizing_title(result: Result) -> str:
     if not (sizing := result.sizing):
         return ""
-    guessed = " (extrapolated)" if sizing.extrapolated else ""
-    return (
-        f"For {show_rate(sizing.target)}: {sizing.replicas} replicas{guessed}, "
-        f"each with MAX_IN_FLIGHT={sizing.max_in_flight}"
-    )
+    title = f"For {show_rate(sizing.target)}: {sizing.replicas} replicas"
+    if size := in_words(sizing.replica_cpus, sizing.replica_memory):
+        title += f" of {size}"
+    if sizing.db_connections:
+        title += f", with {sizing.db_connections} database connections"
+    elif not size and sizing.sets_max_in_flight:
+        title += f", each with MAX_IN_FLIGHT={sizing.max_in_flight}"
+    if sizing.shared_limit:
+        title += ", once the shared limit is lifted"
+    if sizing.extrapolated:
+        least, most = sizing.replica_range or (0, 0)
+        title += f" (extrapolated{f': {show_range(least, most)}' if least != most else ''})"
+    return title
+
+
+def service(result: Result) -> str:
+    if not (found := result.service):
+        return ""
+    commit = found.commit and f"commit {found.commit}"
+    image = found.image and f"image {found.image}"
+    replica = found.replica and f"one replica is {found.replica}"
+    return "; ".join(filter(None, [", ".join(filter(None, [found.name, commit, image])), replica]))
 
 
 def _cells(figures: Figures) -> list[str]:
@@ -65,24 +87,64 @@ def _cells(figures: Figures) -> list[str]:
 
 
 def tables(result: Result, most_rows: int | None = None) -> list[Table]:
-    figures = ["requests", "failed", "p50", "p95", "p99", "max"]
     steps = [[show_rate(s.offered_rate), s.verdict, *_cells(s)] for s in result.steps]
-    routes = [[route.name, *_cells(route)] for route in result.routes]
-    errors = [[f"{error.count:,}", error.route, error.message] for error in result.errors]
-    for rows in (routes, errors):
-        if most_rows and len(rows) > most_rows:
-            more = f"and {len(rows) - most_rows} more"
-            rows[most_rows:] = [[more] + [""] * (len(rows[0]) - 1)]
-    if len(routes) > 1:
-        routes.append(["all", *_cells(result)])
     at = at_rate(result)
+    served = [route for route in result.routes if not route.own]
+    own = [route for route in result.routes if route.own]
     every = [
-        *(_drill_tables(result.drill, figures) if result.drill else []),
-        Table("Steps", ["rate", "verdict", *figures], steps, range(2, 8)),
-        Table(f"Routes{at}", ["route", *figures], routes, range(1, 7)),
-        Table(f"Errors{at}", ["count", "route", "error"], errors, range(1)),
+        *(_drill_tables(result.drill) if result.drill else []),
+        Table("Steps", ["rate", "verdict", *_FIGURES], steps, range(2, 8)),
+        _changes(result),
+        _routes(f"Routes{at}", served, most_rows, result),
+        _routes(f"The locustfile's own events{at}", own, most_rows),
+        _errors(f"Errors{at}", result.errors, most_rows),
     ]
+    if step := result.broken_step:
+        at = f"{at_broken_rate(result)}, the step that broke"
+        every.append(_routes(f"Routes{at}", [r for r in step.routes if not r.own], most_rows))
+        every.append(_errors(f"Errors{at}", step.errors, most_rows))
     return [table for table in every if table.rows]
+
+
+def _shortened(rows: list[list[str]], most: int | None) -> list[list[str]]:
+    if not most or len(rows) <= most:
+        return rows
+    return [*rows[:most], [f"and {len(rows) - most} more"] + [""] * (len(rows[0]) - 1)]
+
+
+def _routes(
+    title: str, routes: list[Route], most_rows: int | None, total: Figures | None = None
+) -> Table:
+    costs = inside.cost_columns(routes)
+    rows = [
+        [r.name, *_cells(r), *(cells[n] for cells in costs.values())] for n, r in enumerate(routes)
+    ]
+    rows = _shortened(rows, most_rows)
+    if total and len(rows) > 1:
+        rows.append(["all", *_cells(total), *[""] * len(costs)])
+    return Table(title, ["route", *_FIGURES, *costs], rows, range(1, 7 + len(costs)))
+
+
+def _errors(title: str, errors: list[Error], most_rows: int | None) -> Table:
+    rows = [
+        [f"{error.count:,}", error.route, ": ".join(filter(None, [error.message, error.detail]))]
+        for error in errors
+    ]
+    return Table(title, ["count", "route", "error"], _shortened(rows, most_rows), range(1))
+
+
+def _changes(result: Result) -> Table:
+    changes = sorted(result.changes, key=lambda change: not change.worse)
+    columns = inside.change_columns(changes)
+    rows = [[c.route, *(cells[n] for cells in columns.values())] for n, c in enumerate(changes)]
+    title = f"One request, before → after, at {show_rate(result.offered_rate or 0)}"
+    return Table(title, ["route", *columns], rows, range(1, 1 + len(columns)))
+
+
+def at_broken_rate(result: Result) -> str:
+    """Says which run the diagnosis, and the charts of the server, are from."""
+    step = result.broken_step
+    return f" at {show_rate(step.offered_rate)}" if step else at_rate(result)
 
 
 def at_rate(result: Result) -> str:
@@ -98,7 +160,7 @@ def curve_in_words(curve: Curve) -> str:
     )
 
 
-def _drill_tables(drill: Drill, figures: list[str]) -> list[Table]:
+def _drill_tables(drill: Drill) -> list[Table]:
     def share(value: float | None) -> str:
         return "-" if value is None else f"{value:.0%}"
 
@@ -115,10 +177,13 @@ def _drill_tables(drill: Drill, figures: list[str]) -> list[Table]:
     ]
     phases = [[p.name, f"{p.start}-{p.end} s", *_cells(p), share(p.node_cpu)] for p in drill.phases]
     events = [[f"{event.second:g} s", event.message] for event in drill.events]
+    pods = {"new": "the new pods", "old": "the old pods, or no pod"}
+    failures = [[f"{count:,}", pods[age]] for age, count in drill.failures_by_pods.items()]
     columns = ["replicas", "capacity", "efficiency", "node CPU", "limited by", "shares"]
     return [
         Table("Capacity", columns, counts, range(4)),
-        Table("Phases", ["phase", "time", *figures, "node CPU"], phases, range(1, 9)),
+        Table("Phases", ["phase", "time", *_FIGURES, "node CPU"], phases, range(1, 9)),
+        Table("Failures by pods", ["count", "answered by"], failures, range(1)),
         Table("Events", ["time", "event"], events, range(1)),
     ]
 

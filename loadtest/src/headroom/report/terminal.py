@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from headroom.report import advice, summary
+from headroom.report import advice, inside, summary
 from headroom.result import Result
 from headroom.text import printable
 
@@ -38,10 +38,17 @@ def show(result: Result) -> None:
         line("warning: ", "yellow", warning.message)
     if result.warnings:
         console.print()
+    # An address alone is on the next line already.
+    if (service := summary.service(result)) and service not in result.url:
+        line("Service: ", "bold", service)
     style = f"bold {_COLOURS[result.verdict]}"
-    line(result.verdict.upper(), style, f"  {result.url}: {summary.headline(result)}")
-    for check in summary.checks(result):
+    is_comparison = result.command == "compare"  # its first check is its headline
+    url = "" if is_comparison else f"{result.url}: "
+    line(result.verdict.upper(), style, f"  {url}{summary.headline(result)}")
+    for check in summary.checks(result)[is_comparison:]:
         line(f"  {_MARKS[check.verdict]:<7}", _COLOURS[check.verdict], check.message)
+    for label, text in zip(("Why: ", "     "), inside.why(result), strict=False):
+        line(label, "bold", text)
     line("Next: ", "bold", advice.next_step(result))
 
 

@@ -1,0 +1,1 @@
+"""What the search makes of its runs: each alone in `overload`, and together in `evidence`. Pure."""

@@ -1,0 +1,1 @@
+"""`headroom compare`: `turns` loads two versions of a service in turn, and `judge` is pure."""

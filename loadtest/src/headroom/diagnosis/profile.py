@@ -1,0 +1,133 @@
+"""What the service said of itself during one run: the sum of the lines of /profile."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+# Where a request's time can go. What is left of its "total" went on something else.
+SPENT_ON = ("queue", "cpu", "starved", "blocked", "thread", "connection", "query", "outbound")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    origin: str  # "own", "library", "python" or "runtime"
+
+
+class Sample(NamedTuple):
+    route: str
+    kind: str
+    detail: str  # a query's verb, an exception's class, or what a blocking call waited for
+    in_transaction: bool
+    in_thread: bool
+    stack: tuple[Frame, ...]
+
+
+class Line(Struct):
+    """Either a worker's last half second, or the status of the whole instance."""
+
+    worker: int | None = None
+    seconds: float = 0.0
+    cpu: float = 0.0
+    starved: float = 0.0
+    memory: int = 0
+    costs: list[tuple[str, dict[str, float]]] = []
+    frames: list[Frame] = []
+    samples: list[tuple[str, str, str, bool, bool, float, list[int]]] = []
+
+    cpus: float = 1.0
+    workers: int = 1
+    max_in_flight: int = 0
+    proxy_errors: dict[str, int] = {}
+    refused: dict[str, int] = {}
+
+
+class Costs(defaultdict[str, float]):
+    """Sums over some requests. Times are in seconds."""
+
+    def __init__(self, parts: Iterable[dict[str, float]] = ()) -> None:
+        super().__init__(float)
+        for part in parts:
+            self.add(part)
+
+    def add(self, more: dict[str, float]) -> None:
+        for kind, value in list(more.items()):
+            self[kind] += value
+
+    def each(self, kind: str) -> float:
+        return self[kind] / self["requests"] if self["requests"] else 0.0
+
+    def share(self, *kinds: str) -> float:
+        return sum(self[kind] for kind in kinds) / self["total"] if self["total"] else 0.0
+
+    @property
+    def other(self) -> float:
+        return max(self["total"] - sum(self[kind] for kind in SPENT_ON), 0)
+
+
+class Beat(NamedTuple):
+    """One worker's line, without its requests."""
+
+    at: float
+    worker: tuple[str, int]
+    seconds: float
+    cpu: float
+    cpu_allowed: float
+    starved: float
+    memory: int
+
+
+class Profile:
+    def __init__(self) -> None:
+        # By route, and then by how long the requests took.
+        self.groups: defaultdict[str, defaultdict[int, Costs]] = defaultdict(
+            lambda: defaultdict(Costs)
+        )
+        self.samples: defaultdict[Sample, float] = defaultdict(float)
+        self.beats: list[Beat] = []
+        self.statuses: dict[str, Line] = {}
+        self.refused = 0  # 503s that did not come from the app
+        self.refused_for: Counter[str] = Counter()  # each reason that the service gave
+
+    def add(self, source: str, line: Line, status: Line, at: float) -> None:
+        """`status` is that instance's last. `at` is in seconds from the start of the measuring."""
+        self.statuses[source] = status
+        if line.worker is None:
+            self.refused += line.proxy_errors.get("503", 0) - status.proxy_errors.get("503", 0)
+            self.refused_for += Counter(line.refused) - Counter(status.refused)
+            return
+        allowed = line.seconds * min(status.cpus / status.workers, 1)  # one GIL for each
+        worker = source, line.worker
+        self.beats.append(
+            Beat(at, worker, line.seconds, line.cpu, allowed, line.starved, line.memory)
+        )
+        for route, sums in line.costs:
+            duration = max(sums["total"] / sums["requests"], 0.001)
+            self.groups[route][round(2 * math.log2(duration))].add(sums)
+        for route, kind, detail, in_transaction, in_thread, value, numbers in line.samples:
+            frames = (line.frames[number] for number in numbers)
+            stack = tuple(frame for frame in frames if "/diagnosis/" not in _of_runtime(frame))
+            self.samples[Sample(route, kind, detail, in_transaction, in_thread, stack)] += value
+
+    def routes(self, slower_than: float = 0) -> dict[str, Costs]:
+        """The costs of the requests that took at least so many seconds."""
+        routes = {
+            route: Costs(group for group in groups.values() if group.each("total") >= slower_than)
+            for route, groups in self.groups.items()
+        }
+        return {route: costs for route, costs in routes.items() if costs["requests"]}
+
+    def of(self, *kinds: str, route: str | None = None) -> dict[Sample, float]:
+        return {
+            sample: value
+            for sample, value in self.samples.items()
+            if sample.kind in kinds and route in (None, sample.route)
+        }
+
+
+def _of_runtime(frame: Frame) -> str:
+    return frame.file if frame.origin == "runtime" else ""

@@ -1,0 +1,32 @@
+"""Decides whose fault it is when a user's code raises."""
+
+from headroom.engine import locustfile
+from headroom.engine.pool import Seat
+from headroom.engine.recorder import Recorder
+from headroom.engine.sizes import TooLarge
+
+_MEND = {
+    401: "check the credentials that it is given, with -H or in the locustfile",
+    403: "check that the credentials allow that request",
+}
+
+
+def fatal_problem(seat: Seat, error: BaseException, recorder: Recorder) -> str | None:
+    """Why the run cannot go on. If it can, the error is noted or counted."""
+    name = seat.pool.user_class.__name__
+    if isinstance(error, TooLarge):
+        return f"{seat.route}: {error}, which is headroom's limit; read it with stream=True"
+    raised = f"{name} raised {locustfile.explain(error)}"
+    if not (setback := seat.setback):
+        if seat.redirect:
+            return f"{seat.redirect}, and then {raised}; check the address and the login"
+        return f"{raised}; fix the locustfile"
+    story = f"{setback.route} failed with {recorder.in_words(setback)}, and then {raised}"
+    if not seat.has_begun and not seat.saw_outage:
+        return f"{story}; {_MEND.get(setback.status, 'that request must succeed first')}"
+    if seat.has_begun and not seat.has_excuse:
+        # It may follow from that failure, or it may be a check that the service did not pass.
+        recorder.own_event(f"TASK {name}", 0, locustfile.explain(error))
+    seat.has_excuse = False
+    recorder.note("task_raised", story)
+    return None

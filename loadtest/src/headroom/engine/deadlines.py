@@ -1,0 +1,28 @@
+"""One deadline for each whole reply. A socket's own timeout starts again with every byte."""
+
+# mypy: disable-error-code="import-untyped"
+import time
+from typing import Any
+
+import gevent
+
+from headroom.engine.recorder import NoAnswer
+
+_SWEEP = 0.01
+
+
+class Deadlines(dict[Any, float]):
+    """When each greenlet's request must end, the earliest first. One timer serves them all."""
+
+    def start(self) -> None:
+        self._timer = gevent.get_hub().loop.timer(_SWEEP, _SWEEP, ref=False)
+        self._timer.start(self._sweep)
+
+    def _sweep(self) -> None:
+        now = time.monotonic()
+        while self and self[greenlet := next(iter(self))] <= now:
+            del self[greenlet]
+            greenlet.throw(NoAnswer())
+
+
+deadlines = Deadlines()

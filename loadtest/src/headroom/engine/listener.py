@@ -1,0 +1,60 @@
+"""Hears every `request` event first, since a later listener may keep it from the rest."""
+
+from collections.abc import Callable
+from typing import Any
+
+import locust
+from locust.exception import CatchResponseError
+
+from headroom.engine.pool import current_seat
+from headroom.engine.run import TICKET, Run
+
+
+class Listener:
+    """Make it before the locustfile is imported."""
+
+    def __init__(self, between_runs: Callable[[str, str], None]) -> None:
+        self.run: Run | None = None
+        self._between_runs = between_runs
+        self._errors_heard = 0
+        events: Any = locust.events
+        events.request.add_listener(self._on_request)
+
+    def on_logged_error(self, method: str, name: str, error: Any) -> None:
+        """A locustfile may write to the statistics itself, with no event."""
+        if self._errors_heard:
+            self._errors_heard -= 1
+        else:
+            self._on_own_event(f"{method} {name}", None, error or "failed")
+
+    def _on_request(
+        self,
+        request_type: object = "",
+        name: object = "",
+        response_time: float | None = None,
+        response_length: object = None,
+        exception: Any = None,
+        response: Any = None,
+        context: Any = None,
+        **_: object,
+    ) -> None:
+        if exception:
+            self._errors_heard += 1
+        ticket = context.get(TICKET) if type(context) is dict else None
+        if self.run and ticket is not None and self.run.report(ticket, response, exception):
+            return
+        # What a user sends off the timetable is not judged, unless the locustfile marks it.
+        if ticket is None or isinstance(exception, CatchResponseError):
+            self._on_own_event(f"{request_type} {name}", response_time, exception)
+
+    def _on_own_event(self, name: str, ms: float | None, error: object) -> None:
+        why = None
+        if error:
+            is_plain = isinstance(error, str | CatchResponseError)
+            why = str(error) if is_plain else f"{type(error).__name__}: {error}"
+        if self.run and not self.run.closed:
+            seat = current_seat()
+            if not (seat and seat.paced and self.run.is_warming_up):
+                self.run.recorder.own_event(name, ms or 0, why)
+        elif why:
+            self._between_runs(name, why)

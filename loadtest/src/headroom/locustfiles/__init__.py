@@ -1,0 +1,1 @@
+"""What the command learns of a locustfile without importing it."""

@@ -1,0 +1,44 @@
+"""What the files of the project in the working folder say of the service."""
+
+import contextlib
+import subprocess
+import tomllib
+from pathlib import Path
+
+import yaml
+
+from headroom.errors import CannotRun
+from headroom.replica.pod import Chart
+
+_VALUES = Path("k8s/values.yaml")
+
+
+def name() -> str | None:
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        return str(tomllib.loads(Path("pyproject.toml").read_text("utf-8-sig"))["project"]["name"])
+    return None
+
+
+def commit() -> str | None:
+    """As `make image` would tag it."""
+    with contextlib.suppress(OSError):
+        command = ["git", "describe", "--always", "--dirty"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    return None
+
+
+def chart() -> Chart:
+    """With no chart there is nothing to refuse a fleet, and so no limit."""
+    if not _VALUES.is_file():
+        return Chart(connection_limit=0)
+    try:
+        values = yaml.safe_load(_VALUES.read_bytes())
+        autoscaling = values.get("autoscaling") or {}
+        return Chart(
+            int((values.get("database") or {}).get("maxConnections") or 0),
+            values.get("maxSurge", Chart.surge),
+            autoscaling.get("maxReplicas"),
+            bool(autoscaling.get("enabled")),
+        )
+    except (OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
+        raise CannotRun(f"cannot read the chart's values in {_VALUES}: {error}") from None
