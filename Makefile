@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-scale bench-memory profile soak shootout shootout-page
+.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-find bench-diagnosis bench-scale bench-memory profile soak shootout shootout-page
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -34,11 +34,18 @@ test-cluster: tools ## test the image, compose and the chart on a real engine an
 bench: tools ## speed, beside the textbook stack [ARGS="--framework flask --runs 1"]
 	@.venv/bin/python -m benchmarks.speed $(ARGS)
 
-bench-overload: tools ## three times its capacity, beside the textbook stack
+bench-overload: tools ## three times its capacity, in five shapes [ARGS="--only def --runs 1"]
 	@.venv/bin/python -m benchmarks.overload $(ARGS)
 
-bench-generator: tools ## the load tool, beside stock Locust
+bench-generator: tools ## the load tool, beside stock Locust and vegeta, which needs Go [ARGS=speed]
+	@test -x .tools/bin/vegeta || GOBIN="$(CURDIR)/.tools/bin" go install github.com/tsenart/vegeta/v12@v12.13.0
 	@.venv/bin/python -m benchmarks.generator $(ARGS)
+
+bench-find: tools ## whether three runs of a new service's `make find` agree [ARGS="--framework flask"]
+	@.venv/bin/python -m benchmarks.agreement $(ARGS)
+
+bench-diagnosis: tools ## the diagnosis and `make compare`, on planted faults [ARGS="--only causes"]
+	@.venv/bin/python -m benchmarks.diagnosis $(ARGS)
 
 bench-memory: tools ## memory, idle and under load; the chart's defaults come from it
 	@.venv/bin/python -m benchmarks.memory

@@ -1,15 +1,32 @@
-"""The database routes, beside the same app on the textbook stack with SQLAlchemy's default pool."""
+"""The database routes, beside the last release, the textbook stack and bare asyncpg."""
 
+import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from statistics import median
+from urllib.request import urlopen
 
 import psycopg
 
-from benchmarks.compare import compare, judge
-from benchmarks.stacks import LOAD_CORE, Service, generate, ours, pinned, textbook
+from benchmarks.compare import Turns, compare, judge
+from benchmarks.stacks import (
+    LOAD_CORE,
+    RELEASE,
+    ROOT,
+    Service,
+    Stack,
+    free_port,
+    generate,
+    once_idle,
+    ours,
+    pinned,
+    released_template,
+    running,
+    textbook,
+)
 from benchmarks.wrk import Workload
 
 ROUTES = [
@@ -17,6 +34,7 @@ ROUTES = [
     Workload("list", "/books?after=500", 20, "Book 520"),
     Workload("create", "/books", 20, "Emma", '{"title": "Emma", "author": "Jane Austen"}'),
 ]
+LEAST_SPEEDUP = {"read one": 1.7, "list": 1.4, "create": 1.3}
 CROWD = Workload("500 clients", "/books/500", 500, "Book 500")
 SLOW = Workload("100 ms query", "/slow?seconds=0.1", 60)
 BUDGET = 20
@@ -45,24 +63,60 @@ def seeded_database(service: Service) -> Iterator[dict[str, str]]:
         yield {"DATABASE_URL": url, "DB_MAX_CONNECTIONS": str(BUDGET)}
 
 
+@contextmanager
+def bare_asyncpg(settings: Mapping[str, str]) -> Iterator[Stack]:
+    """The shoot-out's FastAPI app with hand-written SQL: one uvicorn, no nginx and no log."""
+    with generate("fastapi") as service:
+        install = ["uv", "pip", "install", "--quiet", "--python=.venv", "asyncpg"]
+        subprocess.run(install, cwd=service.root, check=True)
+        command = [".venv/bin/uvicorn", "benchmarks.shootout.apps.fastapi_async_books:app"]
+        command += [f"--port={(port := free_port())}", "--no-access-log"]
+        environ = {**settings, "PYTHONPATH": str(ROOT), "POOL_SIZE": str(BUDGET)}
+        with running(service.root, command, environ) as server:
+            yield once_idle(Stack(f"http://127.0.0.1:{port}", [server]))
+
+
+def replies(service: Service, settings: Mapping[str, str]) -> list[bytes]:
+    with ours(service, settings) as stack:
+        return [urlopen(stack.url + route.path).read() for route in ROUTES if not route.post]
+
+
 def measure(framework: str, runs: int, seconds: int) -> list[bool]:
-    with generate(framework, database="postgres") as service, seeded_database(service) as settings:
-        plain = replace(service, app=f"apps.{framework}_textbook:app")
-        tuned = replace(service, app=f"apps.{framework}_books:app")
-        stacks = {
+    with (
+        released_template() as template,
+        generate(framework, database="postgres") as new,
+        generate(framework, database="postgres") as updated,
+        generate(framework, template, database="postgres") as old,
+        seeded_database(new) as settings,
+    ):
+        shutil.copytree(old.root / "src", updated.root / "src", dirs_exist_ok=True)
+        plain = replace(old, app=f"apps.{framework}_textbook:app")
+        new, updated, old = (
+            replace(s, app=f"apps.{framework}_books:app") for s in (new, updated, old)
+        )
+        met = [judge("the same replies", replies(new, settings) == replies(old, settings))]
+        # In two groups, as all five would need more connections than PostgreSQL allows.
+        own = {"ours": new, "updated": updated, RELEASE: old}
+        stacks = {name: partial(ours, service, settings) for name, service in own.items()}
+        rivals = {
             "textbook": partial(textbook, plain, settings),
-            "ours": partial(ours, tuned, settings),
+            "asyncpg": partial(bare_asyncpg, settings),
         }
-        got = compare(stacks, ROUTES, runs, seconds)
-        got |= compare(stacks, [CROWD, SLOW], 1, 10)  # no ratio rests on these
-    ratios = {w.name: got[w, "ours"].rate / got[w, "textbook"].rate for w in ROUTES}
-    errors = sum(got[w, "ours"].errors for w in (*ROUTES, CROWD, SLOW))
+        turns = Turns.take(stacks, ROUTES, runs, seconds)
+        others = Turns.take({"ours": stacks["ours"], **rivals}, ROUTES, runs, seconds)
+        got = compare({"ours": stacks["ours"]}, [CROWD, SLOW], 1, 10)  # no ratio rests on these
+    for route in ROUTES:
+        rate = median(result.rate for result in turns[route, "ours"])
+        beside = (f"{others.ratio(route, 'ours', rival)} times {rival}" for rival in rivals)
+        print(f"  {route.name}: {rate:,.0f} req/s, {', '.join(beside)}")
+        for name, least in {"ours": LEAST_SPEEDUP[route.name], "updated": 1}.items():
+            ratio = turns.ratio(route, name, RELEASE)
+            claim = f"{name}: {ratio} times the req/s of {RELEASE} (at least {least})"
+            met.append(judge(claim, ratio.median >= least))
+    errors = turns.errors() + others.errors() + sum(each.errors for each in got.values())
     share = got[SLOW, "ours"].rate / (BUDGET / 0.1)
     return [
-        *(
-            judge(f"{name}: {ratio:.2f} times the req/s (at least 1.15)", ratio >= 1.15)
-            for name, ratio in ratios.items()
-        ),
+        *met,
         judge(f"{errors} errors, 500 clients included (none)", errors == 0),
         judge(f"100 ms query: {share:.0%} of what the budget allows (at least 90%)", share >= 0.9),
     ]

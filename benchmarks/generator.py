@@ -16,22 +16,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import psutil
 
+ROOT = Path(__file__).parent.parent
+LOCUSTFILE = ROOT / "{{cookiecutter.project_slug}}/_parts/always/loadtest/locustfile.py"
+VEGETA = ROOT / ".tools/bin/vegeta"
 ROUNDS = 3
+# The machine's speed drifts, so each contender's rate follows it, in many short turns.
+TURNS, SETTLING_TURNS = 24, 6
 STOCK_USERS = 20
-LOCUSTFILE = """
-from locust import FastHttpUser, task
-
-class Visitor(FastHttpUser):
-    @task
-    def visit(self):
-        self.client.get("/")
-"""
+# vegeta's best on one core. With no limit it starts workers until it sends next to nothing.
+VEGETA_WORKERS = 50
+P99, MAX_ERRORS = 0.25, 0.001
 NGINX = """
 daemon off; master_process off; pid nginx.pid;
 events {{ worker_connections 8192; }}
@@ -48,7 +48,7 @@ class Bench:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         *_, self.server_cpu, self.generator_cpu = sorted(os.sched_getaffinity(0))
-        (folder / "locustfile.py").write_text(LOCUSTFILE)
+        shutil.copy(LOCUSTFILE, folder)
 
     def _start(self, cpu: int, *command: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -75,38 +75,83 @@ class Bench:
         options = f"--headless -u {STOCK_USERS} -r 1000 -t {seconds} -H {url} --csv stock"
         return self._start(self.generator_cpu, sys.executable, "-m", "locust", *options.split())
 
-    def ours(self, url: str, rate: float, seconds: int) -> subprocess.Popen[bytes]:
+    def ours(
+        self, url: str, rate: float, seconds: int, plain: bool = False
+    ) -> subprocess.Popen[bytes]:
         (self.folder / "ours.json").unlink(missing_ok=True)
         options = (
-            f"check {url} -f locustfile.py --rate {rate:.0f} --duration {seconds}s --warmup 1s "
-            "--timeout 1s --json ours.json"
+            f"check {url} {'' if plain else '-f locustfile.py'} --rate {rate:.0f} "
+            f"--duration {seconds}s --warmup 1s --timeout 1s --json ours.json"
         )
         return self._start(self.generator_cpu, sys.executable, "-m", "headroom", *options.split())
 
     def stock_rate(self, url: str) -> float:
-        self.stock(url, 5).wait()
+        self.stock(url, 3).wait()
         with (self.folder / "stock_stats.csv").open() as file:
             return float(list(csv.DictReader(file))[-1]["Requests/s"])
 
-    def holds(self, url: str, rate: float) -> bool:
-        self.ours(url, rate, 4).wait()
+    def holds(self, url: str, rate: float, plain: bool = False) -> bool:
+        self.ours(url, rate, 2, plain).wait()
         return bool(json.loads((self.folder / "ours.json").read_text())["verdict"] == "pass")
+
+    def vegeta_holds(self, url: str, rate: float) -> bool:
+        """The same timetable and limits, with latency counted from when a request was due."""
+        rate = round(rate)
+        (self.folder / "targets").write_text(f"GET {url}/\n")
+        options = (
+            f"attack -targets targets -rate {rate} -duration 3s -timeout 1s "
+            f"-max-workers {VEGETA_WORKERS} -output vegeta.bin"
+        )
+        self._start(self.generator_cpu, str(VEGETA), *options.split()).wait()
+        lines = subprocess.check_output(
+            [VEGETA, "encode", "-to", "csv", "vegeta.bin"], cwd=self.folder, text=True
+        )
+        replies = [(int(r[8]), int(r[0]), int(r[2]), r[1]) for r in csv.reader(lines.splitlines())]
+        began = min(sent for _, sent, _, _ in replies)
+        judged = [reply for reply in replies if reply[0] >= rate]
+        failed = sum(status != "200" for *_, status in judged)
+        late = sum((sent + took - began) / 1e9 - n / rate > P99 for n, sent, took, _ in judged)
+        # It stops at the end of its time. What was due just before that might have been on time.
+        late += max(3 * rate - len(replies) - round(P99 * rate), 0)
+        return late <= 0.01 * 2 * rate and failed <= MAX_ERRORS * 2 * rate
+
+
+class Staircase:
+    """Goes up after a pass and down after a failure, to the rate that passes half the time."""
+
+    def __init__(self, holds: Callable[[float], bool], rate: float) -> None:
+        self._holds, self._rate = holds, rate
+        self.tried: list[float] = []
+
+    def take_turn(self) -> None:
+        stride = 1.3 if len(self.tried) < SETTLING_TURNS else 1.1
+        self.tried.append(self._rate)
+        self._rate *= stride if self._holds(self._rate) else 1 / stride
 
 
 def speed(bench: Bench) -> bool:
-    """The highest share of stock Locust's flat-out rate at which a check passes."""
-    held, stock = [], []
+    if not VEGETA.exists():
+        sys.exit(f"{VEGETA} is missing; `make bench-generator` builds it, with Go")
     with bench.nginx() as url:
-        for _ in range(ROUNDS):
+        first = bench.stock_rate(url)
+        file = Staircase(lambda rate: bench.holds(url, rate), 2 * first)
+        plain = Staircase(lambda rate: bench.holds(url, rate, plain=True), 5 * first)
+        vegeta = Staircase(lambda rate: bench.vegeta_holds(url, rate), 5 * first)
+        stock = []
+        for _ in range(TURNS):
             stock.append(bench.stock_rate(url))
-            shares = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
-            held.append(next((s for s in shares if bench.holds(url, s * stock[-1])), 0.0))
-    rounds = ", ".join(
-        f"{share:.0%} of {rate:,.0f}/s" for share, rate in zip(held, stock, strict=True)
+            for contender in (file, plain, vegeta):
+                contender.take_turn()
+    return _compare("locustfile", file.tried, "stock FastHttpUser flat out", stock, 2) & _compare(
+        "plain URL", plain.tried, "vegeta", vegeta.tried, 1
     )
-    return _judge(
-        "speed", f"holds {median(held):.0%} of stock ({rounds})", "70%", median(held) >= 0.7
-    )
+
+
+def _compare(name: str, ours: list[float], peer: str, theirs: list[float], least: float) -> bool:
+    our_rate, their_rate = (geometric_mean(rates[SETTLING_TURNS:]) for rates in (ours, theirs))
+    ratio = our_rate / their_rate
+    figures = f"{our_rate:,.0f}/s, {ratio:.2f} times the {their_rate:,.0f}/s of {peer}"
+    return _judge(name, figures, f"{least} or more", ratio >= least)
 
 
 def start(bench: Bench) -> bool:

@@ -1,148 +1,193 @@
-"""Offer each stack three times its capacity, on a timetable. Exits 1 if a target is missed."""
+"""Offer a service three times its capacity, in several shapes. Exits 1 if a target is missed."""
 
 import asyncio
 import os
-import re
 import sys
-import time
-import urllib.request
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 
 import uvloop
 
+from benchmarks import bounds
 from benchmarks.compare import judge, option_parser
-from benchmarks.stacks import FRAMEWORKS, LOAD_CORE, Stack, generate, ours, textbook
+from benchmarks.database import BUDGET, seeded_database
+from benchmarks.stacks import (
+    FRAMEWORKS,
+    LOAD_CORE,
+    RELEASE,
+    Service,
+    Stack,
+    generate,
+    once_idle,
+    ours,
+    released_template,
+    textbook,
+)
+from benchmarks.timetable import GIVE_UP_AFTER, Reply, at_random, evenly, offer
 from benchmarks.wrk import Workload, run_wrk
 
-WORK = Workload("2 ms of CPU, then a 20 ms wait", "/work", 48)
-OVERLOAD_SECONDS = 15
+SECONDS = 12
 SETTLING_SECONDS = 5  # not counted: the queue is still filling, which would flatter every stack
-GIVE_UP_AFTER = 10
+THREADS = 3 * 40
 
 
 @dataclass(frozen=True)
-class Reply:
-    due: float
-    seconds: float
-    status: int  # 0: none
-    retry_after: bool
+class Shape:
+    name: str
+    path: str
+    within: float
+    least: float | None  # as a share of capacity; None: what the last release answers
+    capacity: float | None = None  # where a pool sets it; otherwise it is measured
+    neighbour: str | None = None  # a quick route that uses the same pool
+    frameworks: tuple[str, ...] = FRAMEWORKS
 
 
-class Client:
-    """Kept-alive connections, as many as it takes to send every request when it is due."""
-
-    def __init__(self, stack: Stack) -> None:
-        self.port = int(stack.url.rpartition(":")[2])
-        self.idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
-
-    async def offer(self, path: str, rate: float, seconds: float) -> list[Reply]:
-        start, requests = time.monotonic(), []
-        for number in range(round(rate * seconds)):
-            if (early := start + number / rate - time.monotonic()) > 0:
-                await asyncio.sleep(early)
-            requests.append(asyncio.create_task(self._get(path, start, number / rate)))
-        return await asyncio.gather(*requests)
-
-    async def _get(self, path: str, start: float, due: float) -> Reply:
-        head, writer = b"", None
-        try:
-            async with asyncio.timeout(GIVE_UP_AFTER):
-                opened = self.idle.pop() if self.idle else None
-                reader, writer = opened or await asyncio.open_connection("127.0.0.1", self.port)
-                writer.write(f"GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n".encode())
-                head = (await reader.readuntil(b"\r\n\r\n")).lower()
-                await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
-                if b"connection: close" not in head:
-                    self.idle.append((reader, writer))
-                    writer = None
-        except (OSError, EOFError):
-            head = b""
-        if writer:
-            writer.close()
-        return Reply(
-            due, time.monotonic() - start - due, int(head[9:12] or 0), b"retry-after" in head
-        )
+SHAPES = {
+    "work": Shape("2 ms of CPU, then a 20 ms wait", "/work", 0.5, 0.85),
+    "after": Shape("a 50 ms wait, then 10 ms of CPU", "/after", 1, 0.8),
+    "def": Shape(
+        "a def route of 500 ms", "/def/0.5", 1.5, 0.85, THREADS / 0.5, "/quick", ("fastapi",)
+    ),
+    "query": Shape("a 100 ms query", "/slow?seconds=0.1", 1, 0.85, BUDGET / 0.1, "/books/500"),
+    "small": Shape("a small JSON reply", "/hello", GIVE_UP_AFTER, None),
+}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    replies: list[Reply]
-    probes: list[Reply]
-    before_ms: float
-    after_ms: float
-    idle_mb: float
-    peak_mb: float
+    capacity: float
+    share: float
+    p99: float
+    lost: int
+    slowest_probe: float
+    growth_mb: float
+    lag_after: float  # over the usual latency, 2 s after the load
+    neighbour_share: float
 
 
-async def overload(stack: Stack, rate: float) -> Outcome:
-    async def usual_ms() -> float:
-        return 1000 * median(r.seconds for r in await Client(stack).offer(WORK.path, 20, 1))
+def capacity_of(stack: Stack, shape: Shape) -> float:
+    if shape.capacity:
+        return shape.capacity
+    return run_wrk(once_idle(stack).url, Workload(shape.name, shape.path, 48), 3).rate
 
-    before, memory = await usual_ms(), [stack.memory_mb()]
-    load = asyncio.create_task(Client(stack).offer(WORK.path, rate, OVERLOAD_SECONDS))
-    probes = asyncio.create_task(Client(stack).offer("/healthz", 2, OVERLOAD_SECONDS))
-    for _ in range(5):
-        await asyncio.sleep(OVERLOAD_SECONDS / 5)
+
+def share_answered(replies: list[Reply]) -> float:
+    return sum(reply.status == 200 for reply in replies) / len(replies)
+
+
+async def overload(stack: Stack, shape: Shape, capacity: float) -> Outcome:
+    async def usual() -> float:
+        return median(reply.seconds for reply in await offer(stack.url, shape.path, evenly(10, 1)))
+
+    before, memory = await usual(), [stack.memory_mb()]
+    load = asyncio.create_task(offer(stack.url, shape.path, evenly(3 * capacity, SECONDS)))
+    probes = asyncio.create_task(offer(stack.url, "/healthz", evenly(5, SECONDS)))
+    beside = evenly(10, SECONDS) if shape.neighbour else [0]
+    neighbour = asyncio.create_task(offer(stack.url, shape.neighbour or "/healthz", beside))
+    ended = asyncio.create_task(asyncio.sleep(SECONDS + 2))
+    for _ in range(3):
+        await asyncio.sleep(SECONDS / 4 - 0.2)
         memory.append(await asyncio.to_thread(stack.memory_mb))
-    await asyncio.sleep(5)
-    after = await usual_ms()
-    return Outcome(await load, await probes, before, after, memory[0], max(memory))
+    await ended
+    after, replies = await usual(), await load
+    answered = [r.seconds for r in replies if r.due >= SETTLING_SECONDS and r.status == 200]
+    return Outcome(
+        capacity,
+        sum(each <= shape.within for each in answered) / (SECONDS - SETTLING_SECONDS) / capacity,
+        sorted(answered)[int(len(answered) * 0.99)] if answered else GIVE_UP_AFTER,
+        sum(not (r.status == 200 or (r.status == 503 and r.retry_after)) for r in replies),
+        max(probe.seconds if probe.status == 200 else GIVE_UP_AFTER for probe in await probes),
+        max(memory) - memory[0],
+        after - before,
+        share_answered(await neighbour),
+    )
 
 
-def refusals_counted(stack: Stack) -> int:
-    with urllib.request.urlopen(str(stack.metrics_url)) as reply:
-        return int(re.findall(r'proxy_errors_total{status="503"} (\d+)', reply.read().decode())[0])
-
-
-def assess(name: str, stack: Stack, capacity: float, within: float, least: float | None) -> bool:
-    got = uvloop.run(overload(stack, 3 * capacity))
-    steady = [reply for reply in got.replies if reply.due >= SETTLING_SECONDS]
-    good = sum(reply.status == 200 and reply.seconds <= within for reply in steady)
-    share = good / (OVERLOAD_SECONDS - SETTLING_SECONDS) / capacity
-    refused = [reply for reply in got.replies if reply.status == 503 and reply.retry_after]
-    lost = sum(reply.status != 200 for reply in got.replies) - len(refused)
-    failed_probes = sum(probe.status != 200 or probe.seconds > 3 for probe in got.probes)
-    refusal_ms = 1000 * median([reply.seconds for reply in refused] or [0])
+def run_once(label: str, stack: Stack, shape: Shape, capacity: float | None = None) -> Outcome:
+    capacity = capacity or capacity_of(stack, shape)
+    got = uvloop.run(overload(once_idle(stack), shape, capacity))
     print(
-        f"  {name}: {share:.0%} of {capacity:.0f}/s within {within:g} s; {len(refused)} refused "
-        f"(median {refusal_ms:.0f} ms), {lost} lost; {failed_probes} probes failed; "
-        f"{got.idle_mb:.0f} to {got.peak_mb:.0f} MB; {got.before_ms:.0f} ms before, "
-        f"{got.after_ms:.0f} ms after"
+        f"    {label}: {got.share:.0%} of {capacity:.0f}/s, p99 {got.p99:.2f} s, {got.lost} lost, "
+        f"slowest probe {got.slowest_probe:.2f} s, {got.growth_mb:+.0f} MiB, "
+        f"{got.lag_after * 1000:+.0f} ms after",
+        flush=True,
     )
-    if least is None:
-        return True
-    return all(
-        [
-            judge(f"at least {least:.0%} of capacity", share >= least),
-            judge(
-                "the rest is refused, and counted",
-                not lost and refusals_counted(stack) == len(refused),
-            ),
-            judge("no probe fails", not failed_probes),
-            judge("latency is normal 5 s later", got.after_ms < 1.5 * got.before_ms),
-        ]
-    )
+    return got
 
 
-def capacity_of(stack: Stack) -> float:
-    return median(run_wrk(stack.url, WORK, 2).rate for _ in range(3))
+def beside_the_release(service: Service, stack: Stack, shape: Shape, runs: int) -> list[Outcome]:
+    """Both get the same load, and the share is of what the release answered."""
+    outcomes = []
+    with (
+        released_template() as template,
+        generate(service.framework, template) as released,
+        ours(released) as old,
+    ):
+        for number in range(runs):
+            turn = partial(run_once, shape=shape, capacity=capacity_of(old, shape))
+            order = sorted({"ours": stack, RELEASE: old}.items(), reverse=number % 2 == 1)
+            got = {label: turn(label, each) for label, each in order}
+            outcomes.append(replace(got["ours"], share=got["ours"].share / got[RELEASE].share))
+    return outcomes
+
+
+def assess(service: Service, stack: Stack, shape: Shape, runs: int) -> list[bool]:
+    if shape.least:
+        outcomes = [run_once("ours", stack, shape) for _ in range(runs)]
+    else:
+        outcomes = beside_the_release(service, stack, shape, runs)
+
+    def over_runs(combine: Callable[[list[float]], float], name: str) -> float:
+        return combine([getattr(outcome, name) for outcome in outcomes])
+
+    share, least = over_runs(median, "share"), shape.least or 1
+    probe, lag = over_runs(max, "slowest_probe"), over_runs(median, "lag_after")
+    lost, growth = over_runs(sum, "lost"), over_runs(max, "growth_mb")
+    of = f"capacity within {shape.within:g} s" if shape.least else f"what {RELEASE} answers"
+    met = [
+        judge(f"{share:.0%} of {of} (at least {least:.0%})", share >= least),
+        judge(f"{lost} were neither answered nor refused (none)", not lost),
+        judge(f"the slowest probe took {probe:.2f} s (at most 1)", probe <= 1),
+        judge(f"memory grew by {growth:.0f} MiB (at most 200)", growth <= 200),
+        judge(f"{lag * 1000:+.0f} ms of latency 2 s later (at most 10)", lag <= 0.01),
+    ]
+    if shape.neighbour:
+        others = over_runs(min, "neighbour_share")
+        met.append(judge(f"{others:.0%} of a quick route succeeded (at least 95%)", others >= 0.95))
+    timetable = at_random(0.8 * over_runs(median, "capacity"), SECONDS, seed=1)
+    calm = uvloop.run(offer(once_idle(stack).url, shape.path, timetable))
+    failed = sum(reply.status != 200 for reply in calm)
+    return [*met, judge(f"{failed} of {len(calm)} failed at 80% of capacity (none)", not failed)]
 
 
 def main() -> int:
-    met = []
+    parser = option_parser(__doc__)
+    parser.add_argument("--only", choices=[*SHAPES, "bounds"], action="append")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--textbook", action="store_true", help="add a run of the textbook stack")
+    options = parser.parse_args()
+    parts = options.only or [*SHAPES, "bounds"]
+    met: list[bool] = []
     os.sched_setaffinity(0, {LOAD_CORE})
-    for framework in option_parser(__doc__).parse_args().frameworks or FRAMEWORKS:
-        print(framework)
-        with generate(framework) as service:
-            with textbook(service) as stack:
-                assess("textbook", stack, capacity_of(stack), 3, None)
-            with ours(service) as stack:
-                capacity = capacity_of(stack)
-                met.append(assess("defaults", stack, capacity, 3, 0.7))
-            limit = round(capacity * 0.15)
-            with ours(service, {"MAX_IN_FLIGHT": str(limit)}) as stack:
-                met.append(assess(f"MAX_IN_FLIGHT={limit}", stack, capacity, 0.5, 0.9))
+    for framework in options.frameworks or FRAMEWORKS:
+        with generate(framework, database="postgres") as bare, seeded_database(bare) as settings:
+            books = replace(bare, app=f"apps.{framework}_books:app")
+            for key in (part for part in parts if part in SHAPES):
+                shape, service = SHAPES[key], books if key == "query" else bare
+                if framework not in shape.frameworks:
+                    continue
+                print(f"{framework}, {shape.name}")
+                if options.textbook and key != "query":
+                    with textbook(service) as stack:
+                        run_once("textbook", stack, shape)
+                with ours(service, settings) as stack:
+                    met += assess(service, stack, shape, options.runs)
+        if "bounds" in parts:
+            print(f"{framework}, streams and uploads")
+            with generate(framework) as service:
+                met += bounds.measure(service)
     return 0 if all(met) else 1
 
 

@@ -1,6 +1,6 @@
-"""Do 1, 2 and 4 replicas scale, and does a predicted count hold its target?
+"""Do 1, 2 and 4 replicas scale, does a predicted count hold, and does a deploy lose nothing?
 
-    make bench-scale [ARGS="--output FOLDER efficiency prediction"]
+    make bench-scale [ARGS="--output FOLDER efficiency prediction rollout"]
 
 It follows docs/drills.md on the test cluster: a generated Flask service with a route that costs
 5 ms of CPU, in pods limited to 250m, loaded from a pod through its Service.
@@ -52,14 +52,15 @@ class Bench:
     def make(self, *words: str, before: tuple[str, ...] = (), check: bool = True) -> None:
         where = [f"CONTEXT={self.context}", f"NAMESPACE={self.namespace}"]
         command = [*before, "make", "-s", *words, *where, "IMAGE=localhost/shop", "TAG=bench"]
-        environ = os.environ | {"VIRTUAL_ENV": "", "MAKEFLAGS": ""}
+        environ = os.environ | {"VIRTUAL_ENV": "", "MAKEFLAGS": "", "ARGS": ""}
         subprocess.run(command, cwd=self.project, env=environ, check=check)
 
-    def drill(self, name: str, flags: str) -> Any:
+    def drill(self, name: str, flags: str, kind: str = "scale") -> Any:
         saved = self.output / f"{name}.json"
         saved.unlink(missing_ok=True)
         reports = f"--json '{saved}' --html '{saved.with_suffix('.html')}'"
-        self.make("drill", f"ARGS={LOAD} --duration {self.duration} {flags} {reports}", check=False)
+        arguments = f"ARGS={LOAD} --duration {self.duration} {flags} {reports}"
+        self.make("drill", f"DRILL={kind}", arguments, check=False)
         if not saved.exists():
             sys.exit("the drill could not run")
         return json.loads(saved.read_text())
@@ -128,8 +129,18 @@ def prediction(bench: Bench) -> tuple[str, bool]:
     )
 
 
+def rollout(bench: Bench) -> tuple[str, bool]:
+    """On two pods, with the values that the sizing wrote."""
+    flags = "--replicas 1,2 --precision 10% --min-efficiency 1% --target 10 --values sized.yaml"
+    rate = round(0.65 * bench.drill("sizing", flags)["drill"]["points"][-1]["capacity"])
+    bench.make("deploy", "VALUES=small.json", "ARGS=--values sized.yaml")
+    runs = [bench.drill(f"rollout-{n}", f"--rate {rate}", "rollout") for n in range(3)]
+    lost, sent = (sum(run[key] for run in runs) for key in ("failures", "requests"))
+    return f"{lost} of {sent} lost in three rolling updates at {rate}/s", sent > 0 == lost
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (efficiency, prediction)}
+    parts = {part.__name__: part for part in (efficiency, prediction, rollout)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

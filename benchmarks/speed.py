@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from benchmarks import database, extras, reconnect, release
+from benchmarks import database, extras, reconnect, release, signals
 from benchmarks.compare import compare, judge, option_parser
 from benchmarks.stacks import FRAMEWORKS, generate, ours, textbook
 from benchmarks.wrk import HELLO, WAIT
@@ -38,6 +38,7 @@ def main() -> int:
         "release": release.measure,
         "database": database.measure,
         "extras": extras.measure,
+        "signals": signals.measure,
         "reconnect": reconnect.measure,
     }
     parser = option_parser(__doc__)

@@ -63,6 +63,14 @@ def write_project(folder: str, template: Path = ROOT, /, **answers: str) -> Path
 
 
 @contextmanager
+def released_template() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
+
+
+@contextmanager
 def generate(framework: str, template: Path = ROOT, /, **answers: str) -> Iterator[Service]:
     prepare_machine()
     with tempfile.TemporaryDirectory() as folder:

@@ -1,8 +1,9 @@
 """The bare app that every FastAPI stack serves."""
 
 import asyncio
+import time
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, WebSocket
 
 from .work import HELLO, burn_cpu, sometimes_block
 
@@ -38,3 +39,35 @@ async def work() -> dict[str, str]:
     burn_cpu(0.002)
     await asyncio.sleep(0.02)
     return HELLO
+
+
+@app.get("/after")
+async def after() -> dict[str, str]:
+    await asyncio.sleep(0.05)
+    burn_cpu(0.01)
+    return HELLO
+
+
+@app.get("/def/{seconds}")
+def on_a_thread(seconds: float) -> dict[str, str]:
+    time.sleep(seconds)
+    return HELLO
+
+
+@app.get("/quick")
+def quick() -> dict[str, str]:
+    return HELLO
+
+
+@app.post("/upload")
+async def upload(request: Request) -> int:
+    body = await request.body()
+    await asyncio.sleep(0.1)
+    return len(body)
+
+
+@app.websocket("/ws")
+async def echo(socket: WebSocket) -> None:
+    await socket.accept()
+    async for text in socket.iter_text():
+        await socket.send_text(text)

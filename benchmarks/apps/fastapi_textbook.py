@@ -1,4 +1,4 @@
-"""fastapi_books on SQLAlchemy's default pool, in place of the generated db.py."""
+"""fastapi_books on SQLAlchemy's default pool, in place of the released db.py."""
 
 import os
 from collections.abc import AsyncIterator

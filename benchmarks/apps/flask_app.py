@@ -2,7 +2,7 @@
 
 import time
 
-from flask import Flask
+from flask import Flask, request
 
 from .work import HELLO, burn_cpu, sometimes_block
 
@@ -38,3 +38,17 @@ def work() -> dict[str, str]:
     burn_cpu(0.002)
     time.sleep(0.02)
     return HELLO
+
+
+@app.get("/after")
+def after() -> dict[str, str]:
+    time.sleep(0.05)
+    burn_cpu(0.01)
+    return HELLO
+
+
+@app.post("/upload")
+def upload() -> str:
+    body = request.get_data()
+    time.sleep(0.1)
+    return str(len(body))

@@ -1,4 +1,4 @@
-"""flask_books on SQLAlchemy's default pool, in place of the generated db.py."""
+"""flask_books on SQLAlchemy's default pool, in place of the released db.py."""
 
 import os
 from collections.abc import Iterator
