@@ -9,9 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
+# macOS's make looks for a command on the PATH that it began with; `env` looks on the one above.
 tools:
 	@scripts/install-tools.sh
-	@uv sync --quiet
+	@env uv sync --quiet
 
 demo: tools ## generate a service, serve it, load it and print a verdict [ANSWERS="framework=fastapi"]
 	@scripts/demo.sh $(ANSWERS)

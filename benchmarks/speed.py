@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from benchmarks import database, extras, reconnect, release, signals
+from benchmarks import database, extras, reconnect, release, signals, threads
 from benchmarks.compare import compare, judge, option_parser
 from benchmarks.stacks import FRAMEWORKS, generate, ours, textbook
 from benchmarks.wrk import HELLO, WAIT
@@ -35,6 +35,7 @@ def measure(framework: str, runs: int, seconds: int) -> list[bool]:
 def main() -> int:
     suites = {
         "http": measure,
+        "threads": threads.measure,
         "release": release.measure,
         "database": database.measure,
         "extras": extras.measure,

@@ -117,10 +117,13 @@ def ours(
 
 
 @contextmanager
-def textbook(service: Service, settings: Mapping[str, str] | None = None) -> Iterator[Stack]:
+def textbook(
+    service: Service, settings: Mapping[str, str] | None = None, threads: int = 0
+) -> Iterator[Stack]:
     port, app_port = free_port(), free_port()
     gunicorn: list[str | Path] = [service.root / ".venv/bin/gunicorn", service.app, "--workers=3"]
-    gunicorn += [f"--worker-class={TEXTBOOK_WORKER[service.framework]}", "--no-control-socket"]
+    worker = "gthread" if threads else TEXTBOOK_WORKER[service.framework]
+    gunicorn += [f"--worker-class={worker}", f"--threads={threads or 1}", "--no-control-socket"]
     gunicorn += [f"--bind=127.0.0.1:{app_port}", "--worker-connections=10000", "--backlog=4096"]
     gunicorn += ["--graceful-timeout=2"]
     with (

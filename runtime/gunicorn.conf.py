@@ -12,9 +12,10 @@ os.environ.update(with_dotenv(Path.cwd(), os.environ))
 wsgi_app = base.PLAN.app
 workers = base.PLAN.workers
 worker_class = {
-    "wsgi": "headroom_runtime.worker.gevent_worker.Worker",
-    "asgi": "headroom_runtime.worker.uvicorn_worker.Worker",
-}[base.PLAN.interface]
+    "gevent": "headroom_runtime.worker.gevent_worker.Worker",
+    "threads": "headroom_runtime.worker.thread_worker.Worker",
+    None: "headroom_runtime.worker.uvicorn_worker.Worker",
+}[base.PLAN.worker_model]
 logger_class = base.JsonLogger
 bind = f"unix:{base.GENERATION.shared_socket}"
 # A full backlog is a 502, so it is above what MAX_IN_FLIGHT lets reach one worker.

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.projects import FRAMEWORKS, installed
-from tests.support.serving import Serve
+from tests.support.serving import OnThreads, Serve
 
 collect_ignore = ["release/own_code"]  # a generated service runs these
 
@@ -18,9 +18,20 @@ def shared_folder(tmp_path_factory):
     return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
 
 
-@pytest.fixture(scope="module", params=FRAMEWORKS)
+@pytest.fixture(scope="module", params=[*FRAMEWORKS, "threads"])
 def framework(request):
-    return request.param
+    return OnThreads("flask") if request.param == "threads" else request.param
+
+
+def pytest_collection_modifyitems(items):
+    """Only what is marked also runs with WORKER_MODEL=threads, unless ALL_ON_THREADS is set."""
+    if not os.environ.get("ALL_ON_THREADS"):
+        items[:] = [
+            item
+            for item in items
+            if item.get_closest_marker("threads")
+            or getattr(getattr(item, "callspec", None), "params", {}).get("framework") != "threads"
+        ]
 
 
 @pytest.fixture(scope="module")

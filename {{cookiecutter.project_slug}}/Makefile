@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help install install-loadtest dev serve test lint format capacity find compare
+.PHONY: help install install-loadtest dev debug serve test lint format scenario capacity find compare
 
 BIN := .venv/bin
 HEADROOM := loadtest/.venv/bin/headroom
@@ -33,6 +33,9 @@ install-loadtest: install
 dev: install ## serve with one worker, and reload on change
 	@WEB_CONCURRENCY=1 GRACEFUL_TIMEOUT=2s exec $(WITH) $(SERVE_WITH) $(BIN)/serve --reload
 
+debug: install ## run the app alone, for breakpoint() [DEBUGGER="-m debugpy --listen 5678"]
+	@exec $(WITH) $(SERVE_WITH) $(BIN)/python $(DEBUGGER) -m headroom_runtime.control.debug
+
 serve: install ## serve as in production
 	@exec $(WITH) $(SERVE_WITH) $(BIN)/serve
 
@@ -47,6 +50,10 @@ lint: install ## check style and types
 format: install ## mend the style
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
+
+scenario: export HEADROOM_DESCRIBE := $(BIN)/python -m headroom_runtime.control.describe
+scenario: install-loadtest ## write a load test from the app's routes [URL=...] [ARGS="--writes --traffic FILE"]
+	@exec $(if $(URL),$(HEADROOM) scenario "$$URL",$(call load,scenario)) $(ARGS)
 
 capacity: install-loadtest ## does it hold loadtest/capacity.toml? [URL=...] [ARGS="--rate 500"]
 	@exec $(call load,check) $(PROCESSES) $(ARGS)

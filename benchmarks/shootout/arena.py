@@ -91,6 +91,7 @@ class Arena(ExitStack):
             service = replace(service, app=f"apps.{entry.framework}_{module}:app")
         if entry.textbook:
             return held.enter_context(stacks.textbook(service, environ))
+        environ["WORKER_MODEL"] = entry.worker_model
         if entry.workers:
             environ["WEB_CONCURRENCY"] = str(entry.workers)
         cores = ",".join(map(str, (SERVER_CORE, LOAD_CORE)[: entry.cores]))

@@ -116,6 +116,9 @@ STACKS = [
     for name, title in FRAMEWORKS.items()
     for kind in ("textbook", "ours")
 ]
+STACKS += [
+    Generated("ours-flask-threads", "Flask, ours on threads", "flask", worker_model="threads")
+]
 # 1, N and 2N+1 workers, on N cores.
 WORKER_COUNTS = [
     Generated(f"ours-{name}-{workers}-on-{cores}", title, name, False, WORKERS, workers, cores)

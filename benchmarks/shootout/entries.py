@@ -59,6 +59,7 @@ class Generated:
     cores: int = 1
     warm_up: float = 0.5
     note: str = ""
+    worker_model: str = "gevent"
 
 
 Contender = Server | Generated

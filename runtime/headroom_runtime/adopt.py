@@ -7,15 +7,16 @@ import argparse
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-import tempfile
-import tomllib
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from headroom_runtime import parsers
+from headroom_runtime.adoption import first_start
+from headroom_runtime.adoption.requirements import Requirements, name_of, uv
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import Project, find_project
 
@@ -28,6 +29,7 @@ SECRET = re.compile(r".*\.(env|key|pem)|\.env\..*")
 NOT_FOR_THE_IMAGE = re.compile(r"src|docs?|tests?|.*\.md")
 FRAMEWORKS = {"wsgi": "flask", "asgi": "fastapi"}
 PROBE = re.compile(rb"/(health|ready)z\b")
+EXAMPLE_LOAD = re.compile(rb"/examples/greetings|SEED_BOOKS")
 APP_LINE = re.compile(r"(^\[tool\.headroom\].*?^)app *=[^\n]*", re.MULTILINE | re.DOTALL)
 
 
@@ -36,12 +38,21 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="where the app is now")
     parser.add_argument("app", help="as gunicorn or uvicorn names it: app:app, or app.main:app")
     arguments = parser.parse_args()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that it is undone then too
+        signal.signal(number, signal.default_int_handler)
     try:
         adopt(arguments.folder.resolve(), arguments.app, find_project())
+        print("Starting it once, on a private port", flush=True)
+        has_started = first_start.start_once()
     except (ConfigError, OSError) as error:
         print(f"adopt: {error}", file=sys.stderr)
         return 2
-    print("Next: `make dev`; then put its routes in loadtest/locustfile.py, and `make capacity`.")
+    except KeyboardInterrupt:
+        return 130
+    if has_started:
+        print("It starts. Next: `make dev`; or `make scenario` for a load test, and `make find`.")
+    else:
+        print("Next: mend what is shown above, with its own settings in .env; then `make dev`.")
     return 0
 
 
@@ -56,23 +67,34 @@ def adopt(source: Path, app: str, project: Project) -> None:
     taken = {entry for entry in entries if (root / entry).exists()}
     if (home := _home(app, files)) in taken:
         raise ConfigError(f"{home} exists here already; move it away, then try again")
-    requirements = _requirements(source)
-    frameworks = set(map(_name, requirements)) & set(FRAMEWORKS.values())
+    requirements = Requirements(source)
+    frameworks = set(map(name_of, requirements.wanted)) & set(FRAMEWORKS.values())
     if frameworks and FRAMEWORKS[project.interface] not in frameworks:
         raise ConfigError(f"it needs a project generated with framework={frameworks.pop()}")
-    _add_dependencies(requirements, source, root)  # first, as it may be refused
+    requirements.check_python(root)
+    wanted = [file for file in files if _entry(file) not in taken]
+    code = {file: (source / file).read_bytes() for file in wanted if file.suffix == ".py"}
 
-    for file in files:
-        if _entry(file) not in taken:
+    with ExitStack() as undo:
+        for name in ("pyproject.toml", "uv.lock", ".dockerignore"):
+            _restore_on(undo, root / name)
+        requirements.add_to(root)
+        for entry in entries - taken:
+            undo.callback(_remove, root / entry)
+        for file in wanted:
             (root / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source / file, root / file)
-    copied = sorted(map(str, entries - taken))
-    shipped = [name for name in copied if not NOT_FOR_THE_IMAGE.fullmatch(name.split("/")[0])]
-    _let_into_image(shipped, root / ".dockerignore")
-    pyproject = root / "pyproject.toml"
-    quoted = app.replace("\\", "\\\\").replace('"', '\\"')
-    text = APP_LINE.sub(lambda line: f'{line[1]}app = "{quoted}"', pyproject.read_text("utf-8"), 1)
-    pyproject.write_text(text, "utf-8")
+        copied = sorted(map(str, entries - taken))
+        shipped = [name for name in copied if not NOT_FOR_THE_IMAGE.fullmatch(name.split("/")[0])]
+        _let_into_image(shipped, root / ".dockerignore")
+        _name_as_the_app(app, root / "pyproject.toml")
+        texts = (text.decode(errors="replace") for text in code.values())
+        first_start.settle_by_reading(project, [*requirements.wanted, *texts])
+        if complaint := uv(root, "sync", "--no-dev", "--inexact"):
+            print(complaint, file=sys.stderr)
+            raise ConfigError("nothing was changed, as its requirements cannot be installed here")
+        _set_aside(root / "loadtest/locustfile.py")
+        undo.pop_all()
 
     print(f"`serve` now runs {app}")
     _mention("Copied", entries - taken)
@@ -80,9 +102,34 @@ def adopt(source: Path, app: str, project: Project) -> None:
     _mention("Not copied, as it is a link to a folder or a repository of its own", folders)
     secrets = {*found, *(path.relative_to(source) for path in source.glob(".env"))}
     _mention("Not copied, as it may hold secrets", secrets - {*files, *folders})
-    code = (file for file in files if file.suffix == ".py" and _entry(file) not in taken)
-    probes = [file for file in code if PROBE.search((root / file).read_bytes())]
+    probes = [file for file, text in code.items() if PROBE.search(text)]
     _mention("`serve` answers /healthz and /readyz itself, which hides those in", probes)
+
+
+def _restore_on(undo: ExitStack, file: Path) -> None:
+    if file.exists():
+        undo.callback(file.write_bytes, file.read_bytes())
+    else:
+        undo.callback(_remove, file)
+
+
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _name_as_the_app(app: str, pyproject: Path) -> None:
+    quoted = app.replace("\\", "\\\\").replace('"', '\\"')
+    text = APP_LINE.sub(lambda line: f'{line[1]}app = "{quoted}"', pyproject.read_text("utf-8"), 1)
+    pyproject.write_text(text, "utf-8")
+
+
+def _set_aside(locustfile: Path) -> None:
+    """The example's routes are gone, and `make scenario` overwrites no file."""
+    aside = locustfile.with_name("example.py")
+    if locustfile.exists() and EXAMPLE_LOAD.search(locustfile.read_bytes()) and not aside.exists():
+        locustfile.rename(aside)
+        print("The example's load test is now loadtest/example.py")
 
 
 def _mention(what: str, paths: Iterable[Path]) -> None:
@@ -130,53 +177,6 @@ def _home(app: str, files: list[Path]) -> Path:
             if file in files:
                 return _entry(file)
     raise ConfigError(f'"{app}": that folder has no {module}.py, at its top or in src/')
-
-
-def _requirements(source: Path) -> list[str]:
-    if (listed := source / "requirements.txt").exists():
-        raw = listed.read_bytes()  # PowerShell writes UTF-16
-        text = raw.decode("utf-16" if raw.startswith(b"\xff\xfe") else "utf-8-sig", "replace")
-        return re.sub(r"\\\r?\n", " ", text).splitlines()
-    if (pyproject := source / "pyproject.toml").exists():
-        return list(_toml(pyproject).get("project", {}).get("dependencies", []))
-    return []
-
-
-def _add_dependencies(lines: list[str], source: Path, root: Path) -> None:
-    if not lines:
-        print("It has no requirements.txt, so add what it imports with `uv add`")
-        return
-    bounds = _toml(root / "pyproject.toml").get("tool", {}).get("uv", {})
-    ours = set(map(_name, bounds.get("constraint-dependencies", [])))
-    if "gevent" in ours:
-        ours.add("greenlet")  # gevent sets its version
-    wanted = []
-    for line in lines:
-        if _name(line) in ours:
-            print(f"Using the runtime's version in place of {line.split()[0]}")
-            if extras := re.match(r"[\w.-]+\[.*?\]", line):
-                wanted.append(extras[0])
-        elif include := re.match(r"-[rc] *(\S+)", line):
-            wanted.append(f"{line[:2]} {(source / include[1]).as_uri()}")
-        else:
-            wanted.append(line)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".txt") as listing:
-        print(*wanted, sep="\n", file=listing, flush=True)
-        if subprocess.run(
-            ["uv", "add", "-q", "--no-sync", "-r", listing.name], cwd=root
-        ).returncode:
-            raise ConfigError("nothing was changed; loosen that requirement, then try again")
-
-
-def _name(requirement: str) -> str:
-    return re.sub(r"[._]", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
 
 
 def _let_into_image(names: list[str], dockerignore: Path) -> None:

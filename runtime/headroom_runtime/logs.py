@@ -6,7 +6,8 @@ import re
 import sys
 import time
 from contextvars import ContextVar
-from typing import Any
+from functools import wraps
+from typing import Any, TextIO
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
@@ -53,10 +54,36 @@ class JsonFormatter(logging.Formatter):
         return json_line(record.levelname.lower(), record.name, record.getMessage(), extra)
 
 
+class Console(logging.StreamHandler[TextIO]):
+    """The runtime's own handler, which the app's set-up may take the place of."""
+
+
 def configure(level: str, handler: logging.Handler) -> None:
+    logging.getLogger("worker").setLevel(level.upper())  # whatever the app does to the root's
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+
+
+def give_way_to_basic_config() -> None:
+    """`logging.basicConfig` does nothing once the root logger has a handler, such as ours."""
+    basic_config = logging.basicConfig
+
+    @wraps(basic_config)
+    def without_ours(**options: Any) -> None:
+        _remove_console()
+        try:
+            basic_config(**options)
+        finally:
+            reclaim()
+
+    logging.basicConfig = without_ours
+
+
+def _remove_console() -> None:
+    for handler in list(logging.root.handlers):
+        if isinstance(handler, Console):
+            logging.root.removeHandler(handler)
 
 
 def reclaim() -> None:
@@ -68,11 +95,12 @@ def reclaim() -> None:
     for name in RUNTIME_LOGGERS:
         logging.getLogger(name).disabled = False  # dictConfig disables every logger it finds
     root = logging.getLogger()
-    for handler in list(root.handlers):
-        if type(handler.formatter) is JsonFormatter and _print_once not in handler.filters:
-            root.removeHandler(handler)
+    _remove_console()
     if not any(map(_is_console, root.handlers)):
-        root.addHandler(logging.StreamHandler(sys.stdout))
+        console = Console(sys.stdout)
+        if root.handlers:  # its debug lines were meant for those
+            console.setLevel(logging.getLogger("worker").level)
+        root.addHandler(console)
     for logger in (root, *root.manager.loggerDict.values()):
         for handler in filter(_is_console, getattr(logger, "handlers", ())):
             handler.addFilter(_print_once)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 NUMBER = r"([0-9]{1,12}(?:\.[0-9]+)?|\.[0-9]+) ?"
+PREFIX = r"(?:/(?!\.\.?(?:/|$))[A-Za-z0-9._~@:+-]+)+"
 
 
 def _scaled(text: str, units: dict[str, float], complaint: str) -> float:
@@ -126,6 +127,12 @@ def file(text: str) -> str:
     except OSError as error:
         raise ValueError(f"cannot be read ({error.strerror}); give the path of a file") from None
     return str(Path(text).absolute())
+
+
+def prefix(text: str) -> str | None:
+    if text != "/" and not re.fullmatch(PREFIX + "/?", text):
+        raise ValueError("is not a path of letters, digits and ._~@:+-; write it like /shop")
+    return text.removesuffix("/") or None
 
 
 def app(text: str) -> str:

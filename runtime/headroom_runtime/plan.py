@@ -55,11 +55,19 @@ class Plan:
     max_uploads: int = UPLOADS_PER_WORKER
     max_body_memory: int = Settings.max_body_memory
     stuck_after: float = Settings.request_timeout
+    worker_model: str | None = None  # an ASGI app has none
+    script_name: str = ""
 
 
 def make_plan(
     settings: Settings, project: Project, machine: Machine, most_workers: int | None = None
 ) -> Plan:
+    model = settings.worker_model if project.interface == "wsgi" else None
+    if settings.worker_model == "threads" and not model:
+        raise ConfigError(
+            "WORKER_MODEL: threads is for WSGI apps; unset it. FastAPI runs `def` routes on threads"
+        )
+    threads = settings.app_threads or THREADS[project.interface]
     cpus, source = _usable_cpus(settings, machine)
     workers = settings.web_concurrency or 2 * cpus + 1
     rule = "set by WEB_CONCURRENCY" if settings.web_concurrency else f"2 x {cpus} + 1"
@@ -78,6 +86,8 @@ def make_plan(
 
     # Streams always leave room for other requests, and more where nobody has planned for them.
     streams = in_flight - in_flight // (10 if settings.max_in_flight else 2)
+    if model == "threads":  # each holds a thread
+        streams = min(streams, max(workers * threads // 2, 1))
 
     # Even with no DRAIN_DELAY, busy clients get one more reply, which tells them to hang up.
     let_go_time = max(settings.drain_delay, 0.25)
@@ -106,11 +116,13 @@ def make_plan(
         max_worker_memory=settings.max_worker_memory,
         measures_costs=bool(settings.metrics_bind),
         cpus_a_worker=min(cpus, machine.quota or cpus, workers) / workers,
-        app_threads=settings.app_threads or THREADS[project.interface],
+        app_threads=threads,
         max_streams=settings.max_streams or streams,
         max_uploads=settings.max_uploads or max(UPLOADS_PER_WORKER * workers, in_flight // 8),
         max_body_memory=settings.max_body_memory,
         stuck_after=max(settings.request_timeout, 10),
+        worker_model=model,
+        script_name=settings.script_name or "",
     )
 
 

@@ -9,9 +9,9 @@ from headroom_runtime.settings import Settings
 
 
 def preflight(settings: Settings) -> None:
-    _check_port("PORT and BIND_ADDRESS", settings.bind_address, settings.port)
+    check_port("PORT and BIND_ADDRESS", settings.bind_address, settings.port)
     if settings.metrics_bind:
-        _check_port("METRICS_BIND", *split_endpoint(settings.metrics_bind))
+        check_port("METRICS_BIND", *split_endpoint(settings.metrics_bind))
     if settings.tls_cert_file:
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -23,7 +23,7 @@ def preflight(settings: Settings) -> None:
             ) from None
 
 
-def _check_port(name: str, host: str, port: int) -> None:
+def check_port(name: str, host: str, port: int) -> None:
     try:
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -1,13 +1,15 @@
 """Find the project, and read what varies between services from its `[tool.headroom]`."""
 
+import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from dotenv import dotenv_values
+from dotenv.main import DotEnv
 
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,11 @@ class Project:
     app: str
     interface: str
     extensions: tuple[str, ...] = ()  # modules with more settings for `serve` to check and show
+    defaults: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def environ(self) -> dict[str, str]:
+        """The environment, over `.env`, over the project's own defaults."""
+        return _over(with_dotenv(self.root, os.environ), self.defaults)
 
 
 def find_project() -> Project:
@@ -32,15 +39,30 @@ def find_project() -> Project:
             continue
         if "app" not in table or table.get("interface") not in ("wsgi", "asgi"):
             raise ConfigError(f'{path}: [tool.headroom] needs app, and interface "wsgi" or "asgi"')
-        return Project(folder, table["app"], table["interface"], tuple(table.get("extensions", ())))
+        extensions, defaults = tuple(table.get("extensions", ())), _defaults(table, path)
+        return Project(folder, table["app"], table["interface"], extensions, defaults)
     raise ConfigError("no pyproject.toml with [tool.headroom] here; run it in the project's folder")
+
+
+def _defaults(table: Mapping[str, object], path: Path) -> dict[str, str]:
+    given, where = table.get("defaults", {}), f"{path}: [tool.headroom.defaults]"
+    if not isinstance(given, dict):
+        raise ConfigError(f'{where} must be a table, with lines like WORKER_MODEL = "threads"')
+    defaults = {name.upper(): str(value) for name, value in given.items()}
+    if unknown := defaults.keys() - {spec.name.upper() for spec in fields(Settings)}:
+        raise ConfigError(f"{where} has {min(unknown)}, which is not in docs/settings.md")
+    return defaults
 
 
 def with_dotenv(root: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """The environment over `.env`. An empty value hides nothing."""
-    try:
-        stored = dotenv_values(root / ".env", encoding="utf-8-sig", interpolate=False)
+    try:  # in a ${REFERENCE} too, the environment wins
+        stored = DotEnv(root / ".env", encoding="utf-8-sig", override=False).dict()
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"{root / '.env'} cannot be read as UTF-8 text: {error}") from None
+    return _over(environ, stored)
+
+
+def _over(environ: Mapping[str, str], stored: Mapping[str, str | None]) -> dict[str, str]:
     unset = {name: value for name, value in stored.items() if value and not environ.get(name)}
     return {**environ, **unset}

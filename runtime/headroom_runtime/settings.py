@@ -63,6 +63,8 @@ class Settings(FromEnvironment):
     max_streams: int | None = setting(None, parsers.integer(65535))
     max_uploads: int | None = setting(None, parsers.integer(65535))
     max_body_memory: int = setting(32 * 2**20, parsers.size)
+    worker_model: str = setting("gevent", parsers.choice("gevent", "threads"))
+    script_name: str | None = setting(None, parsers.prefix)
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert_file) != bool(self.tls_key_file):

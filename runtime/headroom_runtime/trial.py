@@ -15,7 +15,7 @@ from headroom_runtime.control import placement
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.logs import text_line
 from headroom_runtime.preflight import is_listening
-from headroom_runtime.project import find_project, with_dotenv
+from headroom_runtime.project import find_project
 
 LOG = Path("capacity.log")
 HOST = "127.0.0.1"
@@ -29,7 +29,7 @@ class Private:
             self.port, metrics = one.getsockname()[1], f"{HOST}:{other.getsockname()[1]}"
         private = {"BIND_ADDRESS": HOST, "PORT": str(self.port), "METRICS_BIND": metrics}
         self.environ, self.log = {**environ, **private, "DRAIN_DELAY": "0"}, log
-        tls = bool(with_dotenv(find_project().root, environ).get("TLS_CERT_FILE", "").strip())
+        tls = bool(find_project().environ().get("TLS_CERT_FILE", "").strip())
         self.url = f"{'https' if tls else 'http'}://{HOST}:{self.port}"
         self.flags = ["--metrics", f"http://{metrics}", *["--insecure"] * tls]
 
@@ -75,7 +75,7 @@ def main(command: list[str]) -> int:
     environ = service.environ
     if not (config := _settings(serve, environ)):
         return 2
-    is_sized = bool(with_dotenv(find_project().root, environ).get("APP_CPUS", "").strip())
+    is_sized = bool(find_project().environ().get("APP_CPUS", "").strip())
     if not is_sized and command[1:2] == ["find"]:
         environ["APP_CPUS"], is_sized = "1", True
         config = _settings(serve, environ) or config
@@ -97,6 +97,8 @@ def main(command: list[str]) -> int:
         if not service.has_started("The service"):
             return 2
         flags = ["--base-url", service.url, *service.flags]
+        if command[1:2] == ["scenario"]:
+            flags = [service.url, *(flag for flag in service.flags if flag == "--insecure")]
         return run_load(command, flags, {"HEADROOM_SERVICE": json.dumps(described)})
     except KeyboardInterrupt:
         return 130

@@ -58,6 +58,7 @@ def test_a_place_is_free_for_the_next_request_however_it_was_given_up(serve):
     assert not serve.logged("replacing worker")
 
 
+@pytest.mark.threads
 def test_streams_are_counted_and_leave_room_for_other_requests(serve, framework):
     serve.start(MAX_STREAMS=2)
     events = {"Accept": "text/event-stream"}
@@ -79,6 +80,7 @@ def test_streams_are_counted_and_leave_room_for_other_requests(serve, framework)
         wait_for(lambda: serve.metric("http_websockets_open") == 0)
 
 
+@pytest.mark.threads
 def test_large_bodies_take_turns_and_are_refused_past_their_bounds(serve):
     serve.start(WEB_CONCURRENCY=1, MAX_BODY_MEMORY="1m", MAX_UPLOADS=3, MAX_QUEUE_TIME="1s")
     body = "x" * 600_000

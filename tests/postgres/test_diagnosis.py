@@ -36,6 +36,7 @@ def open_profile(serve):
     return urllib.request.urlopen(f"http://127.0.0.1:{serve.metrics_port}/profile", timeout=30)
 
 
+@pytest.mark.threads
 def test_each_cost_is_a_metric_of_the_route_that_has_it(planted, framework):
     def of(name, path, **labels):
         route = f"/{path}/" + {"flask": "<int:id>", "fastapi": "{id}"}[framework]
@@ -48,7 +49,7 @@ def test_each_cost_is_a_metric_of_the_route_that_has_it(planted, framework):
 
     assert [of("http_requests_measured_total", path) for path in paths] == [1] * 5
     assert of(COST, "cpu", kind="cpu") >= 0.03
-    assert of(COST, "blocking", kind="blocked") >= 0.09
+    assert planted.on_threads or of(COST, "blocking", kind="blocked") >= 0.09
     assert of(COST, "held", kind="outbound") >= 0.45
     assert of("http_request_held_seconds_total", "held", resource="connection") >= 0.5
     assert of(COST, "rows", kind="query") > 0

@@ -4,6 +4,8 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from headroom_runtime.postgres.sync_pool import Turns
 from tests.support.serving import burst, wait_for
 
@@ -12,6 +14,7 @@ EMMA = json.dumps({"title": "Emma", "author": "Jane Austen"})
 SLEEPING = "wait_event = 'PgSleep'"
 
 
+@pytest.mark.threads
 def test_one_worker_runs_five_queries_at_once(books, postgres):
     books.start(WEB_CONCURRENCY=1)
     assert postgres.connections() == 0

@@ -45,6 +45,7 @@ def lines_of_request(serve, reply):
     return [line for line in serve.logged(identity) if line["logger"] != "access"]
 
 
+@pytest.mark.threads
 def test_nothing_that_one_request_sets_is_seen_by_the_next(one_worker):
     """Each is set alone, as any one of them may be what makes a greenlet unfit for more use."""
     for way in ("variable", "local", "tree", "attribute", "weak", "timeout") * 2:
@@ -55,6 +56,7 @@ def test_nothing_that_one_request_sets_is_seen_by_the_next(one_worker):
 @pytest.mark.parametrize(
     "kind", ["exit", "interrupt", "base", "timeout", "cancel", "exit-in-child"]
 )
+@pytest.mark.threads
 def test_whatever_a_handler_raises_is_one_run_one_500_and_one_traceback(one_worker, kind):
     warm(one_worker)
     reply = request(one_worker.port, "DELETE", f"/raise/{kind}")
@@ -64,6 +66,7 @@ def test_whatever_a_handler_raises_is_one_run_one_500_and_one_traceback(one_work
     assert "Traceback" in line["exception"]
 
 
+@pytest.mark.threads
 def test_a_reply_shorter_than_it_said_is_cut_off_and_logged(one_worker):
     with pytest.raises(http.client.HTTPException):  # not the client's timeout
         one_worker.get("/short")
@@ -72,6 +75,7 @@ def test_a_reply_shorter_than_it_said_is_cut_off_and_logged(one_worker):
 
 
 @pytest.mark.parametrize("way", ["hook", "stream", "task"])
+@pytest.mark.threads
 def test_work_after_a_reply_holds_up_no_other_request_and_is_not_cancelled(one_worker, way):
     assert one_worker.post(f"/after/{way}?n=2.5", b"").body == b"done"
     assert one_worker.post("/do/order", b"").status == 200
@@ -79,6 +83,7 @@ def test_work_after_a_reply_holds_up_no_other_request_and_is_not_cancelled(one_w
 
 
 @pytest.mark.parametrize("deed", ["process", "bare_fork", "fork_and_return"])
+@pytest.mark.threads
 def test_a_forked_child_serves_nothing_and_repeats_nothing(one_worker, deed):
     _, worker = one_worker.family("gunicorn")[:2]
     with ThreadPoolExecutor() as pool, Traffic(one_worker.port) as traffic:
@@ -104,6 +109,7 @@ def test_a_forked_child_does_not_run_a_request_that_was_next_in_turn(one_worker)
     assert sorted(one_worker.lines_of("notes")) == ["job", "job", "order"]
 
 
+@pytest.mark.threads
 def test_child_processes_can_be_used_and_ended(one_worker):
     answer = one_worker.get("/do/use_children").json()
     assert answer == {"said": ["hello\n"] * 2, "status": -signal.SIGTERM}
@@ -121,6 +127,7 @@ def test_a_forked_child_does_not_hide_its_workers_death(serve):
     wait_for(lambda: serve.metric("http_requests_in_flight") == 0)
 
 
+@pytest.mark.threads
 def test_a_fatal_request_runs_twice_at_most_and_loses_no_other_get(serve):
     serve.start(WEB_CONCURRENCY=4)
     chosen_id = {"X-Request-ID": "same"}
@@ -142,6 +149,7 @@ def test_requests_that_share_an_id_are_not_taken_for_one(one_worker):
     assert {reply.status for reply in replies} == {200}
 
 
+@pytest.mark.threads
 def test_a_slow_get_outlives_the_only_worker(serve):
     _, worker = serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="500ms").family("gunicorn")
     with ThreadPoolExecutor() as pool:
@@ -173,6 +181,7 @@ def test_work_after_a_reply_gets_the_graceful_timeout_in_a_reload_and_in_a_stop(
     assert {line["level"] for line in serve.logs()} == {"info"}
 
 
+@pytest.mark.threads
 def test_work_that_is_cut_off_is_logged_and_shutdown_code_still_runs(serve):
     serve.start(WEB_CONCURRENCY=1, GRACEFUL_TIMEOUT="1s")
     for path in JOBS:
@@ -181,7 +190,7 @@ def test_work_that_is_cut_off_is_logged_and_shutdown_code_still_runs(serve):
     cut = [line["message"].partition("cutting off ")[2] for line in serve.logged("cutting off")]
     for name in ("a request", "the thread Thread-", "the thread ThreadPool", "the process "):
         assert any(text.startswith(name) for text in cut), cut
-    assert {"a task", "a greenlet"} & set(cut)
+    assert serve.on_threads or {"a task", "a greenlet"} & set(cut)
     assert any("in job" in line.get("stack", "") for line in serve.logged("cutting off"))
     assert len(serve.lines_of("shutdowns")) == 1
     assert not serve.logged("out of time") and not serve.leftovers()

@@ -28,8 +28,9 @@ def test_beyond_max_in_flight_requests_are_refused_but_probes_are_not(serve):
 
 
 @pytest.mark.parametrize(("limit", "runs"), [("500ms", False), ("0", True)])
+@pytest.mark.threads
 def test_a_request_that_queued_too_long_is_refused_and_not_run(serve, limit, runs):
-    serve.start(MAX_QUEUE_TIME=limit, WEB_CONCURRENCY=1)
+    serve.start(MAX_QUEUE_TIME=limit, WEB_CONCURRENCY=1, APP_THREADS=1)
     with ThreadPoolExecutor() as pool:
         pool.submit(serve.get, "/work?block=2.8")
         in_flight(serve, 1)
@@ -38,13 +39,14 @@ def test_a_request_that_queued_too_long_is_refused_and_not_run(serve, limit, run
     assert probe.result().status == 200
     assert bool(posts_run(serve)) == runs
     if not runs:
-        assert_refused(serve, reply, "queue")
+        assert_refused(serve, reply, "threads" if serve.on_threads else "queue")
         wait_for(lambda: serve.metric("proxy_errors_total", status="503") == 1)
     in_flight(serve, 0)
 
 
+@pytest.mark.threads
 def test_a_get_whose_client_left_while_it_queued_is_not_run_but_a_post_is(serve):
-    serve.start(MAX_QUEUE_TIME=0, WEB_CONCURRENCY=1)
+    serve.start(MAX_QUEUE_TIME=0, WEB_CONCURRENCY=1, APP_THREADS=1)
     with ThreadPoolExecutor() as pool:
         pool.submit(serve.get, "/work?block=3")
         in_flight(serve, 1)
@@ -91,6 +93,7 @@ def test_10000_connections_are_all_answered_and_the_next_request_is_served(serve
     assert {line["level"] for line in serve.logs() if "refused" not in line} == {"info"}
 
 
+@pytest.mark.threads
 def test_a_probe_overtakes_the_queue(serve):
     serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME=0)
     with ThreadPoolExecutor() as pool:
@@ -113,6 +116,7 @@ def test_busy_connections_take_turns_and_workers_share_the_load(serve):
     assert min(shares.values()) > len(traffic.exchanges) / 4 and len(shares) == 2
 
 
+@pytest.mark.threads
 def test_a_flood_is_shed_with_one_line_at_its_start_and_one_at_its_end(serve):
     serve.start(MAX_QUEUE_TIME="300ms", ACCESS_LOG="off")
     statuses = Counter(asyncio.run(burst(serve.port, ["/work?block=0.02"] * 900, over=3)))

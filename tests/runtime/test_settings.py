@@ -78,8 +78,14 @@ def test_any_text_is_a_value_or_a_clear_error(name, text):
 
 
 def test_the_environment_beats_dotenv_unless_it_is_empty(tmp_path):
-    (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfA=file\r\nexport B="file"\r\nC=p${A}\r\nD=\r\n')
-    assert with_dotenv(tmp_path, {"A": "env", "B": ""}) == {"A": "env", "B": "file", "C": "p${A}"}
+    (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfA=file\r\nexport B="file"\r\nC=pa$$w$A\r\nD=\r\n')
+    assert with_dotenv(tmp_path, {"A": "env", "B": ""}) == {"A": "env", "B": "file", "C": "pa$$w$A"}
+
+
+def test_a_reference_in_dotenv_gives_the_value_that_is_in_effect(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("BASE=a\nZONE=eu\nKEY=${BASE}-${ZONE}-${NOT_SET:-v2}")
+    monkeypatch.setenv("ZONE", "us")
+    assert with_dotenv(tmp_path, {})["KEY"] == "a-us-v2"
 
 
 def test_the_manual_lists_exactly_the_settings_and_their_defaults():

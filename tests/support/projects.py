@@ -91,3 +91,15 @@ def installed(shared_folder, framework, database="none"):
             run(["uv", "sync", "--quiet"], project)
             (output / "ready").touch()
     return output / "shop"
+
+
+def libraries(shared_folder):
+    """A folder for PYTHONPATH, with what real apps use and a new service does not."""
+    folder = shared_folder / "libraries"
+    with locked(f"{folder}.lock"):
+        if not (folder / "ready").exists():
+            names = "django psycopg2-binary python-socketio requests opentelemetry-distro"
+            install = ["uv", "pip", "install", "--python", sys.executable, "--target", folder]
+            run([*install, *names.split(), "opentelemetry-instrumentation-requests"], ROOT)
+            (folder / "ready").touch()
+    return folder

@@ -89,6 +89,10 @@ async def burst(port, paths, over=0, together=False):
     return await asyncio.gather(*(get(*item) for item in enumerate(paths)))
 
 
+class OnThreads(str):
+    """The name of a framework, for a `serve` with WORKER_MODEL=threads."""
+
+
 class Serve:
     """It uses the shared project's environment, in a folder of its own that a test may change."""
 
@@ -112,6 +116,8 @@ class Serve:
             "WEB_CONCURRENCY": "2",
             "TMPDIR": str(self.temp),
         }
+        self.on_threads = isinstance(framework, OnThreads)
+        self.environ |= {"WORKER_MODEL": "threads"} if self.on_threads else {}
         self.process = None
 
     def release(self, version, code=""):

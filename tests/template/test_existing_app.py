@@ -12,6 +12,7 @@ from tests.support.serving import Serve, wait_for
 
 APPS = Path(__file__).with_name("existing_apps")
 MODULES = {"flask": "app:app", "fastapi": "app.main:app"}
+NEWER_PYTHON = '[project]\nrequires-python = ">=3.19.1"'
 
 
 def adopt_command(project, *arguments):
@@ -30,7 +31,6 @@ def adopted(framework, tmp_path_factory):
     project = generate(tmp_path_factory.mktemp("adopted"), framework=framework)
     run(QUICK_SYNC, project)
     run(adopt_command(project, APPS / framework, MODULES[framework]), project)
-    run(QUICK_SYNC, project)
     return project
 
 
@@ -106,7 +106,9 @@ def adopt(shared_folder, tmp_path):
     write(project, {"Dockerfile": "ours", "src/shop/app.py": "ours"})
     for name in ("pyproject.toml", ".dockerignore"):
         shutil.copy(shared / name, project)
-    return lambda *arguments: run(adopt_command(shared, *arguments), project, check=False)
+    return lambda *arguments: run(
+        adopt_command(shared, *arguments), project, check=False, UV_COMPILE_BYTECODE="0"
+    )
 
 
 def test_nothing_is_replaced_and_secrets_and_caches_stay_behind(adopt, tmp_path):
@@ -124,6 +126,7 @@ def test_nothing_is_replaced_and_secrets_and_caches_stay_behind(adopt, tmp_path)
     assert sorted(copied) == sorted(wanted)
     assert "in use here: Dockerfile\n" in result.stdout
     assert "secrets: .env, tls/site.key\n" in result.stdout
+    assert "It is adopted, but it did not start" in result.stdout
     assert "hides those in: a [b]/setup.py, app.py" in result.stdout
     assert tomllib.loads((new / "pyproject.toml").read_text())["tool"]["headroom"]["app"] == app
     assert "*\n!a \\[b\\]\n!app.py\n!static\n!pyproject" in (new / ".dockerignore").read_text()
@@ -153,12 +156,9 @@ def test_a_folder_that_is_not_entered_is_named(adopt, tmp_path, in_git):
         ({"app.py": "", "requirements.txt": "FastAPI"}, "old", "app:app", "framework=fastapi"),
         ({"app.py": "", ".git": "gitdir: gone"}, "old", "app:app", "make `git status` work"),
         ({"app.py": "", "pyproject.toml": "["}, "old", "app:app", "is not valid TOML"),
-        (
-            {"app.py": "", "requirements.txt": "-r base.txt", "base.txt": "gunicorn==21.2.0"},
-            "old",
-            "app:app",
-            "gunicorn[gevent]==21.2.0",
-        ),
+        ({"app.py": "", "requirements.txt": "-r base.txt"}, "old", "app:app", "base.txt"),
+        ({"app.py": "", "requirements.txt": "flask==0.0.77"}, "old", "app:app", "flask==0.0.77"),
+        ({"app.py": "", "pyproject.toml": NEWER_PYTHON}, "old", "app:app", "python_version=3.19"),
     ],
 )
 def test_a_refusal_names_its_cause_and_changes_nothing(
@@ -169,3 +169,33 @@ def test_a_refusal_names_its_cause_and_changes_nothing(
     result = adopt(tmp_path / folder, app)
     assert result.returncode == 2 and complaint in result.stdout
     assert contents(tmp_path) == before
+
+
+def test_a_failure_part_way_is_undone(adopt, tmp_path):
+    write(tmp_path / "old", {"app.py": "", "lib/x.py": "", "requirements.txt": "six"})
+    (tmp_path / "new/.venv").write_text("in the way")
+    before = contents(tmp_path)
+    result = adopt(tmp_path / "old", "app:app")
+    assert result.returncode == 2 and "nothing was changed" in result.stdout
+    assert contents(tmp_path) == before and not (tmp_path / "new/lib").exists()
+
+
+def test_the_example_gives_way_to_its_pins_and_what_it_loads_decides_the_settings(tmp_path):
+    project = generate(tmp_path, framework="flask")
+    run(QUICK_SYNC, project)
+    files = {
+        "requirements.txt": "--requirement requirements/prod.txt # all\n-e .\n-c pins.txt",
+        "requirements/prod.txt": "Flask==3.0.0\nasgiref\n-r ../requirements.txt\ngunicorn==23.0.0",
+        "pins.txt": "typing_extensions==4.12.2\ngevent==24.2.1",
+        "app.py": "import flask\napp = flask.Flask(__name__)\nasync def home(): return ''\n"
+        "app.add_url_rule('/', view_func=home)",
+    }
+    old = write(tmp_path / "old", files)
+
+    output = run(adopt_command(project, old, "app:app"), project, UV_COMPILE_BYTECODE="0").stdout
+
+    assert "Set WORKER_MODEL=threads in pyproject.toml: `async def` views" in output
+    assert "It starts." in output
+    versions = run(["uv", "pip", "freeze"], project).stdout.split()
+    assert {"flask==3.0.0", "typing-extensions==4.12.2"} <= set(versions)
+    assert '"threads"' in run([project / ".venv/bin/serve", "--print-config"], project).stdout

@@ -185,6 +185,22 @@ def compare_command(base: str, new: str, file: Path | None, **flags: Any) -> Non
     _finish(compare(urls, settings, Progress()), settings)
 
 
+@main.command("scenario")
+@click.argument("url")
+@click.option("--openapi", metavar="URL|FILE", help="The description.  [default: URL/openapi.json]")
+@click.option("--traffic", metavar="URL|FILE", help="Metrics or an access log, for the weights.")
+@click.option("--writes", is_flag=True, help="Also create, change and delete.")
+@click.option("-o", "--output", metavar="FILE", type=Path, help="Where to write the locustfile.")
+@_options("header", "insecure")
+def scenario_command(
+    openapi: str | None, traffic: str | None, writes: bool, output: Path | None, **flags: Any
+) -> None:
+    """Write a locustfile from an OpenAPI description, and try it."""
+    from headroom.scenario.command import write_scenario  # its libraries are slow to load
+
+    write_scenario(_settings(flags), openapi, traffic, writes, output)
+
+
 @main.group("drill")
 def drill_group() -> None:
     """Load a deployment, act on it, and judge how it copes."""

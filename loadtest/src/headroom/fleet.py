@@ -63,7 +63,10 @@ class _CutShort(Exception):
 
 def _resolved(locustfile: Path | None) -> str | None:
     if locustfile and not locustfile.is_file():
-        raise CannotRun(f"there is no locustfile at {locustfile}; check the path")
+        raise CannotRun(
+            f"there is no locustfile at {locustfile}; check the path, or have `make scenario` or "
+            "`headroom scenario` write one"
+        )
     return str(locustfile.absolute()) if locustfile else None
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from math import inf
 from time import monotonic
-from weakref import WeakSet
+from weakref import ref
 
 from headroom_runtime.admission.line import Line, Ticket
 
@@ -31,17 +31,27 @@ class Handler:
 
 # A worker sets this. With no handler, a wait is first come, first served.
 current_handler: Callable[[], Handler | None] = lambda: None  # noqa: E731
-all_pools: "WeakSet[Pool]" = WeakSet()
+_pools: "list[ref[Pool]]" = []  # a list, as another thread may add to it while it is read
 # Refusals that the app answers for itself, by reason. nginx counts the rest.
 unreported: Counter[str] = Counter()
 # Given a gauge's name and meaning, a number that counts towards it. A worker sets this.
 gauge_cell: Callable[[str, str], "memoryview[float] | None"] = lambda *_: None  # noqa: E731
 
 
+def all_pools() -> "list[Pool]":
+    return [pool for each in _pools if (pool := each())]
+
+
 class Pool:
     def __init__(self, reason: str, size: float, limit: float) -> None:
         self.reason, self.line, self.refused_at = reason, Line(size, limit, monotonic), -inf
-        all_pools.add(self)
+        _pools.append(ref(self))
+
+    def waiting(self) -> int:
+        return self.line.waiting()
+
+    def holders(self) -> list[object]:
+        return self.line.holders()
 
     def ticket(self) -> Ticket:
         """For the running request. Only its first wait here can be cut short."""
@@ -75,6 +85,14 @@ class BlockingPool(Pool):
     def __init__(self, reason: str, size: float, limit: float) -> None:
         super().__init__(reason, size, limit)
         self.lock = threading.Lock()
+
+    def waiting(self) -> int:
+        with self.lock:
+            return self.line.waiting()
+
+    def holders(self) -> list[object]:
+        with self.lock:
+            return self.line.holders()
 
     def enter(self, ticket: Ticket) -> bool:
         """Whether it has a place already. If not, call `wait`."""

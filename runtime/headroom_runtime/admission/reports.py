@@ -45,11 +45,11 @@ class Reports:
     def beat(self) -> None:
         self.door.beat()
         self.handlers.beat()
-        in_pools = sum(pool.line.waiting() for pool in all_pools)
+        in_pools = sum(pool.waiting() for pool in all_pools())
         self.queue_lengths.append(len(self.door.waiting) + in_pools)
         if self.door.waiting and metrics.last_observed:
             self.on_the_loop.append(metrics.last_observed)
-        if unreported or self.shedding.exists():
+        if any(unreported.values()) or self.shedding.exists():
             self._tell_serve()
         metrics.set_gauge(names.BODY_BYTES, self.bodies.line.held)
         if (now := monotonic()) > self.next_review:
@@ -81,9 +81,10 @@ class Reports:
         busy = Counter(each.name() for each in running if each.stage() != "streaming")
         if self.door.is_shut:
             busy = Counter(self.on_the_loop) or busy
+        refused = +Counter(dict(unreported))  # a copy, as threads go on counting
         report = {
             "pid": os.getpid(),
-            "refused": unreported,
+            "refused": refused,
             "queued": max(self.queue_lengths),
             "in_flight": max(int(metrics.in_flight[0]), *self.queue_lengths),
             # Short enough for the pipe to take it whole.
@@ -91,4 +92,4 @@ class Reports:
         }
         with suppress(BlockingIOError):
             os.write(self.pipe, f"{json.dumps(report)}\n".encode())
-            unreported.clear()
+            unreported.subtract(refused)

@@ -46,7 +46,7 @@ class StuckWatch:
             if places.count(mark) >= limit:
                 keys = (key for key, (other, _) in handlers.limited.items() if other == mark)
                 yield "a route's limit", [handlers.running[key] for key in keys]
-        for pool in all_pools:
+        for pool in all_pools():
             if now - pool.refused_at < REFUSED_LATELY:
-                holders = [each for each in pool.line.holders() if isinstance(each, Handler)]
+                holders = [each for each in pool.holders() if isinstance(each, Handler)]
                 yield POOLS[pool.reason], holders

@@ -19,9 +19,9 @@ log = logging.getLogger("worker")
 def warm_up() -> None:
     try:
         codecs.lookup("idna")  # for any host name
-        for routes in _all("werkzeug.routing", "Map"):
+        for routes in instances("werkzeug.routing", "Map"):
             routes.update()
-        for app in _all("fastapi", "FastAPI"):
+        for app in instances("fastapi", "FastAPI"):
             _build_routes(app)
         if "django.core.handlers.base" in sys.modules:  # this imports every view
             import_module("django.urls").get_resolver().reverse_dict  # noqa: B018
@@ -29,7 +29,7 @@ def warm_up() -> None:
         log.warning("cannot warm the app up, so its first requests may be slow", exc_info=True)
 
 
-def _all(module: str, name: str) -> Iterator[Any]:
+def instances(module: str, name: str) -> Iterator[Any]:
     """Wherever they are: an app may be mounted in another, or wrapped in middleware."""
     if kind := getattr(sys.modules.get(module), name, None):
         yield from [each for each in gc.get_objects() if issubclass(type(each), kind)]

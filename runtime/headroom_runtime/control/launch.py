@@ -21,13 +21,14 @@ from headroom_runtime.log_relay import Output, Relay
 from headroom_runtime.nginx import Nginx
 from headroom_runtime.plan import Machine, Plan, make_plan
 from headroom_runtime.preflight import preflight
-from headroom_runtime.project import Project, find_project, with_dotenv
+from headroom_runtime.project import Project, find_project
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.service import Service
 from headroom_runtime.settings import Settings
 from headroom_runtime.signals import Signals
 from headroom_runtime.source_watch import SourceWatch
 from headroom_runtime.supervisor import Supervisor
+from headroom_runtime.worker.startup_hooks import put_off
 
 log = logging.getLogger("serve")
 
@@ -39,7 +40,7 @@ def launch(signals: Signals, description: str | None) -> int:
     arguments = parser.parse_args()
     try:
         project = find_project()
-        environ = with_dotenv(project.root, os.environ)
+        environ = project.environ()
         settings = Settings.read(environ)
         extensions = [import_module(name) for name in project.extensions]
         most_workers = min(_answers(extensions, "most_workers", environ), default=None)
@@ -78,6 +79,7 @@ def _in_effect(settings: Settings, plan: Plan) -> dict[str, object]:
         "app_module": plan.app,
         "max_in_flight": plan.max_in_flight,
         "app_threads": plan.app_threads,
+        "worker_model": plan.worker_model,
         "max_streams": plan.max_streams,
         "max_uploads": plan.max_uploads,
         "log_format": plan.log_format,
@@ -129,7 +131,8 @@ def _serve(
                 raise ServiceError(f"nginx refuses its configuration: {complaint}")
             if settings.metrics_bind:
                 _export(settings.metrics_bind, run, plan, relay)
-            supervisor = Supervisor(run, plan, project.root, nginx.command(run), os.environ)
+            environ = put_off(os.environ) if plan.worker_model == "gevent" else os.environ
+            supervisor = Supervisor(run, plan, project.root, nginx.command(run), environ)
             cleanup.callback(supervisor.close)
             service = Service(run, nginx, supervisor, signals, keeper, relay.nginx_worker_died)
             service.serve(SourceWatch(project.root).changed if reload else None)

@@ -3,9 +3,11 @@
 An account belongs to a request. A strand is a greenlet, task or thread's job that works for it.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from threading import get_ident
 from time import perf_counter, thread_time
 from types import CodeType, FrameType
 
@@ -44,6 +46,20 @@ class Strand:
         self.account, self.parent, self.frames = account, parent, frames
         self.seen_running: list[tuple[Stack, str, float]] = []
         account.strands.add(self)
+
+    def take_thread(self) -> None:
+        """Call on the thread, and `leave_thread` when the job ends."""
+        self.began, self.first_cpu = perf_counter(), thread_time()
+        self.sampled_cpu, self.doing, self.thread = self.first_cpu, None, get_ident()
+        if hasattr(time, "pthread_getcpuclockid"):
+            self.clock = time.pthread_getcpuclockid(self.thread)
+
+    def leave_thread(self, function: object) -> None:
+        self.account.strands.discard(self)
+        if self.account.is_open:
+            self.account.spent["held_thread"] += perf_counter() - self.began
+            self.account.spent["cpu"] += thread_time() - self.first_cpu
+            listener.on_job_end(self, function)
 
 
 class Listener:

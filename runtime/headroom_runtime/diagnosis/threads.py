@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
-from threading import get_ident
 from typing import Any
 
 import anyio.to_thread
@@ -41,21 +40,14 @@ def _measured(function: Callable[..., Any]) -> Callable[..., Any]:
     budget.steps -= 1
 
     def job(*args: Any, **options: Any) -> Any:
-        began = time.perf_counter()
-        strand.sampled_cpu = cpu = time.thread_time()
-        strand.doing, strand.thread = None, get_ident()
-        if hasattr(time, "pthread_getcpuclockid"):
-            strand.clock = time.pthread_getcpuclockid(strand.thread)
+        strand.take_thread()
         token = current.set(strand)
         try:
             return function(*args, **options)
         finally:
             current.reset(token)
-            account.strands.discard(strand)
             if account.is_open:
-                account.spent["thread"] += began - asked
-                account.spent["held_thread"] += time.perf_counter() - began
-                account.spent["cpu"] += time.thread_time() - cpu
-                accounts.listener.on_job_end(strand, function)
+                account.spent["thread"] += strand.began - asked
+            strand.leave_thread(function)
 
     return job

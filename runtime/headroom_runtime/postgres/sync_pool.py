@@ -1,6 +1,7 @@
 """A worker's connections, for code that blocks. Under gevent each wait gives way to others."""
 
 import queue
+import select
 from math import inf
 from typing import Any, TypeVar
 
@@ -49,10 +50,11 @@ class Connection(Converting, psycopg.Connection[Any]):
             return super().wait(gen, *args, **options)
         # psycopg's own loop works under gevent, but builds a poll object for each wait.
         operation = self.watched(gen)
+        ready = self._ready if is_module_patched("socket") else self._poll
         try:
             wanted = next(operation)
             while True:
-                wanted = operation.send(self._ready(wanted))
+                wanted = operation.send(ready(wanted))
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         except BaseException:
@@ -71,6 +73,12 @@ class Connection(Converting, psycopg.Connection[Any]):
         finally:
             ready.close()
             timer.close()
+
+    def _poll(self, wanted: int) -> int:
+        events = select.POLLIN * bool(wanted & Wait.R) | select.POLLOUT * bool(wanted & Wait.W)
+        poller = select.poll()
+        poller.register(self.pgconn.socket, events)
+        return wanted if poller.poll(WAKE_EVERY * 1000) else 0
 
     def commit(self) -> None:
         if not self.is_idle():

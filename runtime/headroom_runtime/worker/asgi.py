@@ -23,7 +23,7 @@ from headroom_runtime.diagnosis import tasks, threads
 from headroom_runtime.diagnosis.accounts import open_account
 from headroom_runtime.diagnosis.budget import budget
 from headroom_runtime.logs import request_id
-from headroom_runtime.worker import attempts, forks, metrics
+from headroom_runtime.worker import attempts, django_routes, forks, metrics, prefix
 from headroom_runtime.worker.asgi_connection import Cycle
 from headroom_runtime.worker.asyncio_jobs import current
 from headroom_runtime.worker.base import PLAN
@@ -196,7 +196,7 @@ if PLAN.max_queue_time:
 def _template(scope: Any) -> str:
     # Only FastAPI's private data has the prefixes that `include_router` added.
     route = scope.get("fastapi", {}).get("effective_route_context") or scope.get("route")
-    return getattr(route, "path", None) or metrics.UNMATCHED
+    return getattr(route, "path", None) or django_routes.route_of(scope) or metrics.UNMATCHED
 
 
 def _name(scope: Any) -> tuple[str, str]:
@@ -211,6 +211,8 @@ def take_forwarded(scope: Any) -> dict[bytes, bytes]:
     request_id.set(headers[b"x-request-id"].decode())
     scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
     scope["scheme"], scope["server"] = _origin(headers[b"x-forwarded-proto"], headers[b"host"])
+    if PLAN.script_name or b"x-forwarded-prefix" in headers:
+        prefix.put_in_scope(scope, PLAN.script_name, headers.get(b"x-forwarded-prefix", b""))
     return headers
 
 

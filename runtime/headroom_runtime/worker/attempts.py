@@ -39,6 +39,12 @@ def begin(token: bytes) -> tuple[int, bool]:
     return first, False
 
 
+def has_begun(token: bytes) -> bool:
+    key = int.from_bytes(token) % KEYS
+    first = key % _buckets * BUCKET
+    return key in map(abs, _cells[first : first + BUCKET])
+
+
 def end(cell: int) -> None:
     _cells[cell] = 0
     if _second_runs:

@@ -1,4 +1,4 @@
-"""What both kinds of worker add to gunicorn's: a socket and a log channel each, a safe start."""
+"""What every worker adds to gunicorn's: a socket and a log channel of its own, a safe start."""
 
 import faulthandler
 import gc
@@ -12,6 +12,7 @@ import time
 import traceback
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from headroom_runtime.admission.places import Places
 from headroom_runtime.admission.warm import warm_up
 from headroom_runtime.diagnosis.profile import Profiler
 from headroom_runtime.rundir import RunDir
+from headroom_runtime.worker import django_routes, hazards
 from headroom_runtime.worker.exiting import limit_exit
 from headroom_runtime.worker.watchdog import StartWatch, Watchdog
 from headroom_runtime.worker.wear import Wear
@@ -42,7 +44,7 @@ WITHOUT_EFFECT = (
 
 class JsonLogger(Logger):  # type: ignore[misc]
     def setup(self, cfg: Any) -> None:
-        logs.configure(PLAN.log_level, logging.StreamHandler(sys.stdout))
+        logs.configure(PLAN.log_level, logs.Console(sys.stdout))
         # At "info" it narrates each worker's start and stop, which `serve` says once.
         self.error_log.setLevel("DEBUG" if PLAN.log_level == "debug" else "WARNING")
         self.error_log.propagate = True
@@ -53,6 +55,12 @@ class JsonLogger(Logger):  # type: ignore[misc]
 
 def places_of(slot: int) -> Places:
     return Places(GENERATION.places, PLAN.workers, slot)
+
+
+def _skip_breakpoint(*_: object, **__: object) -> None:
+    caller = sys._getframe(1)
+    message = "skipped breakpoint() at %s:%d, as a worker has no terminal; use `make debug`"
+    logging.getLogger("worker").warning(message, caller.f_code.co_filename, caller.f_lineno)
 
 
 def _allow_stop() -> None:
@@ -106,6 +114,11 @@ class SlotWorker(Worker):  # type: ignore[misc]
             channel.connect(str(RUN.log_socket))
             os.dup2(channel.fileno(), 1)
             os.dup2(channel.fileno(), 2)
+        with Path(os.devnull).open() as nothing:  # on supervisord's pipe, pdb would wait for ever
+            os.dup2(nothing.fileno(), 0)
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            sys.breakpointhook = _skip_breakpoint
+        logs.give_way_to_basic_config()
         os.environ["HEADROOM_WORKER"] = f"{self.slot}/{PLAN.workers}"  # to divide a budget by
         if GENERATION.boot_failed.exists():
             time.sleep(1)  # do not spin on an app that cannot start
@@ -134,6 +147,10 @@ class SlotWorker(Worker):  # type: ignore[misc]
         """Call once the app has started: this tells nginx and `serve` that the worker is up."""
         logs.reclaim()
         warm_up()
+        django_routes.follow()
+        known = hazards.possible(PLAN.worker_model == "gevent", PLAN.workers)
+        self.lookout = hazards.Lookout(known if self.slot == 0 else [])  # one line is enough
+        self.lookout.look()
         # What was imported lives for good; spare the collector from walking it again and again.
         gc.collect()
         gc.freeze()
@@ -156,6 +173,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
         self.tmp.notify()
         self.watchdog.beat()
         self.reports.beat()
+        self.lookout.look()
         if self.profiler and self.profiler.attend():
             from headroom_runtime.worker import metrics  # in the worker, never in the master
 

@@ -15,7 +15,7 @@ from gevent.server import StreamServer
 from gunicorn.workers.ggevent import GeventWorker
 
 from headroom_runtime.diagnosis import greenlets
-from headroom_runtime.worker import forks
+from headroom_runtime.worker import forks, startup_hooks
 from headroom_runtime.worker.base import PLAN, RUN, SlotWorker
 from headroom_runtime.worker.fresh_greenlets import FreshGreenlets
 from headroom_runtime.worker.gevent_jobs import Jobs
@@ -33,9 +33,11 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
     def load_wsgi(self) -> None:
         # Only once gevent has patched.
         from headroom_runtime.admission.reports import Reports
-        from headroom_runtime.worker.wsgi import Wrapper, bodies, handlers, stacks_of
+        from headroom_runtime.worker.wsgi import Wrapper, stacks_of
+        from headroom_runtime.worker.wsgi_exchange import bodies, handlers
 
         self.main_greenlet = gevent.getcurrent()
+        startup_hooks.run()
         self.wsgi = Wrapper(self.app.wsgi(), PLAN.max_queue_time)
         self.reports = Reports(RUN, handlers, self.wsgi.queue.door, bodies, stacks_of)
 

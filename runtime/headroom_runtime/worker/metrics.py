@@ -1,7 +1,7 @@
 """The request metrics. Import this before the app, so that the app's own are summed too.
 
-They are written straight to prometheus_client's files. Only the event loop does so, so they need
-none of the locks that make its Histogram and Gauge cost five times as much.
+They are written straight to prometheus_client's files. Only the event loop does so, or a thread
+with the worker's lock. So they need none of the locks that make its own cost five times as much.
 """
 
 import os

@@ -41,7 +41,11 @@ def error_headers(status: int, refused: str = "") -> list[tuple[str, str]]:
     return [("x-accel-redirect", target), ("content-length", "0")]
 
 
+def error_reply(status: int, refused: str, closes: bool) -> bytes:
+    lines = [f"HTTP/1.1 {status} Error", *map(": ".join, error_headers(status, refused))]
+    return "\r\n".join([*lines, *["connection: close"] * closes, "", ""]).encode()
+
+
 def last_words(status: int) -> bytes:
     """A whole error reply, for a connection that cannot be used again."""
-    lines = [f"HTTP/1.1 {status} Error", *map(": ".join, error_headers(status))]
-    return "\r\n".join([*lines, "connection: close", "", ""]).encode()
+    return error_reply(status, "", closes=True)

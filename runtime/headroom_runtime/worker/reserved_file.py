@@ -11,6 +11,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 from prometheus_client.mmap_dict import MmapedDict
@@ -29,6 +30,7 @@ class ReservedFile:
         self.path = path
         self.values: Any = None
         self.keys: set[str] = set()
+        self.growing = RLock()
 
     def reserve(self, size: int = 0) -> None:
         """Raises OSError unless there is room for an entry whose key is this long."""
@@ -67,6 +69,7 @@ class ReservedFile:
 
     def _add(self, key: str) -> None:
         if key not in self.keys:
-            self.reserve(len(key.encode()))
-            self.values.read_value(key)
+            with self.growing:
+                self.reserve(len(key.encode()))
+                self.values.read_value(key)
             self.keys.add(key)

@@ -5,7 +5,6 @@ Python parser takes. Any other (a large body, an upgrade, an unknown method) is 
 """
 
 import logging
-import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +14,6 @@ from typing import Any
 from urllib.parse import unquote
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-from gevent import get_hub
 from gunicorn.http import get_parser
 from gunicorn.http.errors import ParseException
 from gunicorn.http.wsgi import FileWrapper, Response, base_environ, create
@@ -31,8 +29,7 @@ LARGEST_BODY_IN_MEMORY = 2**17
 
 @cache
 def _constants(cfg: Any) -> WSGIEnvironment:
-    more = {"SERVER_PROTOCOL": "HTTP/1.1", "SCRIPT_NAME": os.environ.get("SCRIPT_NAME", "")}
-    return {**base_environ(cfg), **more}
+    return {**base_environ(cfg), "SERVER_PROTOCOL": "HTTP/1.1", "SCRIPT_NAME": ""}
 
 
 @lru_cache(256)
@@ -67,10 +64,6 @@ class WholeRequest:
             return False
         environ["RAW_URI"] = url = self.url.decode()
         path, _, environ["QUERY_STRING"] = url.partition("?")
-        if prefix := environ["SCRIPT_NAME"]:
-            if not path.startswith(prefix):
-                return False
-            path = path[len(prefix) :]
         environ["PATH_INFO"] = unquote(path, "latin-1") if "%" in path else path
         environ["REQUEST_METHOD"] = self.method = parser.get_method().decode()
         environ["wsgi.input"] = BytesIO(self.body)
@@ -176,7 +169,9 @@ def read_request(data: bytes, sock: Any, cfg: Any) -> tuple[Reply, WSGIEnvironme
     parser.unreader.unread(data)
     head = next(parser)
     head.headers = [header for header in head.headers if not is_look_alike(header[0])]
+    head.headers.append(("SCRIPT_NAME", ""))  # or gunicorn would refuse a path without the prefix
     reply, environ = create(head, sock, "", "", cfg, Reply)
+    del environ["HTTP_SCRIPT_NAME"]
     reply.must_close = (
         int(environ.get("CONTENT_LENGTH", 0)) > LARGEST_BODY_IN_MEMORY
         or "HTTP_TRANSFER_ENCODING" in environ
@@ -188,37 +183,17 @@ def read_request(data: bytes, sock: Any, cfg: Any) -> tuple[Reply, WSGIEnvironme
     return reply, environ, parser.unreader.take_buffered()
 
 
-class Connection:
-    """nginx shares it among clients, so each request on it runs in a greenlet of its own."""
-
+class BaseConnection:
     def __init__(self, worker: Any, sock: Any) -> None:
         self.worker, self.sock, self.ahead = worker, sock, b""
-        self.readable = get_hub().loop.io(sock.fileno(), 1)
+        sock.setblocking(True)  # whatever the app gave to `socket.setdefaulttimeout`
         worker.connections.add(self)
 
     def await_request(self) -> None:
-        """At the back of the line. Reading at once would keep all other connections waiting."""
-        if self.ahead:
-            get_hub().loop.run_callback(self._begin)
-        else:
-            self.readable.start(self._begin)
+        raise NotImplementedError
 
-    def _begin(self) -> None:
-        self.readable.stop()
-        try:  # noqa: SIM105 (`suppress` is slower, and this runs for every request)
-            self.ahead = self.ahead or self.sock._sock.recv(2**15)  # gevent's socket could wait
-        except OSError:
-            pass
-        wrapper = self.worker.wsgi
-        if wrapper.queue.door.is_shut and wrapper.queue_unread(self.ahead, self._resume):
-            self.readable.start(self.readable.stop)  # cheaper than asking later if nginx left
-            return
-        self.worker.greenlets.run(self._serve)
-
-    def _resume(self, may_start: bool) -> None:
-        is_quiet = self.readable.active and not self.readable.pending
-        self.readable.stop()
-        self.worker.greenlets.run(partial(self._serve, (may_start, is_quiet)))
+    def _has_whole_request(self) -> bool:
+        return WholeRequest(_constants(self.worker.cfg)).parse(self.ahead)
 
     def _serve(self, queued: tuple[bool, bool] | None = None) -> None:
         worker, sock, handed_on = self.worker, self.sock, False
@@ -246,17 +221,54 @@ class Connection:
             pass
         finally:
             if not handed_on:
-                self.readable.close()
-                sock.close()
-                worker.connections.remove(self)
+                self._close()
+
+    def _close(self) -> None:
+        self.sock.close()
+        self.worker.connections.remove(self)
 
     def _end_output(self) -> None:
         with suppress(OSError):
             self.sock.shutdown(socket.SHUT_WR)
 
 
+class Connection(BaseConnection):
+    """nginx shares it among clients, so each request on it runs in a greenlet of its own."""
+
+    def __init__(self, worker: Any, sock: Any) -> None:
+        super().__init__(worker, sock)
+        self.readable = worker.hub.loop.io(sock.fileno(), 1)
+
+    def _close(self) -> None:
+        self.readable.close()
+        super()._close()
+
+    def await_request(self) -> None:
+        """At the back of the line. Reading at once would keep all other connections waiting."""
+        if self.ahead:
+            self.worker.hub.loop.run_callback(self._begin)
+        else:
+            self.readable.start(self._begin)
+
+    def _begin(self) -> None:
+        self.readable.stop()
+        try:  # noqa: SIM105 (`suppress` is slower, and this runs for every request)
+            self.ahead = self.ahead or self.sock._sock.recv(2**15)  # gevent's socket could wait
+        except OSError:
+            pass
+        wrapper = self.worker.wsgi
+        if wrapper.queue.door.is_shut and wrapper.queue_unread(self.ahead, self._resume):
+            self.readable.start(self.readable.stop)  # cheaper than asking later if nginx left
+            return
+        self.worker.greenlets.run(self._serve)
+
+    def _resume(self, may_start: bool) -> None:
+        is_quiet = self.readable.active and not self.readable.pending
+        self.readable.stop()
+        self.worker.greenlets.run(partial(self._serve, (may_start, is_quiet)))
+
+
 def serve_connection(worker: Any, sock: Any, _address: object) -> None:
-    sock.setblocking(True)  # whatever the app gave to `socket.setdefaulttimeout`
     Connection(worker, sock).await_request()
 
 

@@ -10,12 +10,16 @@ import gevent
 import harm
 from flask import Response, request
 from flask_app import app, number
+from gevent.monkey import is_module_patched
 
 local, by_greenlet = threading.local(), weakref.WeakKeyDictionary()
 
 
 @app.get("/me")
 def me():
+    if not is_module_patched("time"):  # a thread keeps what is stored on it, as on gunicorn
+        harm.user.set(request.headers.get("X-User") or harm.user.get())
+        return harm.user.get() or "anonymous"
     current = gevent.getcurrent()
     if name := request.headers.get("X-User"):
         {
@@ -37,9 +41,9 @@ def fail(kind):
     harm.note(kind)
     if kind == "timeout":
         with gevent.Timeout(0.01):
-            time.sleep(1)
+            gevent.sleep(1)
     if kind == "exit-in-child":
-        gevent.spawn(sys.exit, 2).join()
+        gevent.spawn(sys.exit, 2).join() if is_module_patched("time") else None
         sys.exit(2)
     raise {"cancel": gevent.GreenletExit, **harm.ERRORS}[kind]
 
@@ -54,7 +58,7 @@ def do(deed):
 def after(way):
     seconds = number("n")
     if way == "task":
-        gevent.spawn(harm.job, seconds)
+        gevent.spawn(harm.job, seconds) if is_module_patched("time") else harm.thread(seconds)
     if way == "stream":
 
         def body():

@@ -64,10 +64,13 @@ def blocking_call(suspect: Suspect) -> str:
     return "waiting on a socket" if suspect.is_on_socket else "in a call that does not yield"
 
 
+def _is_wsgi(suspect: Suspect) -> bool:
+    return any("worker/wsgi" in frame.file for sample in suspect.samples for frame in sample.stack)
+
+
 def unblock(suspect: Suspect) -> str:
-    frames = (frame for sample in suspect.samples for frame in sample.stack)
-    if any(frame.file.endswith("worker/wsgi.py") for frame in frames):
-        return "use a library that gevent can patch, or run the call in gevent's thread pool."
+    if _is_wsgi(suspect):
+        return "set WORKER_MODEL=threads, or use a library that gevent can patch."
     call = "call" if blocking_call(suspect).startswith("in a call") else "client"
     return f"use an async {call} there, or make the route a plain `def`."
 
@@ -76,6 +79,8 @@ def threads(holder: Suspect, share: float) -> Finding:
     seen = f"slow requests spent {share:.0%} of their time waiting for a thread; "
     seen += f"the threads were held by {holder.route}"
     advice = "make that route `async def` with async calls, or give the pool more threads."
+    if _is_wsgi(holder):
+        advice = "raise APP_THREADS, or shorten that wait."
     tail = ", waiting on a socket" * holder.is_on_socket
     return Finding("threads", seen, advice, holder.route, holder.frame, tail)
 

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from .. import DESCRIPTION, TITLE
 from ..inputs import read_body, read_query
-from ..settings import get_settings
+{% if cookiecutter.database == "postgres" %}from ..openapi import describe
+{% endif %}from ..settings import get_settings
 
 routes = Blueprint("example", __name__)
 
@@ -26,7 +27,8 @@ def home() -> dict[str, str]:
 
 
 @routes.post("/examples/greetings")
-def greet() -> dict[str, str]:
+{% if cookiecutter.database == "postgres" %}@describe(None, body=Person)
+{% endif %}def greet() -> dict[str, str]:
     person = read_body(Person)
     return {"message": f"{get_settings().greeting}, {person.name}!"}
 

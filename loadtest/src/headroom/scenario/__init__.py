@@ -1,0 +1,1 @@
+"""`headroom scenario`: from an API's description to a locustfile that is known to work."""

@@ -1,0 +1,72 @@
+"""Find the ids in a reply, and the names that go together."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+USUAL_KEYS = ("id", "uuid", "pk", "slug", "key", "code", "name")
+
+
+def plain(name: str) -> str:
+    return re.sub("[^a-z0-9]", "", name.lower())
+
+
+def singular(noun: str) -> str:
+    return re.sub(r"(?<=ss|sh|ch|us)es$|(?<=x)es$|(?<![su])s$", "", re.sub("ies$", "y", noun))
+
+
+def noun_of(path: str) -> str:
+    """ "review" for /books/{id}/reviews."""
+    return singular(re.sub(r"(/\{[^/]*\})*/?$", "", path).rpartition("/")[2])
+
+
+def referred_to(field: str) -> tuple[str, str] | None:
+    """("author", "id") for author_id, authorId and author_ids."""
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", field).lower()
+    found = re.fullmatch(r"(.+)[_-](id|uuid|pk|slug|sku|code|key|name|number)s?", words)
+    return (plain(found[1]), found[2]) if found else None
+
+
+def key_in(item: Any, parameter: str, noun: str) -> str | None:
+    """Which of an item's fields a path's parameter stands for."""
+    if not isinstance(item, dict):
+        return None
+    keys = {plain(key): key for key, value in item.items() if type(value) in (int, str)}
+    wanted = plain(parameter)
+    likely = (wanted, wanted.removeprefix(plain(noun)), f"{plain(noun)}id", *USUAL_KEYS)
+    return next((keys[name] for name in likely if name in keys), None)
+
+
+def parts(reply: Any) -> Iterator[tuple[str, Any]]:
+    """The reply and what it wraps, outermost first, each with the subscripts that lead to it."""
+    level = [("", reply)]
+    for _ in range(4):
+        yield from level
+        level = [
+            (f"{way}[{key!r}]", value)
+            for way, part in level
+            if isinstance(part, dict)
+            for key, value in part.items()
+        ]
+
+
+def created_id(reply: Any, parameter: str, noun: str) -> tuple[str, str] | None:
+    """The subscripts that lead to it, and its key."""
+    for way, part in parts(reply):
+        # Anything else that it holds, such as its owner, has an id too, and must not be deleted.
+        is_itself = set(re.findall(r"\['(.*?)'\]", way)) <= {"data", "result", "item", noun}
+        if is_itself and (key := key_in(part, parameter, noun)):
+            return f"{way}[{key!r}]", key
+    return None
+
+
+def listed_ids(reply: Any, parameter: str, noun: str) -> tuple[str, str | None] | None:
+    """The subscripts that lead to the list, and each item's key, unless the items are ids."""
+    lists = [(way, part) for way, part in parts(reply) if isinstance(part, list) and part]
+    lists.sort(
+        key=lambda found: not re.search(f"{re.escape(noun[:-1])}|item|result|data", found[0])
+    )
+    for way, items in lists:
+        if (key := key_in(items[0], parameter, noun)) or type(items[0]) in (int, str):
+            return way, key
+    return None

@@ -1,0 +1,1 @@
+"""The steps of `adopt` that come after finding the files."""

@@ -1,0 +1,136 @@
+"""Write an OpenAPI description of an app that serves none, for `make scenario`."""
+
+import ast
+import inspect
+import json
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from headroom_runtime.admission.warm import instances
+from headroom_runtime.control.beside import exit_on_errors
+from headroom_runtime.control.debug import load_app
+from headroom_runtime.project import find_project
+from headroom_runtime.settings import Settings
+from headroom_runtime.worker import django_routes
+
+PLACEHOLDER = re.compile(r"<(?:(\w+)(?:\((.*?)\))?:)?(\w+)>")
+CONVERTERS: dict[str, dict[str, Any]] = {
+    "int": {"type": "integer"},
+    "float": {"type": "number", "enum": [1.5]},
+    "uuid": {"type": "string", "format": "uuid"},
+    "path": {"type": "string", "format": "path"},
+}
+SOURCES = {"args": "query", "form": "form", "json": "json", "get_json": "json"}
+NUMERIC = re.compile(r"(.*_)?(id|n|age|amount|count|price|qty|quantity|rating|stock|year|cents)")
+MEDIA = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
+
+
+def _operation(rule: str, fields: Iterable[tuple[str, str, str]]) -> dict[str, Any]:
+    parameters, content = [], dict[str, Any]()
+    for converter, choices, name in PLACEHOLDER.findall(rule):
+        schema = {"enum": re.findall(r"[\w.-]+", choices)} if converter == "any" else {}
+        schema = CONVERTERS.get(converter, schema)
+        parameters.append({"in": "path", "name": name, "required": True, "schema": schema})
+    for source, name, kind in fields:
+        if source == "query":
+            parameters.append(
+                {"in": source, "name": name, "required": True, "schema": {"type": kind}}
+            )
+        else:
+            empty = {"schema": {"type": "object", "properties": {}, "required": []}}
+            body = content.setdefault(MEDIA[source], empty)["schema"]
+            body["properties"][name] = {"type": kind}
+            body["required"].append(name)
+    return {"parameters": parameters} | ({"requestBody": {"content": content}} if content else {})
+
+
+def _fields(view: Any) -> Iterator[tuple[str, str, str]]:
+    """What a view reads from the request by name: where from, the name, and a likely type."""
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(view)))))
+    except (OSError, TypeError, SyntaxError):
+        return
+    aliases: dict[str, str | None] = {}
+
+    def source_of(node: ast.AST) -> str | None:
+        found = re.fullmatch(r"request\.(\w+)(\([^()]*\))?( or \{\})?", text := ast.unparse(node))
+        return SOURCES.get(found[1]) if found else aliases.get(text)
+
+    converted = {
+        node.args[0]
+        for node in nodes
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("int", "float") and node.args
+    }
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            aliases[ast.unparse(node.targets[0])] = source_of(node.value)
+    for node in nodes:
+        match node:
+            case ast.Subscript(owner, ast.Constant(str(name))):
+                source = source_of(owner)
+            case ast.Call(ast.Attribute(owner, "get"), [ast.Constant(str(name))]):
+                source = source_of(owner) if source_of(owner) != "query" else None  # optional
+            case _:
+                continue
+        if source:
+            is_number = node in converted or NUMERIC.fullmatch(name)
+            yield source, name, "integer" if is_number else "string"
+
+
+def _model_body(view: Any, schemas: dict[str, Any]) -> dict[str, Any]:
+    """The first pydantic model that a view names is likely to be its body."""
+    if not inspect.isfunction(function := inspect.unwrap(view)):
+        return {}
+    for name in function.__code__.co_names:
+        model = function.__globals__.get(name)
+        if isinstance(model, type) and hasattr(model, "model_json_schema"):
+            schema = model.model_json_schema()
+            schemas |= schema.pop("$defs", {})
+            return {"requestBody": {"content": {MEDIA["json"]: {"schema": schema}}}}
+    return {}
+
+
+def _flask_routes(app: Any) -> Iterator[tuple[str, str, Any]]:
+    for rule in app.url_map.iter_rules():
+        view = app.view_functions.get(rule.endpoint)
+        if rule.endpoint.rpartition(".")[2] != "static":
+            for method in sorted(set(rule.methods or ["GET"]) - {"HEAD", "OPTIONS"}):
+                own = getattr(getattr(view, "view_class", None), method.lower(), view)
+                yield rule.rule, method, own
+
+
+def _django_routes(patterns: Iterable[Any], start: str = "") -> Iterator[tuple[str, str, Any]]:
+    for each in patterns:
+        route = start + str(each.pattern)
+        if each.callback is None and each.app_name != "admin":
+            yield from _django_routes(each.url_patterns, route)
+        elif each.callback and not re.search(r"[()[*+]", rule := django_routes.template(route)):
+            yield rule, "GET", None
+
+
+def describe(app: Any) -> Any:
+    """The app may be wrapped in middleware."""
+    for api in sorted(instances("fastapi", "FastAPI"), key=lambda each: each is not app):
+        return api.openapi()
+    apps = sorted(instances("flask", "Flask"), key=lambda each: each is not app)
+    routes: Iterable[tuple[str, str, Any]] = _flask_routes(apps[0]) if apps else []
+    if "django.core.handlers.base" in sys.modules:
+        routes = _django_routes(sys.modules["django.urls"].get_resolver().url_patterns)
+    paths: dict[str, dict[str, Any]] = {}
+    schemas: dict[str, Any] = {}
+    for rule, method, view in routes:
+        body = {} if method == "GET" else _model_body(view, schemas)
+        operations = paths.setdefault(PLACEHOLDER.sub(r"{\3}", rule), {})
+        operations.setdefault(method.lower(), body | _operation(rule, _fields(view)))
+    return {"openapi": "3.1.0", "paths": paths, "$defs": schemas}
+
+
+if __name__ == "__main__":
+    with exit_on_errors():
+        project = find_project()
+        settings = Settings.read(project.environ())
+    Path(sys.argv[1]).write_text(json.dumps(describe(load_app(project, settings))))

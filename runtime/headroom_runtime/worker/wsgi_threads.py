@@ -1,0 +1,91 @@
+"""Goes round a WSGI app that runs on real threads.
+
+All bookkeeping is done under one lock, which stands in for an event loop. The app runs outside it.
+"""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Lock, get_ident
+from time import time
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from headroom_runtime.admission import pools
+from headroom_runtime.admission.lanes import Lanes
+from headroom_runtime.admission.pools import Handler
+from headroom_runtime.diagnosis import accounts
+from headroom_runtime.diagnosis.accounts import Account, Strand
+from headroom_runtime.worker import django_routes
+from headroom_runtime.worker.base import PLAN
+from headroom_runtime.worker.wsgi_exchange import BaseExchange, BaseWrapper, handlers
+
+lock, lanes = Lock(), Lanes()
+waited_for_thread = ContextVar("waited_for_thread", default=0.0)
+if PLAN.max_queue_time:
+    pools.current_handler = lambda: handlers.running.get(get_ident())
+
+
+@contextmanager
+def _unlocked() -> Iterator[None]:
+    lock.release()
+    try:
+        yield
+    finally:
+        lock.acquire()
+
+
+class Exchange(BaseExchange):
+    runner, aside = staticmethod(get_ident), staticmethod(_unlocked)
+    view: object = None
+
+    def open_account(self, weight: float) -> Account:
+        account = accounts.open_account(self.name, weight, time() - self.arrived)
+        account.spent["thread"] = waited = min(waited_for_thread.get(), account.spent["queue"])
+        account.spent["queue"] -= waited
+        self.strand = Strand(account, None, tuple)
+        self.strand.take_thread()
+        accounts.current.set(self.strand)
+        return account
+
+    def close_account(self, account: Account) -> None:
+        self.strand.leave_thread(self.view)
+        accounts.close(account)
+
+    def start_response(
+        self, status: str, headers: list[tuple[str, str]], exc_info: Any = None
+    ) -> Callable[[bytes], object]:
+        if self.account:  # a request may be too short to be sampled, and its CPU then goes here
+            self.view = _view_of(self.environ)
+        return super().start_response(status, headers, exc_info)
+
+    def release(self, seconds: float) -> None:
+        with lock:
+            lanes.learn(self.route)
+            super().release(seconds)
+
+
+def _view_of(environ: WSGIEnvironment) -> object:
+    if app := getattr(sys.modules.get("flask"), "current_app", None):
+        return app.view_functions.get(getattr(environ.get("werkzeug.request"), "endpoint", ""))
+    return getattr(django_routes.match_of(environ), "func", None)
+
+
+class Wrapper(BaseWrapper):
+    exchange = Exchange
+
+    def __init__(self, app: WSGIApplication) -> None:
+        self.app = app
+
+    def admit(self, environ: WSGIEnvironment, start_response: StartResponse) -> BaseExchange | None:
+        with lock:
+            return super().admit(environ, start_response)
+
+
+def stacks_of(wanted: list[Handler]) -> Iterator[tuple[Handler, str]]:
+    frames = sys._current_frames()
+    for thread, handler in handlers.running.items():
+        if handler in wanted:
+            yield handler, "".join(traceback.format_stack(frames[thread]))

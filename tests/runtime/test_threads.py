@@ -1,0 +1,75 @@
+"""What only WORKER_MODEL=threads has. Tests that are marked `threads` hold it to the rest."""
+
+import asyncio
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from headroom_runtime.admission.lanes import Lanes
+from tests.support.refusals import assert_refused, in_flight
+from tests.support.serving import burst, wait_for
+from tests.support.traffic import Traffic
+
+pytestmark = [
+    pytest.mark.threads,
+    pytest.mark.parametrize("framework", ["threads"], indirect=True),
+]
+
+
+def test_probes_answer_and_bodies_are_refused_while_every_thread_is_busy(serve):
+    serve.release(1, "import sys\nassert 'gevent' not in sys.modules")
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, MAX_QUEUE_TIME="200ms")
+    with ThreadPoolExecutor() as pool:
+        held = [pool.submit(serve.get, "/work?wait=3") for _ in range(2)]
+        in_flight(serve, 2)
+        assert serve.get("/healthz").status == serve.get("/readyz?full").status == 200
+        for size in (1, 60_000, 2_000_000):
+            assert_refused(serve, serve.post("/work", "x" * size), "threads")
+        assert not any(each.done() for each in held)
+    assert serve.lines_of("posts") == []
+    assert serve.post("/upload", "x" * 2_000_000).json() == {"size": 2_000_000}
+    in_flight(serve, 0)
+
+
+def test_a_route_that_floods_the_threads_leaves_some_for_the_others(serve):
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=4, MAX_QUEUE_TIME="1s")
+    assert serve.get("/work").status == serve.get("/echo/x").status == 200
+    with Traffic(serve.port, "/echo/x", clients=1) as quiet:
+        statuses = Counter(asyncio.run(burst(serve.port, ["/work?wait=2.5"] * 40, over=1)))
+    assert statuses[200] <= 4 and statuses[503] >= 36
+    assert quiet.failures == []
+
+
+def test_threads_that_never_end_get_their_worker_replaced(serve):
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, REQUEST_TIMEOUT=1, MAX_QUEUE_TIME="200ms")
+    assert asyncio.run(burst(serve.port, ["/work?wait=999"] * 2)) == [504, 504]
+    wait_for(lambda: serve.get("/work").status == 200, every=0.3)
+    assert serve.logged("its thread pool is full")
+    assert "in work" in serve.logged("are stuck here")[0]["stack"]
+
+
+def test_reloads_and_a_drain_lose_no_request(serve):
+    serve.start(ACCESS_LOG="off")
+    with Traffic(serve.port, "/work?wait=0.02") as traffic:
+        for version in (2, 3):
+            serve.release(version)
+            serve.reload()
+            traffic.let_run(100)
+    assert traffic.failures == []
+    assert {exchange.body["version"] for exchange in traffic.exchanges} == {1, 2, 3}
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(serve.post, "/work?wait=1", "1")
+        in_flight(serve, 1)
+        assert serve.stop() == 0
+    assert held.result().status == 200
+    assert {line["level"] for line in serve.logs()} == {"info"}
+
+
+def test_paths_of_one_route_share_a_lane(framework):
+    lanes = Lanes()
+    for route in ("/posts/<slug>", "/posts/new", "/files/<path:name>"):
+        lanes.learn(route)
+    assert lanes.of("/posts/hello") == lanes.of("/posts/7") != lanes.of("/posts/new")
+    assert lanes.of("/files/a/b") == lanes.of("/files/c")
+    assert len({lanes.of(f"/scan/x{number}") for number in range(999)}) <= 16
