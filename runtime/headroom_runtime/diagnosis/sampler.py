@@ -100,7 +100,8 @@ class Sampler(Listener, logging.Handler):
             function = function.func
         code = getattr(inspect.unwrap(function), "__code__", None)  # type: ignore[arg-type]
         stack = strand.last_seen or (((code, code.co_firstlineno),) if code else ())
-        self._add(strand, "cpu", stack, time.thread_time() - strand.sampled_cpu)
+        if stack or function:  # a whole WSGI request that was never seen could be anywhere
+            self._add(strand, "cpu", stack, time.thread_time() - strand.sampled_cpu)
 
     def on_blocked(self, strand: Strand, share: float) -> None:
         seen, strand.seen_running = strand.seen_running, []

@@ -26,13 +26,10 @@ def _traceable(request_class: Callable[..., Any]) -> Any:
     return staticmethod(make)
 
 
-def match_of(environ: Mapping[str, Any]) -> Any:
-    """Django's ResolverMatch, or None. It takes an ASGI scope too."""
-    return getattr(environ[KEY](), "resolver_match", None) if KEY in environ else None
-
-
 def route_of(environ: Mapping[str, Any]) -> str | None:
-    return template(match.route) if (match := match_of(environ)) else None
+    """It takes an ASGI scope too."""
+    match = getattr(environ[KEY](), "resolver_match", None) if KEY in environ else None
+    return template(match.route) if match else None
 
 
 @lru_cache(1024)

@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from selectors import EVENT_READ
+from socket import MSG_DONTWAIT
 
 from headroom_runtime.worker.protocol import error_reply
 from headroom_runtime.worker.thread_queue import Request
@@ -18,6 +19,16 @@ class Connection(BaseConnection):
             self._begin()
         else:  # epoll and kqueue take this from any thread
             self.worker.poller.register(self.sock, EVENT_READ, self._read)
+
+    def open(self) -> None:
+        """A probe comes on a new connection, and should not wait for another turn."""
+        with suppress(OSError):
+            self.ahead = self.sock.recv(2**15, MSG_DONTWAIT)
+        self.await_request()
+
+    def _has_whole_request(self) -> bool:
+        is_bare = b"\r\nContent-Length:" not in self.ahead and b"chunked" not in self.ahead
+        return self.ahead.endswith(b"\r\n\r\n") if is_bare else super()._has_whole_request()
 
     def _read(self, _: object) -> None:
         self.worker.poller.unregister(self.sock)

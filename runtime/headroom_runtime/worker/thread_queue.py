@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 from queue import Empty, SimpleQueue
 from threading import Thread
-from time import monotonic, time
+from time import monotonic, process_time, thread_time, time
 
 from headroom_runtime.admission.door import Door
 from headroom_runtime.admission.line import Ticket
@@ -23,7 +23,7 @@ from headroom_runtime.worker.wsgi_threads import lanes, lock, waited_for_thread
 
 PATH = re.compile(rb"\S* ?([^ ?]*)")
 TOKEN = re.compile(rb"\r\nX-Request-ID: (\S+)\r\n(?:X-Request-Token: (\S+))?")
-QUICK_TURN, MOST_IN_A_TURN, SETTLE_EVERY = 0.005, 8, 0.02
+WORK_IN_A_TURN, MOST_IN_A_TURN, SETTLE_EVERY = 0.01, 32, 0.02
 
 
 @dataclass(eq=False, slots=True)
@@ -46,7 +46,7 @@ class ThreadQueue(Pool):
         # The last to finish works next, so that few threads open connections of their own.
         self.idle = self.inboxes[::-1]
         self.refused: deque[tuple[Request, str]] = deque()
-        self.batch, self.last_turn = 1, 0.0
+        self.batch, self.counted = 1, (0.0, 0)
         self.last_woken: SimpleQueue[None] | None = None
 
     def start(self) -> None:
@@ -87,14 +87,19 @@ class ThreadQueue(Pool):
 
     def _admit(self) -> float | None:
         self.door.turn()
-        before, self.last_turn = self.last_turn, monotonic()
-        is_quick = self.last_turn - before < QUICK_TURN
-        left = self.batch = min(self.batch + 1, MOST_IN_A_TURN) if is_quick else 1
+        left = self.batch
         while left and (decided := self.door.next()):
             request, may_start = decided
             left -= may_start
             self._enter(request) if may_start else self.refused.append((request, "queue"))
         return self.door.pause()
+
+    def beat(self) -> None:
+        """As many may start in a turn as take a few milliseconds, by what they have cost lately."""
+        before, self.counted = self.counted, (process_time() - thread_time(), handlers.counts()[1])
+        cost = (self.counted[0] - before[0]) / max(self.counted[1] - before[1], 1)
+        fitting = int(WORK_IN_A_TURN / max(cost, 1e-6))
+        self.batch = max(min(fitting, self.counted[1] - before[1], MOST_IN_A_TURN), 1)
 
     def _enter(self, request: Request, is_committed: bool = False) -> None:
         found = PATH.match(request.head)

@@ -48,6 +48,7 @@ class Worker(SlotWorker, ThreadWorker):  # type: ignore[misc]
     def tick(self) -> None:
         with self.lock:
             self.beat()
+            self.queue.beat()
             for handler in self.reports.handlers.running.values():
                 self.lanes.learn(handler.name()[1])
         while self.unheard:
@@ -61,7 +62,7 @@ class Worker(SlotWorker, ThreadWorker):  # type: ignore[misc]
         """Unlike gunicorn's, this takes every waiting connection."""
         try:
             while True:
-                self.new_connection(self, listener.accept()[0]).await_request()
+                self.new_connection(self, listener.accept()[0]).open()
         except (BlockingIOError, ConnectionAbortedError):
             pass
         except OSError as error:  # the listener stays readable, so the loop would spin

@@ -5,12 +5,11 @@ All bookkeeping is done under one lock, which stands in for an event loop. The a
 
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Lock, get_ident
 from time import time
-from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from headroom_runtime.admission import pools
@@ -18,7 +17,6 @@ from headroom_runtime.admission.lanes import Lanes
 from headroom_runtime.admission.pools import Handler
 from headroom_runtime.diagnosis import accounts
 from headroom_runtime.diagnosis.accounts import Account, Strand
-from headroom_runtime.worker import django_routes
 from headroom_runtime.worker.base import PLAN
 from headroom_runtime.worker.wsgi_exchange import BaseExchange, BaseWrapper, handlers
 
@@ -39,7 +37,6 @@ def _unlocked() -> Iterator[None]:
 
 class Exchange(BaseExchange):
     runner, aside = staticmethod(get_ident), staticmethod(_unlocked)
-    view: object = None
 
     def open_account(self, weight: float) -> Account:
         account = accounts.open_account(self.name, weight, time() - self.arrived)
@@ -51,26 +48,13 @@ class Exchange(BaseExchange):
         return account
 
     def close_account(self, account: Account) -> None:
-        self.strand.leave_thread(self.view)
+        self.strand.leave_thread(None)
         accounts.close(account)
-
-    def start_response(
-        self, status: str, headers: list[tuple[str, str]], exc_info: Any = None
-    ) -> Callable[[bytes], object]:
-        if self.account:  # a request may be too short to be sampled, and its CPU then goes here
-            self.view = _view_of(self.environ)
-        return super().start_response(status, headers, exc_info)
 
     def release(self, seconds: float) -> None:
         with lock:
             lanes.learn(self.route)
             super().release(seconds)
-
-
-def _view_of(environ: WSGIEnvironment) -> object:
-    if app := getattr(sys.modules.get("flask"), "current_app", None):
-        return app.view_functions.get(getattr(environ.get("werkzeug.request"), "endpoint", ""))
-    return getattr(django_routes.match_of(environ), "func", None)
 
 
 class Wrapper(BaseWrapper):
