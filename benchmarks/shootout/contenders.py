@@ -116,9 +116,15 @@ STACKS = [
     for name, title in FRAMEWORKS.items()
     for kind in ("textbook", "ours")
 ]
-STACKS += [
-    Generated("ours-flask-threads", "Flask, ours on threads", "flask", worker_model="threads")
-]
+STACKS.append(
+    Generated(
+        "ours-flask-threads",
+        "Flask, ours on threads",
+        "flask",
+        note="Measured later than the rest; Benchmarks has it beside gthread in one run.",
+        worker_model="threads",
+    )
+)
 # 1, N and 2N+1 workers, on N cores.
 WORKER_COUNTS = [
     Generated(f"ours-{name}-{workers}-on-{cores}", title, name, False, WORKERS, workers, cores)

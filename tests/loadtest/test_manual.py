@@ -72,6 +72,7 @@ def test_each_command_takes_the_flags_that_the_reference_gives_it():
         "peak": listed("`peak`") | reports | flags(sentence(section("`peak`"), "It takes")),
         "compare": flags(sentence(section("`compare`"), "It takes")),
         "report": flags(sentence(section("Reports"), "`report` takes")),
+        "scenario": flags(sentence(section("`scenario`"), "It takes")),
         "worker": flags(sentence(section("`worker`"), "It takes")),
     }
     for (kind,) in (words(row[0]) for row in rows(REFERENCE, "drill")):
@@ -120,7 +121,8 @@ def test_the_exit_statuses_are_the_same_everywhere():
 
 def test_the_keys_of_capacity_toml_are_those_that_the_reference_describes():
     text = section("capacity.toml")
-    typed = {flag for command in COMMANDS.values() for flag in long_flags(command)}
+    loading = (command for name, command in COMMANDS.items() if name != "scenario")
+    typed = {flag for command in loading for flag in long_flags(command)}
     in_file = typed - flags(sentence(text, "The keys are"))
 
     assert {"url", *(flag[2:] for flag in in_file)} == OPTIONS.keys() - config._FLAGS_ONLY

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.plan import IN_FLIGHT_PER_WORKER
-from headroom_runtime.project import with_dotenv
+from headroom_runtime.project import find_project, with_dotenv
 from headroom_runtime.settings import Settings
 from tests.support.tables import assert_lists_the_settings
 
@@ -86,6 +86,18 @@ def test_a_reference_in_dotenv_gives_the_value_that_is_in_effect(tmp_path, monke
     (tmp_path / ".env").write_text("BASE=a\nZONE=eu\nKEY=${BASE}-${ZONE}-${NOT_SET:-v2}")
     monkeypatch.setenv("ZONE", "us")
     assert with_dotenv(tmp_path, {})["KEY"] == "a-us-v2"
+
+
+def test_the_projects_defaults_come_last_and_a_misspelt_one_is_refused(tmp_path, monkeypatch):
+    table = '[tool.headroom]\napp = "a:b"\ninterface = "wsgi"\n[tool.headroom.defaults]\n'
+    (tmp_path / "pyproject.toml").write_text(f"{table}APP_THREADS = 4\nMAX_STREAMS = 2")
+    (tmp_path / ".env").write_text("MAX_STREAMS=3")
+    monkeypatch.chdir(tmp_path)
+    settings = Settings.read(find_project().environ())
+    assert (settings.app_threads, settings.max_streams) == (4, 3)
+    (tmp_path / "pyproject.toml").write_text(f"{table}APP_THREAD = 4")
+    with pytest.raises(ConfigError, match="has APP_THREAD, which"):
+        find_project()
 
 
 def test_the_manual_lists_exactly_the_settings_and_their_defaults():

@@ -73,6 +73,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         # The load tool is the same everywhere, and counts connections where a service has them.
         general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
         general += ("runtime/headroom_runtime/diagnosis/calls.py",)
+        general += ("runtime/headroom_runtime/adoption/", "docs/worker-models.md")  # for any app
         traces = [name for name, text in files.items() if re.search(trace, text)]
         assert not [name for name in traces if not name.startswith(general)]
     for check in (["check"], ["format", "--check"]):

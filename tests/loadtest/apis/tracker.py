@@ -108,7 +108,7 @@ async def close_issue(slug: str, issue_id: UUID):
 @app.post("/projects/{slug}/issues/{issue_id}/comments")
 async def add_comment(slug: str, issue_id: UUID):
     found(issues, (slug, issue_id))
-    return add(comments, number := next(numbers), {"id": number})
+    return {"code": 0, "data": add(comments, number := next(numbers), {"id": number})}
 
 
 @app.delete("/comments/{comment_id}")

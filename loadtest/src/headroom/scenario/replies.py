@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-USUAL_KEYS = ("id", "uuid", "pk", "slug", "key", "code", "name")
+SURE_KEYS = ("id", "uuid", "pk", "slug")
+USUAL_KEYS = (*SURE_KEYS, "key", "code", "name")
 
 
 def plain(name: str) -> str:
@@ -27,13 +28,13 @@ def referred_to(field: str) -> tuple[str, str] | None:
     return (plain(found[1]), found[2]) if found else None
 
 
-def key_in(item: Any, parameter: str, noun: str) -> str | None:
+def key_in(item: Any, parameter: str, noun: str, usual: tuple[str, ...] = USUAL_KEYS) -> str | None:
     """Which of an item's fields a path's parameter stands for."""
     if not isinstance(item, dict):
         return None
     keys = {plain(key): key for key, value in item.items() if type(value) in (int, str)}
     wanted = plain(parameter)
-    likely = (wanted, wanted.removeprefix(plain(noun)), f"{plain(noun)}id", *USUAL_KEYS)
+    likely = (wanted, wanted.removeprefix(plain(noun)), f"{plain(noun)}id", *usual)
     return next((keys[name] for name in likely if name in keys), None)
 
 
@@ -52,11 +53,14 @@ def parts(reply: Any) -> Iterator[tuple[str, Any]]:
 
 def created_id(reply: Any, parameter: str, noun: str) -> tuple[str, str] | None:
     """The subscripts that lead to it, and its key."""
-    for way, part in parts(reply):
-        # Anything else that it holds, such as its owner, has an id too, and must not be deleted.
-        is_itself = set(re.findall(r"\['(.*?)'\]", way)) <= {"data", "result", "item", noun}
-        if is_itself and (key := key_in(part, parameter, noun)):
-            return f"{way}[{key!r}]", key
+    # Anything else that it holds, such as its owner, has an id too, and must not be deleted.
+    wrappers = {"data", "result", "item", noun}
+    own = [each for each in parts(reply) if set(re.findall(r"\['(.*?)'\]", each[0])) <= wrappers]
+    # An envelope may have a `code` of its own.
+    for usual, candidates in ((SURE_KEYS, own), (USUAL_KEYS, own[::-1])):
+        for way, part in candidates:
+            if key := key_in(part, parameter, noun, usual):
+                return f"{way}[{key!r}]", key
     return None
 
 

@@ -168,7 +168,8 @@ class Values:
             yield repr(text.replace("-15", "-16") if is_later else text)
         length = int(min(max(12, schema.get("minLength", 0)), schema.get("maxLength", 10_000)))
         if not self.is_fresh:
-            yield repr("a" * min(max(schema.get("minLength", 1), 1), 10_000))
+            shortest = min(max(schema.get("minLength", 1), 1), 10_000)
+            yield from (repr(character * shortest) for character in "1a")
             return
         unique = "unique()" if length == 12 else f"unique({length})"
         yield from (unique, f"{unique}.upper()")
