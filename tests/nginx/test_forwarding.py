@@ -11,7 +11,7 @@ FORGED = {
     "X-Forwarded-Proto": "https",
     "X-Forwarded-Host": "public.test",
     "X-Forwarded-Port": "447",
-    "X-Forwarded-Prefix": "/evil",
+    "X-Forwarded-Prefix": "/shop",
     "X-Forwarded-Ssl": "on",
     "X-Real-IP": "203.0.113.9",
     "Forwarded": "for=203.0.113.9;proto=https",
@@ -32,14 +32,14 @@ def test_by_default_no_forwarded_header_is_believed(running):
     assert (seen["client"], seen["url"]) == ("127.0.0.5", "http://example.test:8443/echo/x")
     assert seen["server"] == ["example.test", 8443]
     assert not re.search(
-        "203|public|447|evil|https|ssl", str([v for k, v in seen["headers"] if "request" not in k])
+        "203|public|447|evil|shop|https|ssl", str([v for k, v in seen["headers"] if "request" not in k])
     )
 
 
 def test_only_trusted_proxies_are_believed(serve):
     serve.start(TRUSTED_PROXIES="127.0.0.2,198.51.100.0/24")
     seen = get_from("127.0.0.2", serve, "/echo/x", FORGED).json()
-    assert (seen["client"], seen["url"]) == ("203.0.113.9", "https://public.test:447/echo/x")
+    assert (seen["client"], seen["url"]) == ("203.0.113.9", "https://public.test:447/shop/echo/x")
     seen = get_from("127.0.0.3", serve, "/echo/x", FORGED).json()
     assert (seen["client"], seen["url"]) == ("127.0.0.3", "http://example.test:8443/echo/x")
 

@@ -56,7 +56,9 @@ def test_each_cost_is_a_metric_of_the_route_that_has_it(planted, framework):
     # The first use of a connection may send a few statements of its own.
     assert 21 <= of("http_request_queries_total", "rows") < 30
     # A sleep that yields is none of these.
-    assert [of(COST, "nap", kind=kind) for kind in ("query", "outbound", "thread")] == [0] * 3
+    assert of(COST, "nap", kind="query") == of(COST, "nap", kind="outbound") == 0
+    # On threads every request is handed to one, which takes a moment.
+    assert of(COST, "nap", kind="thread") <= (0.3 if planted.on_threads else 0)
     assert of(COST, "nap", kind="blocked") + of(COST, "nap", kind="cpu") < 0.3
     wait_for(lambda: planted.metric("worker_cpu_seconds_total") >= 0.03)
     assert planted.metric("worker_memory_bytes") > 2 * 20 * 2**20
