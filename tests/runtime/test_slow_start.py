@@ -84,13 +84,17 @@ def test_a_hung_first_start_is_abandoned_by_a_sighup(serve):
 
 @pytest.mark.parametrize("framework", ["flask"], indirect=True)
 def test_a_sighup_while_serve_imports_its_own_code_does_no_harm(serve):
-    slow = serve.folder / "slow/dotenv.py"  # one of the first things that it imports
+    slow = serve.folder / "slow/sitecustomize.py"
     slow.parent.mkdir()
     slow.write_text(
         "import os, signal, sys\n"
-        "if sys.argv[0].endswith('serve'): os.kill(os.getpid(), signal.SIGHUP)\n"
-        "def dotenv_values(*_, **__): return {}\n"
+        "def hang_up(event, details):\n"
+        "    if event == 'import' and details[0] == 'dotenv' and sys.argv[0].endswith('serve'):\n"
+        "        open(__file__ + '.sent', 'w').close()\n"
+        "        os.kill(os.getpid(), signal.SIGHUP)\n"
+        "sys.addaudithook(hang_up)\n"
     )
     assert serve.start(PYTHONPATH=slow.parent).get("/work").status == 200
+    assert slow.with_suffix(".py.sent").exists()
     time.sleep(1)
     assert not serve.logged("reloading")
