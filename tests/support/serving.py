@@ -144,9 +144,8 @@ class Serve:
 
     def is_up(self):
         assert self.process.poll() is None, self.log_file.read_text()
-        if not any(process.name() == "nginx" for process in self.tree()[4:]):
-            return False  # an open port might be that of `nginx -t`
-        return self.is_listening()
+        # The port is also open under `nginx -t`, and before the master has forked.
+        return len(self.family("nginx")) > 1 and self.is_listening()
 
     def is_listening(self):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
