@@ -26,7 +26,7 @@ test: lint ## run every test that needs no cluster
 	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze
 	@scripts/install-conda-tools.sh
 	@scripts/install-chart-tools.sh
-	.venv/bin/pytest --ignore tests/cluster -n 3 -m "not alone"
+	.venv/bin/pytest --ignore tests/cluster -n 4 -m "not alone"
 	.venv/bin/pytest --ignore tests/cluster -m alone
 
 test-cluster: tools ## test the image, compose and the chart on a real engine and cluster [KIND_CLUSTER=name]

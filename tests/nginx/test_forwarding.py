@@ -32,7 +32,8 @@ def test_by_default_no_forwarded_header_is_believed(running):
     assert (seen["client"], seen["url"]) == ("127.0.0.5", "http://example.test:8443/echo/x")
     assert seen["server"] == ["example.test", 8443]
     assert not re.search(
-        "203|public|447|evil|shop|https|ssl", str([v for k, v in seen["headers"] if "request" not in k])
+        "203|public|447|evil|shop|https|ssl",
+        str([v for k, v in seen["headers"] if "request" not in k]),
     )
 
 

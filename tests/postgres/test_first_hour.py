@@ -14,7 +14,7 @@ import pytest
 
 from benchmarks.stacks import free_port
 from tests.support.make import serving
-from tests.support.projects import ENVIRON, ROOT, generate, run
+from tests.support.projects import ENVIRON, ROOT, generate_uncompiled, run
 from tests.support.serving import request
 from tests.support.workflows import mypy_cache
 
@@ -31,7 +31,7 @@ FAVOURITE = '    favourite: Mapped[int] = mapped_column(BigInteger, ForeignKey("
 
 @pytest.fixture
 def fresh(tmp_path, framework):
-    project = generate(tmp_path, framework=framework, database="postgres")
+    project = generate_uncompiled(tmp_path, framework=framework, database="postgres")
     yield project
     run(["make", "db-down"], project)
     if (project / ".postgres/server").is_symlink():  # as root

@@ -13,7 +13,7 @@ import yaml
 
 from tests.support.drills import Command
 from tests.support.make import is_running_in, serving
-from tests.support.projects import QUICK_SYNC, generate, run
+from tests.support.projects import QUICK_SYNC, generate_uncompiled, run
 from tests.support.serving import request
 
 
@@ -21,7 +21,7 @@ from tests.support.serving import request
 def own_project():
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
         Path(top).chmod(0o755)
-        project = generate(Path(top, "café 100%; it's"), database="postgres")
+        project = generate_uncompiled(Path(top, "café 100%; it's"), database="postgres")
         yield project
         if (project / ".postgres/server").is_symlink():
             shutil.rmtree((project / ".postgres/server").resolve())

@@ -11,7 +11,14 @@ import pytest
 
 from headroom_runtime.worker import hazards
 from tests.postgres.conftest import PASSWORD
-from tests.support.projects import QUICK_SYNC, ROOT, generate, installed, libraries, run
+from tests.support.projects import (
+    QUICK_SYNC,
+    ROOT,
+    generate_uncompiled,
+    installed,
+    libraries,
+    run,
+)
 from tests.support.serving import Serve, wait_for
 
 HERE = Path(__file__).parent
@@ -93,13 +100,12 @@ def test_an_existing_app_gets_from_adopt_to_a_capacity_with_no_edit(
     tmp_path, framework, empty, libpq
 ):
     empty.query(STOCK)
-    project = generate(tmp_path, framework=framework)
+    project = generate_uncompiled(tmp_path, framework=framework)
     run(QUICK_SYNC, project)
     folder = HERE / "existing/stock" if framework == "flask" else ROOT / "tests/loadtest/apis"
     app = "app:app" if framework == "flask" else "tracker:app"
     # The tracker keeps its data in memory.
-    environ = libpq | {"UV_COMPILE_BYTECODE": "0"}
-    environ |= {"WEB_CONCURRENCY": "1"} if framework == "fastapi" else {}
+    environ = libpq | ({"WEB_CONCURRENCY": "1"} if framework == "fastapi" else {})
     assert (
         "It starts." in run([project / ".venv/bin/adopt", folder, app], project, **environ).stdout
     )

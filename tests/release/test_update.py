@@ -11,7 +11,7 @@ from benchmarks.stacks import RELEASE
 from tests.support.charts import Chart
 from tests.support.cruft import change, create, cruft, leaves
 from tests.support.make import serving
-from tests.support.projects import ROOT, commit, contents, copy_repository, git, run
+from tests.support.projects import ROOT, commit, contents, copy_repository, git, run, uncompiled
 from tests.support.serving import request
 from tests.support.workflows import mypy_cache
 
@@ -56,7 +56,7 @@ def template(tmp_path):
 
 @pytest.fixture
 def project(template, framework):
-    project = create(template, framework=framework, database="postgres")
+    project = uncompiled(create(template, framework=framework, database="postgres"))
     yield project
     if (project / ".postgres/server").is_symlink():  # as root
         shutil.rmtree((project / ".postgres/server").resolve())

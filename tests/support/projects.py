@@ -33,6 +33,19 @@ def generate(output, *flags, **answers):
     return Path(output, answers["project_slug"])
 
 
+def uncompiled(project):
+    """Compiling every library costs more than a test, and UV_COMPILE_BYTECODE=0 cannot stop it."""
+    for file in (project / "pyproject.toml", project / "loadtest/pyproject.toml"):
+        text = file.read_text()
+        assert "compile-bytecode = true" in text
+        file.write_text(text.replace("compile-bytecode = true", "compile-bytecode = false"))
+    return project
+
+
+def generate_uncompiled(output, **answers):
+    return uncompiled(generate(output, **answers))
+
+
 def run(command, cwd, check=True, **environ):
     result = subprocess.run(
         list(map(str, command)),

@@ -4,8 +4,7 @@ from contextlib import contextmanager, nullcontext
 
 import yaml
 
-from tests.support.containers import edit
-from tests.support.projects import generate, locked, run
+from tests.support.projects import locked, run
 
 APT = "sudo apt-get update && sudo apt-get install -y "
 
@@ -52,11 +51,3 @@ def run_capacity_job(project, limits, **environ):
     environ |= {"GITHUB_STEP_SUMMARY": str(summary), "WEB_CONCURRENCY": "1"}
     (script,) = checks(project, "capacity")
     return run(["bash", "-ec", script], project, check=False, **environ), summary.read_text()
-
-
-def generate_uncompiled(output, **answers):
-    """Its make targets install without compiling every library, which costs more than a test."""
-    project = generate(output, **answers)
-    for file in (project / "pyproject.toml", project / "loadtest/pyproject.toml"):
-        edit(file, "compile-bytecode = true", "compile-bytecode = false")
-    return project

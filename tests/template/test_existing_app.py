@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 
 from headroom_runtime.source_watch import SourceWatch
-from tests.support.projects import QUICK_SYNC, commit, contents, generate, git, installed, run
+from tests.support.projects import (
+    QUICK_SYNC,
+    commit,
+    contents,
+    generate_uncompiled,
+    git,
+    installed,
+    run,
+)
 from tests.support.serving import Serve, wait_for
 
 APPS = Path(__file__).with_name("existing_apps")
@@ -28,7 +36,7 @@ def write(folder, files):
 
 @pytest.fixture(scope="module")
 def adopted(framework, tmp_path_factory):
-    project = generate(tmp_path_factory.mktemp("adopted"), framework=framework)
+    project = generate_uncompiled(tmp_path_factory.mktemp("adopted"), framework=framework)
     run(QUICK_SYNC, project)
     run(adopt_command(project, APPS / framework, MODULES[framework]), project)
     return project
@@ -106,9 +114,7 @@ def adopt(shared_folder, tmp_path):
     write(project, {"Dockerfile": "ours", "src/shop/app.py": "ours"})
     for name in ("pyproject.toml", ".dockerignore"):
         shutil.copy(shared / name, project)
-    return lambda *arguments: run(
-        adopt_command(shared, *arguments), project, check=False, UV_COMPILE_BYTECODE="0"
-    )
+    return lambda *arguments: run(adopt_command(shared, *arguments), project, check=False)
 
 
 def test_nothing_is_replaced_and_secrets_and_caches_stay_behind(adopt, tmp_path):
@@ -181,7 +187,7 @@ def test_a_failure_part_way_is_undone(adopt, tmp_path):
 
 
 def test_the_example_gives_way_to_its_pins_and_what_it_loads_decides_the_settings(tmp_path):
-    project = generate(tmp_path, framework="flask")
+    project = generate_uncompiled(tmp_path, framework="flask")
     run(QUICK_SYNC, project)
     files = {
         "requirements.txt": "--requirement requirements/prod.txt # all\n-e .\n-c pins.txt",
@@ -192,7 +198,7 @@ def test_the_example_gives_way_to_its_pins_and_what_it_loads_decides_the_setting
     }
     old = write(tmp_path / "old", files)
 
-    output = run(adopt_command(project, old, "app:app"), project, UV_COMPILE_BYTECODE="0").stdout
+    output = run(adopt_command(project, old, "app:app"), project).stdout
 
     assert "Set WORKER_MODEL=threads in pyproject.toml: `async def` views" in output
     assert "It starts." in output

@@ -23,6 +23,7 @@ from tests.support.projects import (
     git,
     locked,
     run,
+    uncompiled,
 )
 
 COOKIECUTTER = [sys.executable, "-m", "cookiecutter"]
@@ -125,12 +126,12 @@ def with_pip(project):
     ("route", "framework", "install"),
     [
         (git_url, "flask", with_uv),
-        (gh_form, "fastapi", with_uv),
-        (zip_file, "flask", with_uv),
-        (autocrlf_clone, "fastapi", with_uv),
+        (gh_form, "fastapi", None),
+        (zip_file, "flask", None),
+        (autocrlf_clone, "fastapi", None),
         (wheel_by_pip, "flask", with_pip),
         (sdist, "fastapi", with_uv),
-        (git_install, "flask", with_uv),
+        (git_install, "flask", None),
     ],
 )
 def test_a_route_gives_the_same_files_and_they_pass_a_check(
@@ -145,9 +146,10 @@ def test_a_route_gives_the_same_files_and_they_pass_a_check(
 
     project = tmp_path / "mes projets été/shop"
     assert contents(project) == expected
-    install(project)
-    serve_for = [".venv/bin/python", "-m", "headroom_runtime.trial"]
-    assert_passes([*serve_for, headroom, "check", *SHORT_CHECK.split()], project, **PATIENT)
+    if install:  # the files are the same, so each framework and each installer is tried once
+        install(project)
+        serve_for = [".venv/bin/python", "-m", "headroom_runtime.trial"]
+        assert_passes([*serve_for, headroom, "check", *SHORT_CHECK.split()], project, **PATIENT)
 
 
 def test_a_user_without_root_goes_from_the_wheel_to_a_verdict():
@@ -168,13 +170,12 @@ def test_a_user_without_root_goes_from_the_wheel_to_a_verdict():
             "HOME": str(home),
             "PATH": f"{programs}:/usr/bin:/bin",
             "UV_CACHE_DIR": str(home / ".cache/uv"),
-            "UV_COMPILE_BYTECODE": "0",
             "UV_NO_DEV": "1",
         }
 
         run([*as_user, "uv", "tool", "install", "--quiet", wheel], home, **environ)
         run([*as_user, "cookiecutter-headroom", "--no-input"], home, **environ)
-        project = home / "my-service"
+        project = uncompiled(home / "my-service")
         assert_passes([*as_user, "make", "capacity", f"ARGS={SHORT_CHECK}"], project, **environ)
         assert (project / "result.json").stat().st_uid == user
 

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 from benchmarks.stacks import free_port
-from tests.support.projects import ENVIRON, ROOT, generate, installed, run
+from tests.support.projects import ENVIRON, ROOT, generate, generate_uncompiled, installed, run
 from tests.support.serving import is_running, request, wait_for
 from tests.support.tools import NEWEST, newest_activated
-from tests.support.workflows import generate_uncompiled, mypy_cache, run_capacity_job, run_test_job
+from tests.support.workflows import mypy_cache, run_capacity_job, run_test_job
 
 OURS = tomllib.loads((ROOT / "pyproject.toml").read_text())
 OLDEST = OURS["project"]["requires-python"].removeprefix(">=")

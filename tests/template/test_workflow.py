@@ -6,11 +6,10 @@ import shlex
 import pytest
 
 from tests.support import containers
-from tests.support.projects import ROOT, commit, generate, git, installed, run
+from tests.support.projects import ROOT, commit, generate, generate_uncompiled, git, installed, run
 from tests.support.tools import need
 from tests.support.workflows import (
     checks,
-    generate_uncompiled,
     packages,
     run_capacity_job,
     run_test_job,
