@@ -3,7 +3,9 @@
 import asyncio
 import enum
 import inspect
+import itertools
 import socket
+import sys
 import threading
 import uuid
 from contextlib import asynccontextmanager, suppress
@@ -20,6 +22,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 from headroom_runtime.postgres import async_pool, sync_pool
+from headroom_runtime.postgres.connection import Guarded
 from headroom_runtime.postgres.pool import DatabaseUnavailable
 from headroom_runtime.postgres.settings import DatabaseSettings
 
@@ -320,3 +323,40 @@ def test_what_is_not_one_statement_is_refused_and_harms_nothing(ours, stock):
     with pytest.raises(DatabaseUnavailable, match="cannot be reached"):
         ours.fetch(sa.select(sa.func.pg_terminate_backend(sa.func.pg_backend_pid())))
     assert ours.fetch(ONE) == [(1,)]
+
+
+@pytest.mark.parametrize("way", ["fetch", "transact"])
+@pytest.mark.parametrize("connection", ["first", "idle"])
+def test_a_cancellation_at_any_step_stays_one_and_harms_no_other(
+    ours, monkeypatch, way, connection
+):
+    monkeypatch.setattr("headroom_runtime.postgres.pool.PING_AFTER", 0)
+    watched, steps_left = Guarded.watched, 0
+
+    def cancelled_when_due(self, operation):
+        nonlocal steps_left
+        operation = watched(self, operation)
+        try:
+            wanted = next(operation)
+            if (steps_left := steps_left - 1) == 0:
+                raise asyncio.CancelledError
+            while True:
+                wanted = operation.send((yield wanted))
+        except StopIteration as end:
+            return end.value
+
+    monkeypatch.setattr(Guarded, "watched", cancelled_when_due)
+    for step in itertools.count(1):
+        new = Ours(sys.modules[ours.pool.__module__])
+        if connection == "idle":
+            new.fetch(ONE)
+        steps_left = step
+        with suppress(asyncio.CancelledError):
+            getattr(new, way)(ONE)
+            assert steps_left > 0 and step > 2, "the cancellation was lost"
+        is_done, steps_left = steps_left > 0, 0
+        assert [new.fetch(ONE) for _ in range(3)] == [[(1,)]] * 3
+        new.finish(new.pool.engine.dispose())
+        new.runner.close()
+        if is_done:
+            break

@@ -1,5 +1,6 @@
 """What our connections add to psycopg's: neither a statement nor a silent server can hang one."""
 
+import sys
 from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import cache
@@ -95,6 +96,8 @@ class Guarded(BaseConnection[Any]):
     def watched(self, operation: PQGen[T]) -> PQGen[T]:
         """Give up on a server that is frozen or cut off, and so cannot enforce its timeout."""
         if self.ending:
+            if (cause := sys.exception()) and not isinstance(cause, Exception):
+                raise cause  # psycopg is rolling back after a cancellation, which must stay one
             raise OperationalError("the connection is closed, as its last query was given up")
         if self._is_pooled is None or self._sets_timeout:
             operation = self._with_questions(operation)
