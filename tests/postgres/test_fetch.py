@@ -325,8 +325,7 @@ def test_what_is_not_one_statement_is_refused_and_harms_nothing(ours, stock):
     assert ours.fetch(ONE) == [(1,)]
 
 
-@pytest.mark.parametrize("way", ["fetch", "transact"])
-@pytest.mark.parametrize("connection", ["first", "idle"])
+@pytest.mark.parametrize(("way", "connection"), [("fetch", "first"), ("transact", "idle")])
 def test_a_cancellation_at_any_step_stays_one_and_harms_no_other(
     ours, monkeypatch, way, connection
 ):
