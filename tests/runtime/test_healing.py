@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 from tests.support.projects import run
@@ -168,7 +169,8 @@ def test_sigterm_to_every_process_lets_handlers_end_and_says_what_was_lost(serve
         pool.submit(serve.post, "/work?wait=2", b"1")
         wait_for(lambda: serve.lines_of("posts"))
         for process in serve.tree():
-            process.terminate()
+            with suppress(psutil.NoSuchProcess):  # it ended with one that was signalled before
+                process.terminate()
         assert serve.process.wait(30) == 0
     assert serve.logged("send the signal to `serve` alone")
     assert len(serve.lines_of("shutdowns")) == 2
