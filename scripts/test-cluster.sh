@@ -77,8 +77,7 @@ run_tests() {
   # These mostly wait for pods, so more of them run at once than there are cores.
   .venv/bin/pytest tests/cluster -n 4 --dist loadgroup -m "not alone"
   finish_compiling
-  # The drills on compose use so little CPU that they can run beside those on Kubernetes.
-  .venv/bin/pytest tests/cluster -n 2 --dist loadgroup -m alone
+  .venv/bin/pytest tests/cluster -m alone
 }
 
 if [[ -n ${KIND_CLUSTER-} && ${1-} != up && ${1-} != down ]]; then use_kind; else use_sandbox; fi

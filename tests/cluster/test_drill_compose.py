@@ -6,7 +6,7 @@ from tests.support.containers import BESIDE_CONTAINERS, Compose, edit
 from tests.support.drills import make_drill
 from tests.support.load_tool import HEADROOM
 
-pytestmark = [pytest.mark.alone, pytest.mark.xdist_group("compose")]
+pytestmark = pytest.mark.alone
 
 
 @pytest.fixture(scope="module")
