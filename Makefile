@@ -23,7 +23,7 @@ lint: tools ## check style and types
 	.venv/bin/mypy
 
 test: lint ## run every test that needs no cluster
-	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze
+	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze chromium
 	@scripts/install-conda-tools.sh
 	@scripts/install-chart-tools.sh
 	.venv/bin/pytest --ignore tests/cluster -n 4 -m "not alone"

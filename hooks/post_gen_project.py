@@ -14,15 +14,19 @@ RENDERED_PARTS = Path("_parts")
 # Plain files, copied from the template's top level. An allow-list, as a checkout holds caches too.
 PLAIN_PARTS = {
     "always": [
+        "docs/calling-services.md",
         "docs/capacity.md",
         "docs/compare.md",
         "docs/containers.md",
         "docs/diagnosis.md",
         "docs/existing-app.md",
         "docs/headroom.md",
+        "docs/jobs.md",
         "docs/locustfiles.md",
+        "docs/monitoring.md",
         "docs/operations.md",
         "docs/overload.md",
+        "docs/recipes.md",
         "docs/scenario.md",
         "docs/settings.md",
         "docs/updating.md",
@@ -48,6 +52,7 @@ PLAIN_PARTS = {
         "runtime/headroom_runtime/admission/pools.py",
         "runtime/headroom_runtime/admission/reports.py",
         "runtime/headroom_runtime/admission/stuck.py",
+        "runtime/headroom_runtime/admission/tasks.py",
         "runtime/headroom_runtime/admission/warm.py",
         "runtime/headroom_runtime/adoption/*.py",
         "runtime/headroom_runtime/control/*.py",
@@ -60,7 +65,14 @@ PLAIN_PARTS = {
         "runtime/headroom_runtime/diagnosis/sampler.py",
         "runtime/headroom_runtime/diagnosis/stacks.py",
         "runtime/headroom_runtime/diagnosis/stream.py",
+        "runtime/headroom_runtime/outbound/*.py",
         "runtime/headroom_runtime/py.typed",
+        "runtime/headroom_runtime/tracing/__init__.py",
+        "runtime/headroom_runtime/tracing/children.py",
+        "runtime/headroom_runtime/tracing/provider.py",
+        "runtime/headroom_runtime/tracing/server.py",
+        "runtime/headroom_runtime/tracing/switch.py",
+        "runtime/headroom_runtime/tracing/worker.py",
         "runtime/headroom_runtime/worker/__init__.py",
         "runtime/headroom_runtime/worker/attempts.py",
         "runtime/headroom_runtime/worker/base.py",
@@ -106,6 +118,7 @@ PLAIN_PARTS = {
     "flask": [
         "runtime/headroom_runtime/admission/lanes.py",
         "runtime/headroom_runtime/diagnosis/greenlets.py",
+        "runtime/headroom_runtime/tracing/wsgi.py",
         "runtime/headroom_runtime/worker/fresh_greenlets.py",
         "runtime/headroom_runtime/worker/gevent_jobs.py",
         "runtime/headroom_runtime/worker/gevent_worker.py",
@@ -113,10 +126,10 @@ PLAIN_PARTS = {
         "runtime/headroom_runtime/worker/wsgi*.py",
     ],
     "fastapi": [
-        "runtime/headroom_runtime/admission/tasks.py",
         "runtime/headroom_runtime/admission/threads.py",
         "runtime/headroom_runtime/diagnosis/tasks.py",
         "runtime/headroom_runtime/diagnosis/threads.py",
+        "runtime/headroom_runtime/tracing/asgi.py",
         "runtime/headroom_runtime/worker/asgi.py",
         "runtime/headroom_runtime/worker/asgi_connection.py",
         "runtime/headroom_runtime/worker/asyncio_jobs.py",
@@ -163,6 +176,10 @@ def main() -> None:
         for pattern in PLAIN_PARTS.get(part, []):
             for source, target in files(TEMPLATE, pattern):
                 copy_if_missing(source, target)
+    dashboard = Path("k8s/dashboard.json")  # Helm can read only what is in the chart
+    copy_if_missing(
+        TEMPLATE / dashboard, dashboard if "kubernetes" in parts else Path(dashboard.name)
+    )
 
     if is_for_comparison():
         return

@@ -28,6 +28,7 @@ fi
 
 program helm kubernetes-helm
 program actionlint
+program redis-server
 program shellcheck # actionlint checks a workflow's scripts with it
 # With no versions, so a fresh checkout gets the newest. Delete the folder to catch up.
 [[ -x $tools/newest/bin/python && -x $tools/newest/bin/nginx ]] || create newest python nginx

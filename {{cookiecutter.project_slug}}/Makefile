@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help install install-loadtest dev debug serve test lint format scenario capacity find compare
+.PHONY: help install install-loadtest dev debug serve job test lint format scenario capacity find compare
 
 BIN := .venv/bin
 HEADROOM := loadtest/.venv/bin/headroom
@@ -38,6 +38,9 @@ debug: install ## run the app alone, for breakpoint() [DEBUGGER="-m debugpy --li
 
 serve: install ## serve as in production
 	@exec $(WITH) $(SERVE_WITH) $(BIN)/serve
+
+job: install ## run one function with the service's settings: ARGS="{{ cookiecutter.__package }}.jobs:tidy"
+	@exec $(WITH) $(SERVE_WITH) $(BIN)/job $(ARGS)
 
 test: install ## run the tests
 	@exec $(WITH) $(BIN)/pytest

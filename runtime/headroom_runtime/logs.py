@@ -5,11 +5,13 @@ import logging
 import re
 import sys
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TextIO
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+trace_id: Callable[[], str | None] | None = None  # set when traces are on
 
 NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "_printed"}
 RUNTIME_LOGGERS = ("worker", "database", "gunicorn.error", "uvicorn.error")
@@ -47,6 +49,8 @@ class JsonFormatter(logging.Formatter):
         extra = {name: value for name, value in vars(record).items() if name not in NOT_EXTRA}
         if current := request_id.get():
             extra["request_id"] = current
+        if trace_id and (current := trace_id()):
+            extra["trace_id"] = current
         if record.exc_info:
             extra["exception"] = self.formatException(record.exc_info)
         if record.stack_info:

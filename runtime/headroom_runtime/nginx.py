@@ -98,6 +98,7 @@ class Nginx:
             listen += " ssl; http2 on" if self.version >= (1, 25, 1) else " ssl http2"
             listen += "; include tls.conf"
         live, proxies = run.generation(run.live.name), settings.trusted_proxies
+        origins = settings.proxy_cors_origins
         custom = b"\n".join(self.reloadable_files().values())
         return {
             "run_dir": run.path,
@@ -124,7 +125,19 @@ class Nginx:
             "access_log": int(settings.access_log),
             "real_ip_from": " ".join(f"set_real_ip_from {network};" for network in proxies),
             "trusted_networks": " ".join(f"{network} 1;" for network in proxies),
+            "cors": "include cors.conf;" * bool(origins),
+            "cors_server": "include cors-server.conf;" * bool(origins),
+            "cors_headers": "include cors-headers.conf;" * bool(origins),
+            "cors_origins": " ".join(map(_origin_rule, origins)),
+            "traces": "include traces.conf;" * plan.traces,
+            "traces_server": f"if (-f {run.app_traces}) {{ set $app_traces 1; }}" * plan.traces,
+            "trace_id": '"trace_id":"$trace_id",' * plan.traces,
         }
+
+
+def _origin_rule(origin: str) -> str:
+    """A pattern, as a long name would not fit nginx's hash table."""
+    return "default *;" if origin == "*" else f'"~^{re.escape(origin)}$" $http_origin;'
 
 
 def _write(run: RunDir, path: Path, content: bytes) -> None:

@@ -121,6 +121,16 @@ def networks(text: str) -> tuple[str, ...]:
         raise ValueError("is not a list of networks; write it like 10.0.0.0/8,::1") from None
 
 
+def origins(text: str) -> tuple[str, ...]:
+    """As a browser sends them: in lower case, with no default port and no closing slash."""
+    items = [] if text.lower() == "none" else text.lower().replace(",", " ").split()
+    one = r"\*|[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?/?"
+    if not all(re.fullmatch(one, item) for item in items):
+        raise ValueError("is not a list of origins; write it like https://app.example.com, or *")
+    plain = (re.sub("^(http:.*):80$|^(https:.*):443$", r"\1\2", x.rstrip("/")) for x in items)
+    return tuple(dict.fromkeys(plain))
+
+
 def file(text: str) -> str:
     try:
         Path(text).open("rb").close()

@@ -57,6 +57,10 @@ class Plan:
     stuck_after: float = Settings.request_timeout
     worker_model: str | None = None  # an ASGI app has none
     script_name: str = ""
+    name: str = Project.name
+    time_for_calls: float = Settings.request_timeout
+    slo_latency: float | None = None
+    traces: bool = False
 
 
 def make_plan(
@@ -123,6 +127,10 @@ def make_plan(
         stuck_after=max(settings.request_timeout, 10),
         worker_model=model,
         script_name=settings.script_name or "",
+        name=project.name,
+        # The rest is for the request to say what failed, before nginx answers with 504.
+        time_for_calls=settings.request_timeout - min(settings.request_timeout / 10, 0.25),
+        slo_latency=settings.slo_latency,
     )
 
 

@@ -19,6 +19,7 @@ class Project:
     interface: str
     extensions: tuple[str, ...] = ()  # modules with more settings for `serve` to check and show
     defaults: Mapping[str, str] = field(default_factory=dict, hash=False)
+    name: str = "service"
 
     def environ(self) -> dict[str, str]:
         """The environment, over `.env`, over the project's own defaults."""
@@ -32,15 +33,16 @@ def find_project() -> Project:
         if not path.is_file():
             continue
         try:
-            table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("headroom")
+            document = tomllib.loads(path.read_text("utf-8-sig"))
         except ValueError as error:
             raise ConfigError(f"{path} is not valid TOML: {error}") from None
-        if table is None:
+        if (table := document.get("tool", {}).get("headroom")) is None:
             continue
         if "app" not in table or table.get("interface") not in ("wsgi", "asgi"):
             raise ConfigError(f'{path}: [tool.headroom] needs app, and interface "wsgi" or "asgi"')
         extensions, defaults = tuple(table.get("extensions", ())), _defaults(table, path)
-        return Project(folder, table["app"], table["interface"], extensions, defaults)
+        name = document.get("project", {}).get("name", folder.name)
+        return Project(folder, table["app"], table["interface"], extensions, defaults, name)
     raise ConfigError("no pyproject.toml with [tool.headroom] here; run it in the project's folder")
 
 

@@ -82,6 +82,7 @@ class RunDir:
         self.closing = path / "closing"  # while it exists, each reply ends its connection
         self.draining = path / "draining"  # /readyz is 503; it is dated when requests end
         self.shedding = path / "shedding"  # while it exists, the workers report their queues
+        self.app_traces = path / "app-traces"  # while it exists, the app chooses trace ids
         self.metrics = path / "metrics"
         self.log_pipe = path / "log.fifo"
         self.log_socket = path / "log.sock"

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from headroom_runtime import parsers
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.setting_files import value_of
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class FromEnvironment:
     def read(cls, environ: Mapping[str, str]) -> Self:
         values: dict[str, Any] = {}
         for spec in fields(cls):  # type: ignore[arg-type]
-            if text := environ.get(spec.name.upper(), "").strip():
+            if text := value_of(spec.name.upper(), environ).strip():
                 try:
                     values[spec.name] = spec.metadata["parse"](text)
                 except ValueError as error:
@@ -65,6 +66,8 @@ class Settings(FromEnvironment):
     max_body_memory: int = setting(32 * 2**20, parsers.size)
     worker_model: str = setting("gevent", parsers.choice("gevent", "threads"))
     script_name: str | None = setting(None, parsers.prefix)
+    proxy_cors_origins: tuple[str, ...] = setting((), parsers.origins)
+    slo_latency: float | None = setting(None, parsers.timeout)
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert_file) != bool(self.tls_key_file):

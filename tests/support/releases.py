@@ -13,6 +13,12 @@ CONTEXT = os.environ.get("TEST_CONTEXT")
 BESIDE_PODS = None if KIND_CLUSTER else [SCRIPTS / "cluster.sh", "run"]
 # The chart's own request would leave room for only four pods on two cores.
 SMALL = {"resources": {"requests": {"cpu": "50m"}}}
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 
 
 def eventually(condition, what, timeout=180):
@@ -80,13 +86,7 @@ class Namespace:
 
     def start_client(self, image):
         """A pod to send requests from. Gives the prefix for a command that runs in it."""
-        security = {
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        }
-        container = {"image": image, "command": ["sleep", "3600"], "securityContext": security}
+        container = {"image": image, "command": ["sleep", "3600"], "securityContext": RESTRICTED}
         self.start_pod("client", container)
         # Over a WebSocket, kubectl gives up when its input has been silent for some minutes.
         kubectl = ["env", "KUBECTL_REMOTE_COMMAND_WEBSOCKETS=false", *self.kubectl_command]

@@ -6,6 +6,7 @@ import shlex
 import tomllib
 
 import pytest
+import yaml
 
 from tests.support.projects import (
     FRAMEWORKS,
@@ -65,6 +66,13 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
     assert files["README.md"].decode().count(AWKWARD) == 2
     constants = ast.parse(files[f"src/{slug.replace('-', '_')}/__init__.py"]).body
     assert [statement.value.value for statement in constants] == [AWKWARD, AWKWARD]
+    assert ("k8s/dashboard.json" if kubernetes else "dashboard.json") in files
+    needs = tomllib.loads(files["pyproject.toml"].decode())["project"]["dependencies"]
+    bounded = {re.match(r"[\w-]+", need)[0] for need in needs if "<" in need}
+    updates = yaml.safe_load(files[".github/dependabot.yml"])["updates"]
+    assert {each["dependency-name"] for each in updates[0]["ignore"]} - {
+        "psycopg-binary"
+    } == bounded
     assert b"(docs/updating.md)" in files["README.md"]
     assert not list(broken_links(project.rglob("*.md")))
     if database == "none":
@@ -74,6 +82,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
         general += ("runtime/headroom_runtime/diagnosis/calls.py",)
         general += ("runtime/headroom_runtime/adoption/", "docs/worker-models.md")  # for any app
+        general += ("docs/recipes.md",)  # one page, which says what each recipe needs
         traces = [name for name, text in files.items() if re.search(trace, text)]
         assert not [name for name in traces if not name.startswith(general)]
     for check in (["check"], ["format", "--check"]):

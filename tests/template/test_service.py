@@ -5,11 +5,14 @@ import json
 import psutil
 import pytest
 
-from tests.support.projects import ROOT, installed, run
+from tests.support.projects import ROOT, generate, installed, run
 from tests.support.serving import is_running
 
 
-def test_every_module_that_it_installs_is_a_refused_name(shared_folder, framework):
+@pytest.mark.either_framework
+def test_no_name_that_is_allowed_hides_a_module_that_it_installs(
+    shared_folder, framework, tmp_path
+):
     hook = (
         (ROOT / "hooks/pre_gen_project.py").read_text().replace("{{ cookiecutter | tojson }}", "{}")
     )
@@ -19,7 +22,9 @@ def test_every_module_that_it_installs_is_a_refused_name(shared_folder, framewor
     modules = set(run([project / ".venv/bin/python", "-c", listing], project).stdout.split())
     names = {module.replace("_", "-") for module in modules - {"shop"}}
     assert framework in names
-    assert not [name for name in names if not rules["slug_fault"](name)]
+    for name in (name for name in names if not rules["slug_fault"](name)):
+        needs = (generate(tmp_path, project_slug=name) / "pyproject.toml").read_text()
+        assert ("pyyaml" if name == "yaml" else "opentelemetry-exporter") not in needs, name
 
 
 @pytest.mark.alone

@@ -1,6 +1,7 @@
 import time
 
 from {{ cookiecutter.__package }} import DESCRIPTION, TITLE
+from {{ cookiecutter.__package }}.routes import example
 
 
 def test_home_names_the_service(client):
@@ -24,3 +25,9 @@ def test_wait_takes_the_time_asked_for_up_to_a_limit(client):
     assert client.get("/examples/wait?ms=30").json() == {"waited_ms": 30}
     assert time.monotonic() - started >= 0.025
     assert client.get("/examples/wait?ms=60000").status_code == 422
+
+
+def test_a_service_that_is_down_gives_502(client, monkeypatch):
+    closed_port = "http://127.0.0.1:1/"
+    monkeypatch.setattr(example, "OTHER_SERVICE", closed_port)
+    assert client.get("/examples/call").status_code == 502

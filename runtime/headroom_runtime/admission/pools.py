@@ -28,9 +28,15 @@ class Handler:
     def has_client(self) -> bool:
         raise NotImplementedError
 
+    def time_left(self) -> float:
+        """For its calls to other services."""
+        return inf
 
-# A worker sets this. With no handler, a wait is first come, first served.
+
+running_handler: Callable[[], Handler | None] = lambda: None  # noqa: E731
+# A worker sets both, but this only if it sheds. With none, a wait is first come, first served.
 current_handler: Callable[[], Handler | None] = lambda: None  # noqa: E731
+app_threads: float = inf  # that blocking handlers share, where they run on real ones
 _pools: "list[ref[Pool]]" = []  # a list, as another thread may add to it while it is read
 # Refusals that the app answers for itself, by reason. nginx counts the rest.
 unreported: Counter[str] = Counter()
@@ -43,9 +49,11 @@ def all_pools() -> "list[Pool]":
 
 
 class Pool:
-    def __init__(self, reason: str, size: float, limit: float) -> None:
+    def __init__(self, reason: str, size: float, limit: float, is_watched: bool = True) -> None:
+        """A watched one is in the worker's reports, and gets it replaced if it stays stuck."""
         self.reason, self.line, self.refused_at = reason, Line(size, limit, monotonic), -inf
-        _pools.append(ref(self))
+        if is_watched:
+            _pools.append(ref(self))
 
     def waiting(self) -> int:
         return self.line.waiting()
@@ -82,8 +90,8 @@ class Pool:
 class BlockingPool(Pool):
     """For threads, and for greenlets once gevent has patched `threading`."""
 
-    def __init__(self, reason: str, size: float, limit: float) -> None:
-        super().__init__(reason, size, limit)
+    def __init__(self, reason: str, size: float, limit: float, is_watched: bool = True) -> None:
+        super().__init__(reason, size, limit, is_watched)
         self.lock = threading.Lock()
 
     def waiting(self) -> int:

@@ -17,6 +17,8 @@ INCLUDE = re.compile(r"(?:-r|--requirement|(-c|--constraint))[ =]*(.+?)(?:\s+#.*
 THE_APP_ITSELF = re.compile(r"(-e|--editable)?\s*\./?(\[.*\])?")
 # What the template adds for its example. The runtime needs some version of the second group.
 EXAMPLE_ONLY = {"httpx2", "pydantic", "pydantic-settings", "spectree"}
+# An app's old protobuf may leave no room for this, and `serve` says so if traces are asked for.
+EXAMPLE_ONLY |= {"opentelemetry-exporter-otlp-proto-http"}
 ANY_VERSION = {"flask", "fastapi", "alembic", "sqlalchemy"}
 
 

@@ -19,6 +19,7 @@ from headroom_runtime.control.folder_keeper import FolderKeeper
 from headroom_runtime.errors import ConfigError, ServiceError
 from headroom_runtime.log_relay import Output, Relay
 from headroom_runtime.nginx import Nginx
+from headroom_runtime.objective import latency_limit
 from headroom_runtime.plan import Machine, Plan, make_plan
 from headroom_runtime.preflight import preflight
 from headroom_runtime.project import Project, find_project
@@ -28,6 +29,7 @@ from headroom_runtime.settings import Settings
 from headroom_runtime.signals import Signals
 from headroom_runtime.source_watch import SourceWatch
 from headroom_runtime.supervisor import Supervisor
+from headroom_runtime.tracing import switch
 from headroom_runtime.worker.startup_hooks import put_off
 
 log = logging.getLogger("serve")
@@ -42,9 +44,12 @@ def launch(signals: Signals, description: str | None) -> int:
         project = find_project()
         environ = project.environ()
         settings = Settings.read(environ)
+        latency = settings.slo_latency or latency_limit(project.root)
+        settings = dataclasses.replace(settings, slo_latency=latency)
         extensions = [import_module(name) for name in project.extensions]
         most_workers = min(_answers(extensions, "most_workers", environ), default=None)
         plan = make_plan(settings, project, _machine(), most_workers)
+        plan = dataclasses.replace(plan, traces=switch.is_on(environ))
         config = _in_effect(settings, plan)
         for module in extensions:
             config |= module.in_effect(environ, plan.workers, starting=not arguments.print_config)
@@ -55,6 +60,7 @@ def launch(signals: Signals, description: str | None) -> int:
         preflight(settings)
         usual_workers = make_plan(settings, project, _machine()).workers
         warnings = _answers(extensions, "warning", environ, plan.workers, usual_workers)
+        warnings += filter(None, [switch.obstacle(environ)])
         return _serve(project, nginx, signals, arguments.reload, warnings)
     except ConfigError as error:
         print(f"serve: {error}", file=sys.stderr)
@@ -85,6 +91,7 @@ def _in_effect(settings: Settings, plan: Plan) -> dict[str, object]:
         "log_format": plan.log_format,
         "cpus": plan.cpus,
         "workers": plan.workers,
+        "traces": plan.traces,
     }
 
 

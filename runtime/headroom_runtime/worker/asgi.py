@@ -90,7 +90,7 @@ class Exchange(Cycle, Handler):
         metrics.in_flight[0] += 1
         cell = account = None
         try:
-            headers = take_forwarded(scope)
+            headers = self.forwarded = take_forwarded(scope)
             arrived = float(headers[b"x-request-start"][2:])
             if queue.door.is_shut or time() - arrived > PATIENCE:
                 if not await queue.wait(arrived + MAX_QUEUE_TIME, arrived):
@@ -167,6 +167,9 @@ class Exchange(Cycle, Handler):
     def has_client(self) -> bool:
         return not self.disconnected
 
+    def time_left(self) -> float:
+        return self.arrived + PLAN.time_for_calls - time()
+
     async def refuse_thread(self) -> HTTPException:
         """A `def` route has not begun. An `async def` one may have, so the app answers for it."""
         self.served_by += ("threads",)  # so that its clean-up is not refused too
@@ -186,6 +189,7 @@ def _is_plain_def(endpoint: Any) -> bool:
     )
 
 
+pools.running_handler, pools.app_threads = current.get, PLAN.app_threads
 if PLAN.measures_costs:
     threads.install()
 if PLAN.max_queue_time:

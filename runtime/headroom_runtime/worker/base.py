@@ -31,6 +31,7 @@ from headroom_runtime.worker.wear import Wear
 
 if TYPE_CHECKING:  # it opens the worker's metric files
     from headroom_runtime.admission.reports import Reports
+    from headroom_runtime.tracing.worker import Tracing
 
 RUN = RunDir.inherited()
 PLAN = RUN.plan()
@@ -108,6 +109,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
     alive: bool
     profiler: Profiler | None = None
     reports: "Reports"
+    tracing: "Tracing | None" = None
 
     def init_process(self) -> None:
         with socket.socket(socket.AF_UNIX) as channel:
@@ -148,6 +150,10 @@ class SlotWorker(Worker):  # type: ignore[misc]
         logs.reclaim()
         warm_up()
         django_routes.follow()
+        if PLAN.traces:
+            from headroom_runtime.tracing.worker import Tracing
+
+            self.tracing = Tracing(PLAN.name, RUN.app_traces, self.trace_requests, self.slot == 0)
         known = hazards.possible(PLAN.worker_model == "gevent", PLAN.workers)
         self.lookout = hazards.Lookout(known if self.slot == 0 else [])  # one line is enough
         self.lookout.look()
@@ -168,12 +174,17 @@ class SlotWorker(Worker):  # type: ignore[misc]
         self.watchdog = Watchdog()
         return listener
 
+    def trace_requests(self) -> None:
+        self.wsgi.trace()
+
     def beat(self) -> None:
         """Call several times a second, from the loop."""
         self.tmp.notify()
         self.watchdog.beat()
         self.reports.beat()
         self.lookout.look()
+        if self.tracing:
+            self.tracing.beat()
         if self.profiler and self.profiler.attend():
             from headroom_runtime.worker import metrics  # in the worker, never in the master
 
@@ -202,6 +213,8 @@ class SlotWorker(Worker):  # type: ignore[misc]
         if self.profiler:
             self.profiler.stop()
         self._expect_silence(PLAN.gunicorn_stop_time)
+        if self.tracing:
+            self.tracing.flush()
         limit_exit(deadline)
 
     def _expect_silence(self, seconds: float) -> None:

@@ -22,7 +22,10 @@ from headroom_runtime.worker.reserved_file import ReservedFile
 # Labels come from fixed sets, or a scanner could add a series with every request.
 METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 UNMATCHED = "unmatched"
+BUCKETS: tuple[float, ...]
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+if (_objective := round(RunDir.inherited().plan().slo_latency or 1, 6)) not in BUCKETS:
+    BUCKETS = tuple(sorted((*BUCKETS, _objective)))
 DURATION_HELP = "From nginx passing a request on, through its wait for a worker, to the reply's end"
 COSTS = ("queue", "cpu", "starved", "blocked", "thread", "connection", "query", "outbound", "total")
 # For each entry of an account: its metric, what that means, and a label of its own.

@@ -54,6 +54,12 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
         self.new_connection = partial(Connection, app, asgi.Exchange)
         self.reports = Reports(RUN, asgi.handlers, asgi.queue.door, asgi.bodies, stacks_of)
 
+    def trace_requests(self) -> None:
+        from headroom_runtime.tracing.asgi import traced
+
+        app, exchange = self.new_connection.args
+        self.new_connection = partial(Connection, traced(app), exchange)
+
     def locate_start(self, frame: FrameType) -> traceback.StackSummary:
         waiting = self.server and self.server.lifespan_task()
         return await_stack(waiting) if waiting else super().locate_start(frame)

@@ -26,8 +26,9 @@ from headroom_runtime.worker.wsgi_exchange import (
 )
 
 log = logging.getLogger("worker")
+pools.running_handler = lambda: handlers.running.get(getcurrent())
 if PLAN.max_queue_time:
-    pools.current_handler = lambda: handlers.running.get(getcurrent())
+    pools.current_handler = pools.running_handler
 
 
 class Queue:

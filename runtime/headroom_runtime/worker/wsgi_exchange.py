@@ -64,6 +64,7 @@ class BaseExchange(Handler):
     account: Account | None = None
     body_place: Ticket | None = None
     reached = "working"
+    token = ""  # nginx's own id for it
 
     def __init__(
         self,
@@ -102,6 +103,9 @@ class BaseExchange(Handler):
 
     def has_client(self) -> bool:
         return not _has_hung_up(self.environ)
+
+    def time_left(self) -> float:
+        return self.arrived + PLAN.time_for_calls - time()
 
     def run(self, app: WSGIApplication) -> Iterable[bytes]:
         if budget.random() < budget.gate and (
@@ -196,6 +200,11 @@ class BaseWrapper:
         exchange = self.admit(environ, start_response)
         return exchange.run(self.app) if exchange else []
 
+    def trace(self) -> None:
+        from headroom_runtime.tracing.wsgi import traced
+
+        self.exchange = traced(self.exchange)
+
     def take_turn(self, arrived: float) -> tuple[bool, bool]:
         """For a request that has not queued: may it start, and has its socket been quiet?"""
         return True, True
@@ -225,6 +234,7 @@ class BaseWrapper:
             _refuse("503 Service Unavailable", start_response, cell, "queue")
             return None
         exchange = self.exchange(environ, start_response, arrived, cell)
+        exchange.token = token
         is_plain = "CONTENT_LENGTH" not in environ and "HTTP_X_REQUEST_LIMIT" not in environ
         if (is_plain and handlers.begin(exchange.key, exchange)) or exchange.take_places():
             return exchange

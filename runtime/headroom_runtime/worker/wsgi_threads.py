@@ -22,8 +22,10 @@ from headroom_runtime.worker.wsgi_exchange import BaseExchange, BaseWrapper, han
 
 lock, lanes = Lock(), Lanes()
 waited_for_thread = ContextVar("waited_for_thread", default=0.0)
+pools.app_threads = PLAN.app_threads
+pools.running_handler = lambda: handlers.running.get(get_ident())
 if PLAN.max_queue_time:
-    pools.current_handler = lambda: handlers.running.get(get_ident())
+    pools.current_handler = pools.running_handler
 
 
 @contextmanager

@@ -24,6 +24,7 @@ def database():
     given, name = DatabaseSettings.load().database_url, f"test_{secrets.token_hex(6)}"
     with nullcontext(given) if given else local.scratch() as url, pytest.MonkeyPatch.context() as p:
         p.setenv("DATABASE_URL", url)
+        p.delenv("DATABASE_URL_FILE", raising=False)
         with connect() as server:
             server.execute(f"CREATE DATABASE {name}")
             try:

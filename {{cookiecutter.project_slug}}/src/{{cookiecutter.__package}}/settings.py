@@ -1,11 +1,16 @@
-"""The app's own settings. Each field is read from the environment or .env, in upper case."""
+"""The app's own settings. Each field is read from the environment or .env, in upper case.
+
+NAME_FILE gives the setting NAME from a file, such as a mounted secret.
+"""
 
 from functools import cache
 
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import SettingsConfigDict
+
+from headroom_runtime.app_settings import SettingsWithFiles
 
 
-class Settings(BaseSettings):
+class Settings(SettingsWithFiles):
     model_config = SettingsConfigDict(
         env_file=".env",
         env_file_encoding="utf-8-sig",

@@ -1,15 +1,22 @@
 """Examples to copy from. To delete them, also drop their lines in app.py, tests and the locustfile."""
 
 import asyncio
+import os
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+import httpx2
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
+
+from headroom_runtime.outbound import async_client
 
 from .. import DESCRIPTION, TITLE
 from ..settings import get_settings
 
 routes = APIRouter()
+
+# This example calls the service itself. Put a real address in settings.py.
+OTHER_SERVICE = os.getenv("EXAMPLE_URL") or f"http://127.0.0.1:{os.getenv('PORT') or 8000}/"
 
 
 class Person(BaseModel):
@@ -35,3 +42,11 @@ async def wait(ms: Annotated[int, Query(ge=0, le=1000)] = 100) -> dict[str, int]
     """
     await asyncio.sleep(ms / 1000)
     return {"waited_ms": ms}
+
+
+@routes.get("/examples/call")
+async def call() -> dict[str, object]:
+    try:
+        return {"answer": (await async_client().get(OTHER_SERVICE)).raise_for_status().json()}
+    except httpx2.HTTPError as error:
+        raise HTTPException(502, f"The other service failed ({type(error).__name__})") from error

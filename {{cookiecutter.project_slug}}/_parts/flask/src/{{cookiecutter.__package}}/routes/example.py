@@ -1,9 +1,13 @@
 """Examples to copy from. To delete them, also drop their lines in app.py, tests and the locustfile."""
 
+import os
 import time
 
-from flask import Blueprint
+import httpx2
+from flask import Blueprint, abort
 from pydantic import BaseModel, Field
+
+from headroom_runtime.outbound import client
 
 from .. import DESCRIPTION, TITLE
 from ..inputs import read_body, read_query
@@ -11,6 +15,9 @@ from ..inputs import read_body, read_query
 {% endif %}from ..settings import get_settings
 
 routes = Blueprint("example", __name__)
+
+# This example calls the service itself. Put a real address in settings.py.
+OTHER_SERVICE = os.getenv("EXAMPLE_URL") or f"http://127.0.0.1:{os.getenv('PORT') or 8000}/"
 
 
 class Person(BaseModel):
@@ -43,3 +50,11 @@ def wait() -> dict[str, int]:
     ms = read_query(Wait).ms
     time.sleep(ms / 1000)
     return {"waited_ms": ms}
+
+
+@routes.get("/examples/call")
+def call() -> dict[str, object]:
+    try:
+        return {"answer": client().get(OTHER_SERVICE).raise_for_status().json()}
+    except httpx2.HTTPError as error:
+        abort(502, f"The other service failed ({type(error).__name__})")

@@ -1,0 +1,33 @@
+"""A base for the app's own settings, which lets NAME_FILE give any of them."""
+
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource
+
+from headroom_runtime.setting_files import from_file
+
+
+class SettingsWithFiles(BaseSettings):
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        files = EnvSettingsSource(settings_cls)
+        given = {**getattr(dotenv_settings, "env_vars", {}), **files.env_vars}
+        names = {
+            field.validation_alias
+            if isinstance(field.validation_alias, str)
+            else files.env_prefix + name
+            for name, field in cls.model_fields.items()
+        }
+        names = names if files.case_sensitive else set(map(str.lower, names))
+        suffix = "_FILE" if files.case_sensitive else "_file"
+        files.env_vars = {
+            name: from_file(name.upper(), path, given.get(name))
+            for name in names
+            if name + suffix not in names and (path := given.get(name + suffix))
+        }
+        return init_settings, files, env_settings, dotenv_settings, file_secret_settings

@@ -1,0 +1,83 @@
+"""The client for code that blocks: Flask, `def` routes and jobs."""
+
+import os
+import time
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import httpx2
+
+from headroom_runtime.admission import pools
+from headroom_runtime.admission.pools import BlockingPool
+from headroom_runtime.diagnosis.accounts import Waiting
+from headroom_runtime.outbound.call import Call, Hosts, client_options
+
+
+class InTime(httpx2.SyncByteStream):
+    """A timeout is for each read, so a body that trickles in would never reach it."""
+
+    def __init__(self, body: Any, call: Call[BlockingPool]) -> None:
+        self.body, self.call = body, call
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self.body:
+            if self.call.time_left() <= 0:
+                raise self.call.overdue()
+            yield chunk
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.body, name)
+
+    def close(self) -> None:
+        self.body.close()
+
+
+class Client(httpx2.Client):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**client_options() | options)
+        self._hosts = Hosts(BlockingPool, pools.app_threads)
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        call = Call(request, self._hosts, self.timeout)
+        places = call.host.places
+        try:
+            with Waiting("outbound"):
+                if not (places.enter(call.ticket) or places.wait(call.ticket, call.patience())):
+                    raise call.refusal()
+                return self._send_with_retries(call, **options)
+        finally:
+            places.leave(call.ticket)
+
+    def _send_with_retries(self, call: Call[BlockingPool], **options: Any) -> httpx2.Response:
+        while True:
+            try:
+                reply = self._try(call, **options)
+            except httpx2.TransportError as error:
+                if (pause := call.end_try(error)) is None:
+                    raise
+            else:
+                if (pause := call.end_try(reply)) is None:
+                    return reply
+                reply.close()
+            time.sleep(pause)
+
+    def _try(self, call: Call[BlockingPool], stream: bool = False, **more: Any) -> httpx2.Response:
+        call.begin_try()
+        reply = super().send(call.request, stream=True, **more)
+        if not stream:
+            reply.stream = InTime(reply.stream, call)
+            try:
+                reply.read()
+            finally:
+                reply.close()
+        return reply
+
+
+@cache
+def client() -> Client:
+    """The process's own. Do not close it."""
+    return Client()
+
+
+os.register_at_fork(after_in_child=client.cache_clear)

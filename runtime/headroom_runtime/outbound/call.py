@@ -1,0 +1,125 @@
+"""One call, for either client: its place at the host, its time, its retries and its metrics."""
+
+import logging
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from math import inf
+from threading import Lock
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+import httpx2
+from prometheus_client import Counter, Histogram
+
+from headroom_runtime.admission import pools
+from headroom_runtime.logs import request_id
+from headroom_runtime.outbound import retries
+
+P = TypeVar("P", bound=pools.Pool)
+
+CALLS_AT_ONCE = 100  # to each host, in each worker
+WAIT_FOR_A_PLACE = 1.0
+MOST_HOSTS = 50  # or URLs that users give would add a series each
+
+DURATION = Histogram(
+    "outbound_request_duration_seconds",
+    "Tries at calling another service",
+    ["host", "status"],
+    buckets=(0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
+)
+RETRIES = Counter("outbound_retries", "Tries after a call's first", ["host"])
+
+if not (_library_log := logging.getLogger("httpx2")).level:
+    _library_log.setLevel("WARNING")  # it logs each URL, with any key in its query
+
+
+def client_options() -> dict[str, Any]:
+    return {
+        "timeout": httpx2.Timeout(5, connect=2),
+        # One limit for all hosts would let a slow one hold up calls to the rest.
+        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=CALLS_AT_ONCE),
+        # A cookie that was set for one user would be sent for the next.
+        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+    }
+
+
+class Host(Generic[P]):
+    def __init__(self, name: str, places: P) -> None:
+        self.name, self.places, self.budget = name, places, retries.Budget()
+        self.retries = RETRIES.labels(name)
+
+
+class Hosts(Generic[P]):
+    def __init__(self, new_pool: type[P], threads: float = inf) -> None:
+        """One host cannot take the last quarter of the threads that its callers run on."""
+        self._size = max(int(min(CALLS_AT_ONCE, threads * 0.75)), 1)
+        self._new_pool, self._known, self._lock = new_pool, dict[str, Host[P]](), Lock()
+
+    def of(self, url: httpx2.URL) -> Host[P]:
+        name = url.netloc.decode()
+        with self._lock:
+            if name not in self._known and len(self._known) >= MOST_HOSTS:
+                name = "other"
+            if name not in self._known:
+                places = self._new_pool(
+                    f"to {name}", self._size, WAIT_FOR_A_PLACE, is_watched=False
+                )
+                self._known[name] = Host(name, places)
+            return self._known[name]
+
+
+class Call(Generic[P]):
+    def __init__(self, request: httpx2.Request, hosts: Hosts[P], timeout: httpx2.Timeout) -> None:
+        self.request, self.host = request, hosts.of(request.url)
+        self.timeouts: dict[str, float | None] = request.extensions.get(
+            "timeout", timeout.as_dict()
+        )
+        self.ticket, self.retries, self.began = self.host.places.ticket(), 0, monotonic()
+        self.deadline: float = self.began + request.extensions.get("time_limit", _requests_time())
+        if current := request_id.get():
+            request.headers.setdefault("X-Request-ID", current)
+        self.host.budget.earn()
+
+    def time_left(self) -> float:
+        return self.deadline - monotonic()
+
+    def patience(self) -> float:
+        """For a place."""
+        return min(self.time_left(), self.timeouts.get("pool") or inf, WAIT_FOR_A_PLACE)
+
+    def refusal(self) -> httpx2.PoolTimeout:
+        cause = f"{self.host.places.line.size} calls to {self.host.name} are open already"
+        self._observe(error := httpx2.PoolTimeout(cause, request=self.request))
+        return error
+
+    def overdue(self) -> httpx2.ReadTimeout:
+        cause = f"{self.host.name} did not answer within the time that the request had left"
+        return httpx2.ReadTimeout(cause, request=self.request)
+
+    def begin_try(self) -> None:
+        self.began = monotonic()
+        if (left := self.time_left()) <= 0:
+            raise self.overdue()
+        if left < inf:
+            within = {step: min(limit or inf, left) for step, limit in self.timeouts.items()}
+            self.request.extensions["timeout"] = within
+
+    def end_try(self, outcome: retries.Outcome) -> float | None:
+        """The pause before another, or None if this outcome stands."""
+        self._observe(outcome)
+        if not retries.is_safe(self.request, outcome):
+            return None
+        if (pause := self.host.budget.pause(self.retries, self.time_left())) is not None:
+            self.retries += 1
+            self.host.retries.inc()
+        return pause
+
+    def _observe(self, outcome: retries.Outcome) -> None:
+        is_reply = isinstance(outcome, httpx2.Response)
+        status = outcome.status_code if is_reply else type(outcome).__name__  # type: ignore[union-attr]
+        DURATION.labels(self.host.name, status).observe(monotonic() - self.began)
+
+
+def _requests_time() -> float:
+    """Work after a reply, or in a stream, is not under REQUEST_TIMEOUT."""
+    handler = pools.running_handler()
+    return handler.time_left() if handler and handler.stage() == "working" else inf

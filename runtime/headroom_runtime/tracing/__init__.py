@@ -1,0 +1,1 @@
+"""Traces, through the OpenTelemetry SDK. Only `switch` is imported while they are off."""

@@ -1,0 +1,125 @@
+"""Both clients, against a real server, outside any request."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+from prometheus_client import REGISTRY
+
+from benchmarks.stacks import free_port
+from headroom_runtime.admission import pools
+from headroom_runtime.outbound import retries
+from headroom_runtime.outbound.awaited import AsyncClient
+from headroom_runtime.outbound.blocking import Client
+from tests.support.stubs import Stub
+
+
+@pytest.fixture(params=["blocking", "async"])
+def send(request, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
+    if request.param == "blocking":
+        with Client(trust_env=False) as client:
+            yield client.request
+        return
+    with asyncio.Runner() as runner:
+        client = AsyncClient(trust_env=False)
+        yield lambda *args, **options: runner.run(client.request(*args, **options))
+        runner.run(client.aclose())
+
+
+@pytest.fixture
+def stub():
+    with Stub() as stub:
+        yield stub
+
+
+def outcome(send, *args, **options):
+    try:
+        return send(*args, **options).status_code
+    except httpx2.HTTPError as error:
+        return type(error).__name__
+
+
+def tries(host, status):
+    labels = {"host": host, "status": str(status)}
+    return REGISTRY.get_sample_value("outbound_request_duration_seconds_count", labels)
+
+
+def hang_up(request):
+    request.close_connection = True
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "result", "count"),
+    [
+        ("GET", lambda r: r.reply(503), 503, 3),
+        ("GET", hang_up, "RemoteProtocolError", 3),
+        ("GET", lambda r: r.reply(503, Retry_After=1), 503, 1),
+        ("GET", lambda r: r.reply(500), 500, 1),
+        ("GET", lambda r: r.server.hang(r), "ReadTimeout", 1),
+        ("POST", lambda r: r.reply(503), 503, 1),
+        ("POST", hang_up, "RemoteProtocolError", 1),
+    ],
+)
+def test_only_what_is_safe_is_sent_again(send, stub, method, answer, result, count):
+    for _ in range(30):
+        send("GET", stub.url)
+    stub.answer = answer
+    limit = 0.5 if result == "ReadTimeout" else 30
+    assert outcome(send, method, stub.url, timeout=limit) == result
+    assert len(stub.calls) - 30 == tries(stub.host, result) == count
+
+
+def test_a_post_that_was_never_sent_is_tried_again_but_not_one_that_was_redirected(send, stub):
+    closed = f"127.0.0.1:{free_port()}"
+    assert {outcome(send, "POST", f"http://{closed}") for _ in range(20)} == {"ConnectError"}
+    assert tries(closed, "ConnectError") == 21
+
+    stub.answer = lambda request: request.reply(303, Location=f"http://{closed}")
+    for _ in range(20):
+        assert outcome(send, "POST", stub.url, follow_redirects=True) == "ConnectError"
+    assert len(stub.calls) == 20
+
+
+def test_a_failing_host_gets_under_a_tenth_more_calls_on_one_connection_and_no_cookie(send, stub):
+    stub.answer = lambda request: request.reply(502, Set_Cookie="user=ada")
+    for _ in range(100):
+        assert send("GET", stub.url).elapsed
+    assert len(stub.calls) == 108
+    assert {(each.port, each.headers["Cookie"]) for each in stub.calls} == {
+        (stub.calls[0].port, None)
+    }
+
+
+def test_a_body_that_trickles_is_cut_off_at_the_time_limit(send, stub):
+    def trickle(request):
+        request.reply(body=b"", Content_Length=10**6)
+        while not stub.closing.wait(0.02):
+            request.wfile.write(b"x")
+
+    stub.answer = trickle
+    assert outcome(send, "GET", stub.url, extensions={"time_limit": 0.3}) == "ReadTimeout"
+
+
+def test_a_slow_host_leaves_threads_free_and_holds_up_no_other(stub, monkeypatch):
+    monkeypatch.setattr(pools, "app_threads", 3)
+    with Client(trust_env=False) as client, ThreadPoolExecutor() as threads, Stub() as slow:
+        slow.answer = slow.hang
+        for _ in range(2):
+            threads.submit(client.post, slow.url, timeout=60)
+        while len(slow.calls) < 2:
+            time.sleep(0.01)
+        with pytest.raises(httpx2.PoolTimeout, match=f"2 calls to {slow.host} are open"):
+            client.get(slow.url)
+        assert client.get(stub.url).status_code == 200
+
+
+def test_hosts_that_users_choose_add_a_bounded_number_of_series():
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(204))
+    with Client(transport=transport) as client:
+        for number in range(60):
+            client.get(f"http://host{number}.test")
+    assert (tries("host49.test", 204), tries("host50.test", 204)) == (1, None)
+    assert tries("other", 204) == 10

@@ -1,0 +1,36 @@
+"""The shared client, inside a real service."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from tests.support.serving import burst
+from tests.support.stubs import Stub
+from tests.support.traffic import Traffic
+
+
+@pytest.mark.threads
+def test_a_slow_or_dead_downstream_harms_no_other_route(serve, framework):
+    serve.start(APP_MODULE=f"{framework}_calls:app", WEB_CONCURRENCY=1, REQUEST_TIMEOUT="3s")
+    routes = ["/relay", "/relay-on-a-thread"][: 1 + (framework == "fastapi")]
+    with Stub() as slow, Stub(lambda request: request.reply(503)) as dead:
+        assert serve.get(f"/relay?url={slow.url}", {"X-Request-ID": "abc"}).status == 200
+        assert slow.calls.pop().headers["X-Request-ID"] == "abc"
+
+        slow.answer = slow.hang
+        for route in routes:  # its own timeout of 5 s would end in nginx's 504
+            assert serve.get(f"{route}?url={slow.url}").json() == {"error": "ReadTimeout"}
+
+        for downstream in (slow, dead):
+            downstream.calls.clear()
+            paths = [f"{route}?url={downstream.url}" for route in routes] * (300 // len(routes))
+            with Traffic(serve.port, clients=2, gap=0.02) as others:
+                statuses = Counter(asyncio.run(burst(serve.port, paths, over=2)))
+            assert others.failures == []
+            assert statuses[502 if downstream is slow else 200] > 0
+            assert 0 < len(downstream.calls) <= 1.1 * 300
+        retried = serve.metric("outbound_retries_total", host=dead.host)
+        assert 0 < retried <= 30
+        name = "outbound_request_duration_seconds_count"
+        assert serve.metric(name, host=dead.host, status="503") == len(dead.calls)
