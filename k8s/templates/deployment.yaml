@@ -9,6 +9,7 @@ metadata:
   {{- with .Values.database }}
   annotations:
     headroom/database-max-connections: {{ int .maxConnections | quote }} # for the drills
+    headroom/database-other-connections: {{ include "service.otherConnections" $ | quote }}
   {{- end }}
 spec:
   {{- /* Under an autoscaler, each upgrade would set the count back. */}}
@@ -30,8 +31,7 @@ spec:
       annotations:
         {{- merge (dict "checksum/secrets" (include "service.secretsChecksum" .)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      {{- include "service.pod" . | nindent 6 }}
-      serviceAccountName: {{ include "service.accountName" . | quote }}
+      {{- include "service.appPod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ include "service.gracePeriod" . }}
       {{- with .Values.affinity }}
       affinity:
@@ -65,3 +65,4 @@ spec:
           {{ $name }}:
             {{- merge (deepCopy $probe) $scheme | toYaml | nindent 12 }}
           {{- end }}
+        {{- include "service.yourContainers" (dict "root" . "containers" .Values.extraContainers) | trim | nindent 8 }}

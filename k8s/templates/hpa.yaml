@@ -18,12 +18,22 @@ spec:
   minReplicas: {{ $hpa.minReplicas }}
   maxReplicas: {{ $hpa.maxReplicas }}
   metrics:
+    {{- /* A sidecar's request would dilute the share, and one with none would stop all scaling. */}}
+    {{- if or .Values.extraContainers .Values.initContainers }}
+    - type: ContainerResource
+      containerResource:
+        container: app
+    {{- else }}
     - type: Resource
       resource:
+    {{- end }}
         name: cpu
         target:
           type: Utilization
           averageUtilization: {{ $hpa.targetCPUUtilizationPercentage }}
+    {{- with $hpa.metrics }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
   behavior:
     {{- toYaml $hpa.behavior | nindent 4 }}
 {{- end }}

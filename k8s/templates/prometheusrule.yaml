@@ -56,4 +56,52 @@ spec:
           annotations:
             summary: The p99 of {{ $name }} is {{ "{{ $value | humanizeDuration }}" }}.
             description: Group the histogram by route. If every route is slow, add replicas.
+    {{- if .Values.slo }}
+
+    # A burn rate of 1 spends exactly the 30 days' budget. The short window ends an alert soon after
+    # its cause does.
+    - name: {{ $name }}-objective
+      rules:
+        {{- $slo := include "service.objective" . | fromJson }}
+        {{- range $window := list "5m" "30m" "1h" "6h" "3d" }}
+        - record: service:error_budget:burn_rate{{ $window }}
+          expr: |
+            sum by (namespace, job) (
+              rate(http_request_duration_seconds_count{ {{- $ours }},status=~"5.."}[{{ $window }}])
+              or rate(proxy_errors_total{ {{- $ours }},status=~"5.."}[{{ $window }}])
+            ) / sum by (namespace, job) (
+              rate(http_request_duration_seconds_count{ {{- $ours }}}[{{ $window }}])
+              or rate(proxy_errors_total{ {{- $ours }}}[{{ $window }}])
+            ) / {{ $slo.errors }}
+        {{- $within := printf `rate(http_request_duration_seconds_bucket{%s,le=~"%s"}[%s])` $ours $slo.bucket $window }}
+        # Pods that began under another slo.p99 have no such bucket, and are left out.
+        - record: service:latency_budget:burn_rate{{ $window }}
+          expr: |
+            (1 - sum by (namespace, job) ({{ $within }}) / sum by (namespace, job) (
+              rate(http_request_duration_seconds_count{ {{- $ours }}}[{{ $window }}])
+              and ignoring (le) {{ $within }}
+            )) / 0.01
+        {{- end }}
+        {{- range $budget, $limit := dict "error" (print .Values.slo.maxErrors " of replies may fail") "latency" (print "1% of replies may take over " .Values.slo.p99) }}
+        {{- $rate := printf "service:%s_budget:burn_rate%%s{%s}" $budget $ours }}
+
+        - alert: {{ title $budget }}BudgetBurnsFast
+          expr: |
+            ({{ printf $rate "1h" }} > 14.4 and {{ printf $rate "5m" }} > 14.4)
+            or ({{ printf $rate "6h" }} > 6 and {{ printf $rate "30m" }} > 6)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: {{ $name }} spends its {{ $budget }} budget {{ `{{ $value | printf "%.0f" }}` }} times too fast.
+            description: {{ $limit }}. 2% of the 30 days' budget went in an hour, or 5% in six. The dashboard shows which route.
+
+        - alert: {{ title $budget }}BudgetBurnsSlowly
+          expr: {{ printf $rate "3d" }} > 1 and {{ printf $rate "6h" }} > 1
+          for: 60m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ $name }} will miss its {{ $budget }} objective at this rate.
+            description: {{ $limit }}. 10% of the 30 days' budget went in three days. It can wait for working hours.
+        {{- end }}
+    {{- end }}
 {{- end }}

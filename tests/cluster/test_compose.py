@@ -14,7 +14,9 @@ from tests.support.releases import eventually
 from tests.support.remote_traffic import BOOKS, EXAMPLES, RemoteTraffic
 
 
-@pytest.mark.parametrize("answers", ["flask-none", "fastapi-postgres"])
+@pytest.mark.parametrize(
+    "answers", [pytest.param("flask-none", marks=pytest.mark.thorough), "fastapi-postgres"]
+)
 def test_up_serves_and_replicas_come_and_go_with_no_failure(built, request, tmp_path, answers):
     service = built(*answers.split("-"))
     project = service.copy(tmp_path)

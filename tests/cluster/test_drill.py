@@ -1,5 +1,6 @@
 """`headroom drill` on a real cluster, with the load coming from its own pods."""
 
+import json
 import os
 import pty
 import signal
@@ -7,14 +8,23 @@ import signal
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.containers import ONLINE, requests_logged, tag_by_content, unique
+from tests.support.containers import ONLINE, docker, requests_logged, tag_by_content, unique
 from tests.support.drills import QUICK, Command, deploy, make_drill
 from tests.support.load_tool import HEADROOM
 from tests.support.projects import run
 from tests.support.releases import CONTEXT, eventually, load, names
 from tests.support.remote_traffic import RemoteTraffic
+from tests.support.traefik import HOST, start_traefik
 
 pytestmark = pytest.mark.xdist_group("drill")  # they share one release
+
+ASK = """
+import ssl, sys, urllib.request as web
+for scheme in ("http", "https"):
+    headers = {"Host": sys.argv[1], "X-Forwarded-For": "203.0.113.9"}
+    request = web.Request(f"{scheme}://traefik/whoami", headers=headers)
+    print(web.urlopen(request, context=ssl._create_unverified_context()).read().decode().strip())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +73,26 @@ def load_pods(release):
 
 
 @pytest.mark.alone
-def test_make_drill_rolls_out_under_a_master_and_workers_and_loses_nothing(
-    shop, flask, load_image, tmp_path
+def test_make_drill_rolls_out_a_new_image_behind_an_ingress_and_loses_nothing(
+    cluster, flask, load_image, tmp_path
 ):
+    shop = cluster.release(flask.project, flask.image)
+    namespace, controller = shop.namespace, start_traefik(shop.namespace, tmp_path)
+    values = {"ingress": {"enabled": True, "hosts": [{"host": HOST, "paths": [{"path": "/"}]}]}}
+    # The values for OpenShift and IPv6, which the load and its counters must follow.
+    values["podSecurityContext"] = {"runAsUser": None}
+    env = {"TRUSTED_PROXIES": controller, "BIND_ADDRESS": "::", "DRAIN_DELAY": "5s"}
+    deploy(shop, "echoing", env, replicaCount=2, **values)
+
+    asker = shop.settled(2)[0]
+    ask = [*namespace.kubectl_command, "exec", *names([asker]), "--", "python", "-c", ASK, HOST]
+    said = eventually(lambda: (done := run(ask, ".", False)).returncode == 0 and done, "a route")
+    assert list(map(json.loads, said.stdout.splitlines())) == [
+        {"client": asker["status"]["podIP"], "url": f"{scheme}://{HOST}/whoami"}
+        for scheme in ("http", "https")
+    ]
+
+    docker("tag", flask.image, new_image := "localhost/shop:next")
     project = flask.copy(tmp_path)
     (project / "loadtest/paths.py").write_text('SLOW = "/examples/wait?ms=500"')
     with (project / "loadtest/locustfile.py").open("a") as locustfile:
@@ -74,11 +101,16 @@ def test_make_drill_rolls_out_under_a_master_and_workers_and_loses_nothing(
     old = names(shop.settled(2))
     where = [f"CONTEXT={CONTEXT}", f"NAMESPACE={shop.namespace.name}", "PODS=2"]
     image = ["IMAGE=localhost/shop", f"TAG={load_image.partition(':')[2]}"]
-    drill = make_drill(project, "DRILL=rollout", *where, *image, flags=["--rate=40 --pod-cpu=50m"])
+    flags = ["--rate=40", "--pod-cpu=50m", f"--new-image={load(new_image)}"]
+    flags += ["--base-url http://traefik", f"-H Host:{HOST}"]
+    drill = make_drill(project, "DRILL=rollout", *where, *image, flags=flags)
 
     assert (drill.status, drill.result["verdict"], drill.result["failures"]) == (0, "pass", 0)
-    assert len(shop.pods()) == 2
+    assert "shares_unknown" not in [note["code"] for note in drill.result["warnings"]]
     assert not old & names(shop.pods())
+    assert new_image in [pod["spec"]["containers"][0]["image"] for pod in shop.pods()]
+    (app,) = namespace.get("deployment", "shop")["spec"]["template"]["spec"]["containers"]
+    assert app["image"] == flask.image
     assert load_pods(shop) == []
     assert list(drill.phases) == ["before", "during", "after"]
     for phase in drill.phases.values():
@@ -87,10 +119,11 @@ def test_make_drill_rolls_out_under_a_master_and_workers_and_loses_nothing(
     assert drill.result["generator"]["processes"] == 2
     assert {"GET slow", "POST /examples/greetings"} <= {r["name"] for r in drill.result["routes"]}
     page = (project / "drill-rollout.html").read_text()
-    assert page.count("s: restarting 2 replicas</span>") == 3  # marked in each chart over time
+    assert page.count(f"s: rolling 2 replicas to {new_image}</span>") == 3  # in each chart of time
 
 
 @pytest.mark.alone
+@pytest.mark.thorough
 def test_a_rollout_fails_where_the_drain_is_switched_off(cluster, flask, start):
     off = {"DRAIN_DELAY": "0", "GRACEFUL_TIMEOUT": "0"}
     release = deploy(cluster.release(flask.project, flask.image), env=off, replicaCount=1)
@@ -128,6 +161,7 @@ def test_a_killed_replica_loses_what_it_held_and_is_replaced(shop, start):
 
 
 @pytest.mark.alone
+@pytest.mark.thorough
 def test_one_row_lock_is_reported_as_not_scaling(built, cluster, start):
     service, postgres = built("fastapi", "postgres"), cluster.postgres()
     postgres.query("create table counter as select 0 as n")
@@ -244,6 +278,18 @@ def test_what_stops_a_drill_is_named_and_nothing_is_left(shop, start, flags, pat
 
     assert (drill.status, load_pods(shop), names(shop.pods())) == (2, [], old)
     assert cause in drill.out.splitlines()[-1]
+
+
+@pytest.mark.alone
+@pytest.mark.thorough
+def test_a_new_image_that_cannot_be_pulled_is_named_and_the_old_one_is_put_back(shop, start):
+    old, missing = names(shop.settled(2)), "localhost/shop:never-built"
+    flags = ["--rate=10", f"--new-image={missing}", "--patience=30s"]
+    drill = start(shop, "drill rollout", *flags).finish()
+
+    assert (drill.status, names(shop.settled(2))) == (2, old)
+    assert missing in drill.out.splitlines()[-1]
+    assert f"set the image back to {shop.image}" in drill.out
 
 
 def test_other_traffic_is_not_taken_for_the_drills_own(shop, start):

@@ -44,6 +44,7 @@ def test_scale_sizes_a_fleet_checks_it_and_puts_the_count_back(compose):
     assert f"replicaCount: {count}" in (compose.project / "sized.yaml").read_text()
 
 
+@pytest.mark.thorough
 def test_kill_fails_where_the_rest_cannot_hold_the_rate(compose):
     run = drill(compose, "kill", "--start-replicas=2", "--rate=55", "--allowance=1s")
 

@@ -37,7 +37,9 @@ def assert_migrated_first(release, pods):
     assert all(migrated <= pod["metadata"]["creationTimestamp"] for pod in pods)
 
 
-@pytest.mark.parametrize("answers", ["flask-none", "fastapi-postgres"])
+@pytest.mark.parametrize(
+    "answers", [pytest.param("flask-none", marks=pytest.mark.thorough), "fastapi-postgres"]
+)
 def test_no_request_fails_from_install_to_a_broken_upgrade(built, cluster, tmp_path, answers):
     service = built(*answers.split("-"))
     changed, broken = later_images(service, tmp_path)

@@ -1,6 +1,7 @@
 """What only a real API server and kubelet can show about the chart's values."""
 
 import json
+import subprocess
 
 from tests.support.releases import eventually, is_ready, names
 
@@ -13,6 +14,19 @@ AWKWARD = {
     "LINES": " one\n\ttwo\n",
     "DOLLARS": "$(PORT) $$ $$(PORT) $HOME",
 }
+SIDECAR = ["sh", "-c", "trap exit TERM; echo beside; sleep 3600 & wait"]
+JOBS = """
+import logging, sqlalchemy
+from shop.db import fetch
+
+async def count():
+    logging.info("books: %s", await fetch(sqlalchemy.text("SELECT count(*) FROM books")))
+
+async def work(stop):
+    await count()
+    await stop.wait()
+    logging.info("cleaned up")
+"""
 
 
 def environment(namespace, pod):
@@ -58,6 +72,58 @@ def test_plain_manifests_run_and_a_failed_migration_stops_an_upgrade(built, clus
     assert names(filter(is_ready, pods := release.pods())) == names(pods) == before
     log = release.namespace.kubectl("logs", "--selector=app.kubernetes.io/component=migration")
     assert "password authentication failed" in log
+
+
+def test_a_worker_a_cronjob_and_a_sidecar_run_from_values_alone(built, cluster):
+    service, postgres = built("fastapi", "postgres"), cluster.postgres()
+    release = cluster.release(service.project, service.image, postgres)
+    namespace = release.namespace
+    jobs = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "jobs"}}
+    release.deploy(
+        replicaCount=1,
+        existingSecrets=[],
+        env={
+            "WEB_CONCURRENCY": "1",
+            "PYTHONPATH": "/jobs",
+            "DATABASE_URL_FILE": "/secret/DATABASE_URL",
+        },
+        serviceAccount={"annotations": {"cloud/role": "shop"}},
+        extraObjects=[jobs | {"data": {"jobs.py": JOBS}}],
+        # The migration runs before that ConfigMap exists.
+        volumes=[
+            {"name": "jobs", "configMap": {"name": "jobs", "optional": True}},
+            {"name": "secret", "secret": {"secretName": "shop"}},
+        ],
+        volumeMounts=[{"name": name, "mountPath": f"/{name}"} for name in ("jobs", "secret")],
+        workers={"mail": {"command": ["job", "jobs:work"]}},
+        cronJobs={"count": {"command": ["job", "jobs:count"], "schedule": "* * * * *"}},
+        extraContainers=[{"name": "sidecar", "image": service.image, "command": SIDECAR}],
+    )
+
+    def pods(component):
+        return namespace.get("pods", f"--selector=app.kubernetes.io/component={component}")
+
+    def log(pod, container="app"):
+        return namespace.kubectl("logs", *names([pod]), f"--container={container}")
+
+    (server,), (worker,), (migration,) = release.settled(1), pods("worker"), pods("migration")
+    assert {pod["spec"]["serviceAccountName"] for pod in (server, worker, migration)} == {"shop"}
+    notes = namespace.get("serviceaccount", "shop")["metadata"]["annotations"]
+    assert notes["cloud/role"] == "shop" and "helm.sh/hook" not in notes
+    (addresses,) = namespace.get("endpointslices")
+    assert {each["targetRef"]["name"] for each in addresses["endpoints"]} == names([server])
+    assert log(server, "sidecar") == log(worker, "sidecar") == "beside"
+
+    ran = eventually(
+        lambda: [p for p in pods("cron") if p["status"]["phase"] == "Succeeded"], "cron"
+    )
+    assert "books: [(0,)]" in [json.loads(line)["message"] for line in log(ran[0]).splitlines()]
+    eventually(lambda: "books: [(0,)]" in log(worker), "the worker's query")
+    follow = [*namespace.kubectl_command, "logs", "--follow", "--container=app", *names([worker])]
+    with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as following:
+        following.stdout.readline()
+        namespace.kubectl("delete", "pod", *names([worker]), "--wait=false")
+        assert "cleaned up" in following.stdout.read()
 
 
 def test_an_upgrade_keeps_the_autoscalers_count(built, cluster):

@@ -1,5 +1,6 @@
 """promtool runs the rendered rules over made-up series, one sample a minute."""
 
+import itertools
 import json
 
 import pytest
@@ -16,7 +17,12 @@ def series(name, values, labels="", job=OURS):
 
 def served(status, each_minute, slow=0):
     labels = f'route="/",status="{status}"'
-    buckets = {"0.5": each_minute - slow, "2.5": each_minute, "+Inf": each_minute}
+    buckets = {
+        "0.25": each_minute - slow,
+        "0.5": each_minute - slow,
+        "2.5": each_minute,
+        "+Inf": each_minute,
+    }
     return [
         series(f"{APP}_count", f"0+{each_minute}x20", labels),
         *(series(f"{APP}_bucket", f"0+{n}x20", f'{labels},le="{le}"') for le, n in buckets.items()),
@@ -50,17 +56,68 @@ def rules(chart):
     return next(r["spec"] for r in resources if r["kind"] == "PrometheusRule")
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_exactly_the_right_alerts_fire(rules, tmp_path, case):
-    inputs, alerts = CASES[case]
+def assert_firing(rules, tmp_path, inputs, alerts, among="Service.*", at="15m", every="1m"):
+    chosen = f'ALERTS{{alertstate="firing",alertname=~"{among}"}}'
     firing = {
-        "expr": 'count by (alertname, namespace) (ALERTS{alertstate="firing"})',
-        "eval_time": "15m",
+        "expr": f"count by (alertname, namespace) ({chosen})",
+        "eval_time": at,
         "exp_samples": [
             {"labels": f'{{alertname="{name}",namespace="store"}}', "value": 1} for name in alerts
         ],
     }
-    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
+    test = {"interval": every, "input_series": inputs, "promql_expr_test": [firing]}
     (tmp_path / "rules.yaml").write_text(json.dumps(rules))
-    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": [test]}))
+    suite = {"rule_files": ["rules.yaml"], "evaluation_interval": every, "tests": [test]}
+    (tmp_path / "test.yaml").write_text(json.dumps(suite))
     assert "SUCCESS" in run(["promtool", "test", "rules", "test.yaml"], tmp_path).stdout
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_exactly_the_right_alerts_fire(rules, tmp_path, case):
+    assert_firing(rules, tmp_path, *CASES[case])
+
+
+def history(*spells, failing="app", bucket="0.25", pod="a"):
+    """Each spell is hours, and the shares that fail and that are slow. A sample every 2 minutes."""
+    steps = [(fail, slow) for hours, fail, slow in spells for _ in range(round(hours * 30))]
+
+    def counter(name, labels, share):
+        totals = itertools.accumulate((round(10000 * share(*step)) for step in steps), initial=0)
+        return series(name, " ".join(map(str, totals)), f'pod="{pod}",{labels}')
+
+    failures = PROXY if failing == "nginx" else f"{APP}_count"
+    return [
+        counter(f"{APP}_count", 'route="/",status="200"', lambda fail, _: 1 - fail),
+        counter(f"{APP}_bucket", f'route="/",status="200",le="{bucket}"', lambda f, s: 1 - f - s),
+        counter(failures, 'status="503"', lambda fail, _: fail),
+    ]
+
+
+# The objective is 0.1% and 1%.
+BURNS = {
+    "just within": (history((8, 0.0009, 0.009)), []),
+    "an outage": (history((7.8, 0, 0), (0.2, 0.2, 0), failing="nginx"), ["ErrorBudgetBurnsFast"]),
+    "a blip": (history((7.9, 0, 0), (0.1, 0.05, 0)), []),
+    "an outage that has ended": (history((7.1, 0, 0), (0.2, 0.2, 0), (0.7, 0, 0)), []),
+    "seven times for hours": (
+        history((8, 0, 0.07)),
+        ["LatencyBudgetBurnsFast", "LatencyBudgetBurnsSlowly"],
+    ),
+    "twice for long": (
+        history((8, 0.002, 0.02)),
+        ["ErrorBudgetBurnsSlowly", "LatencyBudgetBurnsSlowly"],
+    ),
+    "old pods lack the bucket": (history((8, 0, 0)) + history((8, 0, 0), bucket="9", pod="b"), []),
+}
+
+
+@pytest.mark.parametrize("case", BURNS)
+def test_a_budget_alert_follows_the_burn_rate(rules, tmp_path, case):
+    assert_firing(rules, tmp_path, *BURNS[case], among=".*Budget.*", at="8h", every="2m")
+
+
+@pytest.mark.parametrize("bucket", ["2", "2.0"])
+def test_a_whole_number_of_seconds_finds_its_bucket_in_either_spelling(chart, tmp_path, bucket):
+    values = {"prometheusRule": {"enabled": True}, "slo": {"p99": "2000ms"}}
+    rules, slow = chart.one("PrometheusRule", **values)["spec"], history((1, 0, 1), bucket=bucket)
+    assert_firing(rules, tmp_path, slow, ["LatencyBudgetBurnsFast"], ".*Budget.*", every="2m")

@@ -32,10 +32,12 @@ def test_the_options_are_the_sections_that_are_off(each_chart):
 
 
 def test_the_alerts_are_listed_with_their_limits_and_waits(chart):
-    (group,) = chart.one("PrometheusRule", prometheusRule={"enabled": True})["spec"]["groups"]
+    groups = chart.one("PrometheusRule", prometheusRule={"enabled": True})["spec"]["groups"]
     listed = table("deployment.md", "alert")
     waits = {name: re.search(r"(\d+) minutes", text)[1] + "m" for name, text in listed.items()}
-    assert waits == {rule["alert"]: rule["for"] for rule in group["rules"]}
+    assert waits == {
+        rule["alert"]: rule["for"] for g in groups for rule in g["rules"] if "alert" in rule
+    }
     limits = values_of(chart)["prometheusRule"]
     assert f"Over {limits['maxErrorRatio']:.0%} " in listed["ServiceErrors"]
     assert f"over {limits['maxP99Seconds']} s " in listed["ServiceSlow"]

@@ -12,7 +12,9 @@
 {{- $surge = divf (mul $replicas (trimSuffix "%" $surge)) 100 | ceil }}
 {{- end }}
 
-{{- $needed := mul (add $replicas $surge) $each }}
+{{- $others := include "service.otherConnections" . | int }}
+{{- $needed := mul (add $replicas $surge) $each | add $others }}
 {{- if and $limit (gt $needed $limit) }}
-{{- fail (printf "(%d replicas + %d surge) x %d DB_MAX_CONNECTIONS = %d connections, but database.maxConnections is %d; lower one of the first three, or raise the limit if the database allows it" $replicas (int $surge) $each $needed $limit) }}
+{{- $plus := empty $others | ternary "" (printf " + %d for workers and cronJobs" $others) }}
+{{- fail (printf "(%d replicas + %d surge) x %d DB_MAX_CONNECTIONS%s = %d connections, but database.maxConnections is %d; lower one of the first %s, or raise the limit if the database allows it" $replicas (int $surge) $each $plus $needed $limit (empty $others | ternary "three" "four")) }}
 {{- end }}

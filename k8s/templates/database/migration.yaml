@@ -4,15 +4,9 @@ activeDeadlineSeconds: {{ int .Values.migration.activeDeadlineSeconds }}
 ttlSecondsAfterFinished: 86400 # a day in which to read the log
 template:
   metadata:
-    labels:
-      {{- include "service.releaseLabels" . | nindent 6 }}
-      app.kubernetes.io/component: migration
+    {{- include "service.taskMetadata" (dict "root" . "own" .Values.migration "component" "migration") | nindent 4 }}
   spec:
-    {{- include "service.pod" . | nindent 4 }}
-    {{- /* The chart's own account does not exist yet when it is first installed. */}}
-    {{- if not .Values.serviceAccount.create }}
-    serviceAccountName: {{ include "service.accountName" . | quote }}
-    {{- end }}
+    {{- include "service.appPod" . | nindent 4 }}
     restartPolicy: Never
     containers:
       - name: migrate
@@ -22,7 +16,17 @@ template:
 {{- end }}
 
 {{- if .Values.migration.enabled }}
-{{- $spec := include "service.migrationSpec" . -}}
+{{- $spec := include "service.migrationSpec" . }}
+{{- /* Hooks run before the chart's own account is made, so the first has a stand-in of that name.
+With no cluster, as in `helm template`, even the list of all accounts is nothing. */}}
+{{- if .Values.serviceAccount.create }}
+{{- $account := include "service.accountName" . }}
+{{- if and (lookup "v1" "ServiceAccount" .Release.Namespace "") (not (lookup "v1" "ServiceAccount" .Release.Namespace $account)) }}
+{{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+{{ include "service.account" (dict "root" . "annotations" $hook) }}
+---
+{{- end }}
+{{- end }}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -35,6 +39,9 @@ metadata:
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-delete-policy: before-hook-creation
+    # Argo CD reads these in place of Helm's: after the account, and before all else.
+    argocd.argoproj.io/hook: Sync
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   {{- $spec | nindent 2 }}
 {{- end }}

@@ -47,7 +47,7 @@ _DRILLS = {
     ),
     "rollout": (
         "Does restarting every replica lose requests?",
-        ("start-replicas", "max-lost", "compose"),
+        ("start-replicas", "max-lost", "new-image", "compose"),
     ),
     "kill": (
         "Do the rest hold when one replica dies?",

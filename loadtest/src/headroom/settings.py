@@ -219,6 +219,9 @@ class Settings:
     verify: Annotated[bool, Option(parse_switch, "", "Check --target at its count.", "false")]
     start_replicas: Annotated[int | None, Option(units.count, "N", "Scale to this many first.")]
     max_lost: Annotated[int, Option(units.count, "N", "Requests that the rollout may fail.", "0")]
+    new_image: Annotated[
+        str | None, Option(parse_word, "IMAGE", "Roll out this image, and then the old one.")
+    ]
     allowance: Annotated[
         float, Option(units.positive_seconds, "TIME", "Unjudged time after the kill.", "5s")
     ]

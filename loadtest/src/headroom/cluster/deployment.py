@@ -16,6 +16,7 @@ from headroom.target import Replica
 _MANAGER = "headroom"
 # The chart notes its database.maxConnections here.
 _CONNECTION_LIMIT = "headroom/database-max-connections"
+_OTHER_CONNECTIONS = "headroom/database-other-connections"  # of its workers and CronJobs
 _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
 
@@ -32,6 +33,7 @@ class Deployment:
         self._selector = _selector(spec["selector"])
         self.name = f"deployment {self._id} in {self._kubectl.place}"
         self.count: int = spec["replicas"]
+        self.image: str = self._template["spec"]["containers"][0]["image"]
 
     def url(self) -> str:
         if not self._in_cluster:
@@ -58,6 +60,7 @@ class Deployment:
         chart = dataclasses.replace(
             chart,
             connection_limit=int(notes.get(_CONNECTION_LIMIT, chart.connection_limit)),
+            other_connections=int(notes.get(_OTHER_CONNECTIONS, 0)),
             surge=self._as_found["spec"]["strategy"].get("rollingUpdate", {}).get("maxSurge", 0),
         )
         settings = {name: env[name] for name in SETTINGS if name in env}
@@ -101,9 +104,21 @@ class Deployment:
         words = ["patch", "deployment", self._id, f"--field-manager={_MANAGER}", "-p", patch]
         return [*self._kubectl.command, *words]
 
+    def image_command(self, image: str) -> list[str]:
+        change = f"{self._template['spec']['containers'][0]['name']}={image}"
+        words = ["set", "image", f"deployment/{self._id}", change, f"--field-manager={_MANAGER}"]
+        return [*self._kubectl.command, *words]
+
     def restore(self) -> None:
         tools.run(self.scale_command(self.count))
-        # While we own the count, a server-side apply of another one is refused as a conflict.
+        self._disown()
+
+    def restore_image(self) -> None:
+        tools.run(self.image_command(self.image))
+        self._disown()
+
+    def _disown(self) -> None:
+        """While we own a field, a server-side apply of another value is refused as a conflict."""
         found = self._kubectl.get("deployment", self._id, "--show-managed-fields")["metadata"]
         for index, entry in enumerate(found.get("managedFields", [])):
             if entry["manager"] == _MANAGER:

@@ -144,22 +144,25 @@ def _job(name: str, settings: Settings, neighbour: Any) -> dict[str, Any]:
         },
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
     }
+    security = {
+        "runAsNonRoot": True,
+        "runAsUser": 10001,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
     pod = {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": 10001,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": security,
         "containers": [container],
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }
     if neighbour:
         theirs = neighbour["spec"]["template"]["spec"]
         pod |= {key: theirs.get(key) for key in ("imagePullSecrets", "nodeSelector", "tolerations")}
+        if "runAsUser" not in theirs.get("securityContext", {}):  # OpenShift chooses one itself
+            del security["runAsUser"]
         term = {
             "labelSelector": neighbour["spec"]["selector"],
             "topologyKey": "kubernetes.io/hostname",

@@ -55,7 +55,7 @@ def rehearse(kind: str, settings: Settings, progress: Progress) -> Result:
     started_at = timestamp()
     with fleet.start(settings, progress) as workers:
         stage = Stage(kind, target, workers, settings, progress)
-        with _putting_back(stage), stage.nodes:
+        with _putting_back(stage), _putting_image_back(stage), stage.nodes:
             stage.settle(count)
             warnings += address.refuse_stray_load(stage)
             result = _DRILLS[kind](stage).run()
@@ -124,7 +124,7 @@ def _plan(kind: str, settings: Settings, target: Target, count: int) -> list[str
     else:
         steps += [f"scale it to {replicas(count)}"] * scales
         steps.append(f"send {show_rate(required_rate(settings))} to {url}")
-        steps.append("RESTART every replica" if kind == "rollout" else "KILL one replica")
+        steps += _replacing(settings, target) if kind == "rollout" else ["KILL one replica"]
     if scales:
         by_hand = shlex.join(target.scale_command(target.count))
         steps.append(f"scale it back to {target.count}; if this command is killed, run: {by_hand}")
@@ -132,8 +132,20 @@ def _plan(kind: str, settings: Settings, target: Target, count: int) -> list[str
     return [title, *(f"  - {step}" for step in steps)]
 
 
+def _replacing(settings: Settings, target: Target) -> list[str]:
+    assert isinstance(target, Deployment)
+    if settings.new_image in (None, target.image):
+        return ["RESTART every replica"]
+    by_hand = shlex.join(target.image_command(target.image))
+    return [
+        f"REPLACE every replica with {settings.new_image}, and run no migration",
+        f"go back to {target.image}; if this command is killed, run: {by_hand}",
+    ]
+
+
 def _too_many_connections(kind: str, settings: Settings, count: int, pod: Pod) -> Iterator[Note]:
     limit = pod.chart.connection_limit or Chart.connection_limit
+    limit = max(limit - pod.chart.other_connections, 0)
     most = scale.most_replicas(settings) if kind == "scale" else count
     if pod.connections and most * pod.connections > limit:
         yield Note(
@@ -177,6 +189,20 @@ def _putting_back(stage: Stage) -> Iterator[None]:
         except CannotRun as error:
             by_hand = shlex.join(target.scale_command(target.count))
             raise CannotRun(f"{error}; the replicas were NOT put back, so run: {by_hand}") from None
+
+
+@contextlib.contextmanager
+def _putting_image_back(stage: Stage) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if stage.changed_image and isinstance(target := stage.target, Deployment):
+            try:
+                target.restore_image()
+            except CannotRun as error:
+                by_hand = shlex.join(target.image_command(target.image))
+                raise CannotRun(f"{error}; the image was NOT put back, so run: {by_hand}") from None
+            stage.progress.say(f"set the image back to {target.image}; that rollout has begun")
 
 
 def _after_restoring(target: Target) -> str:

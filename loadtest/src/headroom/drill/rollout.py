@@ -1,8 +1,9 @@
-"""`drill rollout`: restarts every replica under load."""
+"""`drill rollout`: replaces every replica under load."""
 
 import math
 from collections.abc import Iterator
 
+from headroom import tools
 from headroom.cluster.deployment import Deployment
 from headroom.drill import gauges
 from headroom.drill.judge import replicas
@@ -18,8 +19,13 @@ class Rollout(Script):
         assert isinstance(target, Deployment)
         old = {replica.name for replica in stage.look()}
         self.starts["during"] = self.duration
-        began = stage.mark(f"restarting {replicas(len(old))}")
-        target.restart()
+        if (image := self.settings.new_image) and image != target.image:
+            began = stage.mark(f"rolling {replicas(len(old))} to {image}")
+            stage.changed_image = True
+            tools.run(target.image_command(image))
+        else:
+            began = stage.mark(f"restarting {replicas(len(old))}")
+            target.restart()
 
         def done() -> bool:
             # An old pod loses requests at the very end of its drain, so wait until it has gone.

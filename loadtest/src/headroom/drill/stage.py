@@ -22,7 +22,7 @@ class Stage:
         self.nodes = Nodes(target)
         self.replicas: list[Replica] = []
         self.origin = time.monotonic()
-        self.rescaled = False
+        self.rescaled = self.changed_image = False
         self.killed: Replica | None = None
         self._count = target.count
 

@@ -22,6 +22,7 @@ class Chart:
     surge: int | str = "25%"
     most_replicas: int | None = None
     autoscaling: bool = False
+    other_connections: int = 0
 
     def connections_needed(self, replicas: int, each: int) -> int:
         """A rolling update starts new pods before it stops old ones."""
@@ -30,7 +31,7 @@ class Chart:
         surge = self.surge
         if isinstance(surge, str):
             surge = math.ceil(replicas * float(surge.removesuffix("%")) / 100)
-        return (replicas + surge) * each
+        return (replicas + surge) * each + self.other_connections
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ def complete(sizing: Sizing, pod: Pod) -> None:
         f"{sizing.replicas} x {each} = {sizing.db_connections} database connections, "
         f"and up to {needed} in a rolling update"
     )
+    if others := pod.chart.other_connections:
+        line += f", with the {others} of its workers and CronJobs"
     if 0 < limit < needed:
         sizing.db_limit_needed = needed
         line += f"; the chart's database.maxConnections is {limit}, so raise it to {needed}"

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -39,6 +40,18 @@ def chart() -> Chart:
             values.get("maxSurge", Chart.surge),
             autoscaling.get("maxReplicas"),
             bool(autoscaling.get("enabled")),
+            _other_connections(values),
         )
     except (OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
         raise CannotRun(f"cannot read the chart's values in {_VALUES}: {error}") from None
+
+
+def _other_connections(values: Any) -> int:
+    """As the chart counts those of its workers and CronJobs."""
+
+    def connections(owner: Any, default: int) -> int:
+        return int((owner.get("env") or {}).get("DB_MAX_CONNECTIONS") or default)
+
+    usual = min(connections(values, 5), 5)
+    tasks = [task for kind in ("workers", "cronJobs") for task in (values.get(kind) or {}).values()]
+    return sum(task.get("replicaCount", 1) * connections(task, usual) for task in tasks)

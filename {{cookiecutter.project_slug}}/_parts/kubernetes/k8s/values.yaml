@@ -22,6 +22,7 @@ env:
 {%- if postgres %}
   DB_MAX_CONNECTIONS: "20" # for each pod
 {%- endif %}
+extraEnv: [] # entries as Kubernetes writes them, for valueFrom
 # Secrets in the namespace whose keys become settings too; `env` beats them.
 {%- if postgres %}
 # One must hold DATABASE_URL; see docs/deployment-database.md.
@@ -35,9 +36,20 @@ database:
 migration: # runs `migrate` before each install and upgrade
   enabled: true
   activeDeadlineSeconds: 540 # below the timeout of `make deploy`
+  podAnnotations: {} # over the general ones, such as to turn a mesh's sidecar off
+  podLabels: {}
 {%- else %}
 existingSecrets: []
 {%- endif %}
+
+# The objective, for the alerts and the dashboard. A test keeps it equal to loadtest/capacity.toml.
+slo:
+  p99: "250ms"
+  maxErrors: "0.1%"
+
+# Other processes, with the server's image and settings; see docs/jobs.md.
+workers: {} # {mail: {command: [job, "{{ cookiecutter.__package }}.jobs:send_mail"], replicaCount: 1}}
+cronJobs: {} # {tidy: {command: [job, "{{ cookiecutter.__package }}.jobs:tidy"], schedule: "0 3 * * *"}}
 
 # A pod has 2N+1 workers. N is the CPU limit, else the request, rounded up.
 # The memory is for 3 workers of the example app. Each further CPU needs {{ 192 if postgres else 128 }}Mi more in both.
@@ -53,6 +65,7 @@ autoscaling: # needs metrics-server
   minReplicas: 2
   maxReplicas: {{ "3 # more need a higher database.maxConnections" if postgres else 10 }}
   targetCPUUtilizationPercentage: 70 # of the request
+  metrics: [] # further ones, as Kubernetes writes them
   behavior:
     scaleUp: # at once, and at most doubling
       stabilizationWindowSeconds: 0
@@ -105,6 +118,11 @@ prometheusRule: # alerts on what serviceMonitor collects
   maxErrorRatio: 0.01
   maxP99Seconds: 1
 
+grafanaDashboard: # dashboard.json, as a ConfigMap for Grafana's sidecar
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
 # Starting may take two minutes.
 startupProbe:
   httpGet: {path: /healthz, port: http}
@@ -130,6 +148,7 @@ serviceAccount:
   name: ""
 
 # These two meet the "restricted" Pod Security Standard. Any user id works.
+# On OpenShift, which chooses one itself, set runAsUser to null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -149,3 +168,7 @@ podAnnotations: {}
 podLabels: {}
 volumes: []
 volumeMounts: []
+priorityClassName: ""
+initContainers: [] # in every pod that runs the app's code
+extraContainers: [] # beside the server and each worker
+extraObjects: [] # further resources; one that is given as a string is a Helm template
