@@ -1,4 +1,5 @@
 import os
+from zlib import crc32
 
 import pytest
 from hypothesis import settings
@@ -23,15 +24,28 @@ def framework(request):
     return OnThreads("flask") if request.param == "threads" else request.param
 
 
+def _parameters(item):
+    return getattr(getattr(item, "callspec", None), "params", {})
+
+
+def _is_left_to_its_twin(item):
+    """The choice follows from the test's name and other parameters, so it is the same each time."""
+    if (framework := _parameters(item).get("framework")) not in FRAMEWORKS:
+        return False
+    return framework == FRAMEWORKS[crc32(item.name.replace(framework, "").encode()) % 2]
+
+
+def _is_wanted(item):
+    if _parameters(item).get("framework") == "threads":
+        return item.get_closest_marker("threads") or os.environ.get("ALL_ON_THREADS")
+    return os.environ.get("THOROUGH") or not (
+        item.get_closest_marker("thorough")
+        or (item.get_closest_marker("either_framework") and _is_left_to_its_twin(item))
+    )
+
+
 def pytest_collection_modifyitems(items):
-    """Only what is marked also runs with WORKER_MODEL=threads, unless ALL_ON_THREADS is set."""
-    if not os.environ.get("ALL_ON_THREADS"):
-        items[:] = [
-            item
-            for item in items
-            if item.get_closest_marker("threads")
-            or getattr(getattr(item, "callspec", None), "params", {}).get("framework") != "threads"
-        ]
+    items[:] = filter(_is_wanted, items)
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,10 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     env:
       KIND_CLUSTER: headroom # the built-in cluster needs cgroup v1, and the runner has v2
+      THOROUGH: ${{ github.event_name == 'schedule' && '1' || '' }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -39,4 +40,4 @@ jobs:
             --patch='[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--kubelet-insecure-tls"}]'
           kubectl -n kube-system rollout status deployment metrics-server --timeout=3m
       - name: Run .ci/run as root, since some tests make network namespaces or change user
-        run: sudo env "PATH=$PATH" "KUBECONFIG=$HOME/.kube/config" "KIND_CLUSTER=$KIND_CLUSTER" .ci/run
+        run: sudo env "PATH=$PATH" "KUBECONFIG=$HOME/.kube/config" "KIND_CLUSTER=$KIND_CLUSTER" "THOROUGH=$THOROUGH" .ci/run

@@ -25,6 +25,7 @@ def send(serve, head):
 
 
 @pytest.mark.parametrize("reason", ["in_flight", "route"])
+@pytest.mark.either_framework
 def test_handlers_count_after_a_504_or_a_hang_up_and_stuck_workers_are_replaced(serve, reason):
     if reason == "route":
         (serve.folder / "nginx/custom/mine.conf").write_text(ROUTE)

@@ -41,6 +41,7 @@ def look(serve, paths):
 
 
 @pytest.mark.parametrize("fallback", ["", FALLBACK])
+@pytest.mark.either_framework
 def test_the_same_paths_give_the_same_replies_in_a_reload_and_a_drain(serve, fallback):
     serve.start(DRAIN_DELAY="60s", WEB_CONCURRENCY=1, MAX_BODY_SIZE="1k")
     (serve.folder / "nginx/custom/mine.conf").write_text(CUSTOM + fallback)

@@ -26,6 +26,7 @@ def served_certificate(serve):
     return ssl.get_server_certificate(("127.0.0.1", serve.port))
 
 
+@pytest.mark.either_framework
 def test_https_speaks_http2_and_lets_its_clients_go_in_a_drain(serve):
     certificate = issue(serve.folder, "one")
     serve.start(TLS_CERT_FILE=CERT, TLS_KEY_FILE=KEY, DRAIN_DELAY="4s")
@@ -46,6 +47,7 @@ def test_https_speaks_http2_and_lets_its_clients_go_in_a_drain(serve):
     assert httpx2.get(url, verify=trusting(certificate)).status_code == 200  # still in the delay
 
 
+@pytest.mark.either_framework
 def test_sighup_loads_a_new_certificate_without_loss_and_refuses_a_broken_one(serve):
     old = issue(serve.folder, "old")
     serve.start(TLS_CERT_FILE=CERT, TLS_KEY_FILE=KEY, CLIENT_MAX_AGE=0)

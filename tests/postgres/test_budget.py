@@ -77,6 +77,7 @@ def test_one_that_will_not_end_keeps_its_place_and_delays_nobody(service, postgr
     wait_for(lambda: service.metric("db_pool_in_use") == 0)
 
 
+@pytest.mark.either_framework
 def test_the_queries_of_a_killed_worker_end(service, postgres):
     service.start(WEB_CONCURRENCY=1, DB_STATEMENT_TIMEOUT="1m")
     with ThreadPoolExecutor() as pool:
@@ -89,6 +90,7 @@ def test_the_queries_of_a_killed_worker_end(service, postgres):
         wait_for(lambda: not postgres.connections(f"pid IN ({pids})"), 20)
 
 
+@pytest.mark.either_framework
 def test_a_transaction_may_set_its_own_timeout(service, postgres):
     service.start(WEB_CONCURRENCY=1, DB_STATEMENT_TIMEOUT="500ms")
     longer = "SET LOCAL statement_timeout = '60s'"
@@ -108,6 +110,7 @@ def test_a_transaction_may_set_its_own_timeout(service, postgres):
     assert asyncio.run(burst(service.port, [path(way, sleep(2)) for way in WAYS] * 3)) == [503] * 6
 
 
+@pytest.mark.either_framework
 def test_a_paused_pgbouncer_is_waited_for_and_no_connection_is_lost(service, postgres, pgbouncer):
     service.start(WEB_CONCURRENCY=1, DATABASE_URL=postgres.url(pgbouncer))
     place = {"host": "127.0.0.1", "port": pgbouncer, "dbname": "pgbouncer"}

@@ -64,6 +64,7 @@ def test_each_cost_is_a_metric_of_the_route_that_has_it(planted, framework):
     assert planted.metric("worker_memory_bytes") > 2 * 20 * 2**20
 
 
+@pytest.mark.either_framework
 def test_stacks_are_sampled_only_while_someone_asks_on_the_metrics_port(planted):
     def threads():
         return sum(worker.num_threads() for worker in planted.family("gunicorn")[1:])
@@ -87,6 +88,7 @@ def test_stacks_are_sampled_only_while_someone_asks_on_the_metrics_port(planted)
     open_profile(planted).close()
 
 
+@pytest.mark.either_framework
 def test_a_passing_run_warns_of_a_blocked_loop_and_of_a_query_for_each_row(planted):
     def warnings(name, **changes):
         result = loaded(planted, replace(BY_NAME[name], rate=12, **changes), "--p99=9s")
@@ -108,6 +110,7 @@ def test_a_passing_run_warns_of_a_blocked_loop_and_of_a_query_for_each_row(plant
 
 
 @pytest.mark.alone
+@pytest.mark.either_framework
 def test_a_failure_comes_with_its_cause_route_and_function(planted):
     for name in ("a transaction held across a call", "a blocking call", "an exception"):
         fault = BY_NAME[name]

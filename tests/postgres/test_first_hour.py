@@ -58,6 +58,7 @@ def tables(project):
     return shown.split()
 
 
+@pytest.mark.either_framework
 def test_the_example_can_be_removed(fresh, framework, shared_folder):
     def find(name):
         return next(path for path in (fresh / "src/shop" / name, fresh / name) if path.exists())

@@ -25,6 +25,7 @@ def migrate(project, serve):
 
 
 @pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.either_framework
 def test_five_at_once_apply_each_migration_once(migrate, empty, pgbouncer, pooled):
     with ThreadPoolExecutor(5) as pool:
         results = list(pool.map(migrate, [empty.url(pooled and pgbouncer)] * 5))

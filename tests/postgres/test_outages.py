@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPException
 
 import psutil
+import pytest
 
 from benchmarks.stacks import free_port
 from tests.support.projects import run
@@ -35,6 +36,7 @@ def frozen(postgres):
                 process.resume()
 
 
+@pytest.mark.either_framework
 def test_it_starts_without_the_database_and_outlasts_its_restarts(books, postgres):
     postgres.down()
     books.start()
@@ -60,6 +62,7 @@ def test_it_starts_without_the_database_and_outlasts_its_restarts(books, postgre
     assert not books.logged("Traceback")
 
 
+@pytest.mark.either_framework
 def test_a_frozen_server_is_503_for_running_idle_and_new_connections(books, postgres):
     books.start(WEB_CONCURRENCY=1, DB_STATEMENT_TIMEOUT="3s")
     family = books.family("gunicorn")
@@ -76,6 +79,7 @@ def test_a_frozen_server_is_503_for_running_idle_and_new_connections(books, post
     assert not books.logged("Traceback")
 
 
+@pytest.mark.either_framework
 def test_a_wrong_password_is_503_and_is_not_logged(books, postgres):
     books.start(WEB_CONCURRENCY=1, DATABASE_URL=postgres.url().replace("100%", "99%"))
     reply = books.get("/books")
@@ -83,6 +87,7 @@ def test_a_wrong_password_is_503_and_is_not_logged(books, postgres):
     assert wait_for(lambda: books.logged("password authentication failed"))
 
 
+@pytest.mark.either_framework
 def test_every_write_answered_with_success_outlives_killed_workers(books, postgres):
     books.start()
     numbers, answered, stop = itertools.count(), [], threading.Event()
@@ -113,6 +118,7 @@ def test_every_write_answered_with_success_outlives_killed_workers(books, postgr
     assert len({title for _, title in stored}) == len(stored)
 
 
+@pytest.mark.either_framework
 def test_a_commit_that_fails_is_not_answered_with_success(books, postgres):
     postgres.query("ALTER TABLE books ADD UNIQUE (title) DEFERRABLE INITIALLY DEFERRED")
     books.start(WEB_CONCURRENCY=1)

@@ -15,6 +15,7 @@ SLEEPING = "wait_event = 'PgSleep'"
 
 
 @pytest.mark.threads
+@pytest.mark.either_framework
 def test_one_worker_runs_five_queries_at_once(books, postgres):
     books.start(WEB_CONCURRENCY=1)
     assert postgres.connections() == 0
@@ -27,6 +28,7 @@ def test_one_worker_runs_five_queries_at_once(books, postgres):
     assert not books.logged("MonkeyPatch")
 
 
+@pytest.mark.either_framework
 def test_the_budget_holds_at_2000_clients_and_a_reload_at_most_doubles_it(books, postgres):
     books.start(WEB_CONCURRENCY=3, DB_MAX_CONNECTIONS=8)
 
@@ -65,6 +67,7 @@ def test_a_full_pool_is_503_while_probes_answer_and_then_recovers(books, postgre
     assert [books.get("/books").status for _ in range(5)] == [200] * 5
 
 
+@pytest.mark.either_framework
 def test_a_slow_statement_is_ended_on_the_server_and_its_connection_kept(books, postgres):
     books.start(WEB_CONCURRENCY=1, DB_STATEMENT_TIMEOUT="500ms")
     assert books.get("/slow?seconds=60").status == 503
@@ -75,6 +78,7 @@ def test_a_slow_statement_is_ended_on_the_server_and_its_connection_kept(books, 
     assert books.get("/books").status == 500
 
 
+@pytest.mark.either_framework
 def test_it_works_behind_pgbouncer_and_leaves_no_setting_there(books, postgres, pgbouncer):
     books.start(DATABASE_URL=postgres.url(pgbouncer), DB_STATEMENT_TIMEOUT="2s")
 

@@ -48,6 +48,7 @@ def real(serve, shared_folder, libpq):
 
 
 @pytest.mark.threads
+@pytest.mark.either_framework
 def test_djangos_routes_are_labelled_and_its_connections_are_bounded_or_warned_of(real, framework):
     app = "django_site:wsgi" if framework == "flask" else "django_site:asgi"
     real.start(APP_MODULE=app, WEB_CONCURRENCY=1)
@@ -96,6 +97,7 @@ def test_what_is_recognised_in_an_app_that_has_not_run(text, found):
     assert harms == [found] * bool(found)
 
 
+@pytest.mark.either_framework
 def test_an_existing_app_gets_from_adopt_to_a_capacity_with_no_edit(
     tmp_path, framework, empty, libpq
 ):

@@ -1,8 +1,11 @@
 import re
 
+import pytest
+
 from tests.support.scenarios import assert_works, headroom
 
 
+@pytest.mark.either_framework
 def test_a_scenario_of_the_books_api_works_unedited_and_takes_weights_from_metrics(books, tmp_path):
     books.start(APP_MODULE="")
     url = f"http://127.0.0.1:{books.port}"

@@ -96,6 +96,7 @@ def manifests(project):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.either_framework
 def test_it_updates_cleanly_and_keeps_all_that_it_stored(
     template, project, framework, shared_folder
 ):

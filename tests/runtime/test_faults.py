@@ -31,6 +31,7 @@ def test_killing_a_worker_loses_only_what_it_held(serve):
 
 @pytest.mark.alone
 @pytest.mark.parametrize("name", ["gunicorn", "nginx"])
+@pytest.mark.either_framework
 def test_service_is_back_within_5_s_of_a_master_being_killed(serve, name):
     master, *orphans = serve.start().family(name)
     with Traffic(serve.port, gap=0.05) as traffic:
@@ -46,6 +47,7 @@ def test_service_is_back_within_5_s_of_a_master_being_killed(serve, name):
     assert not serve.leftovers()
 
 
+@pytest.mark.either_framework
 def test_killing_serve_leaves_nothing_behind(serve):
     serve.start()
     with Traffic(serve.port):
@@ -79,6 +81,7 @@ def test_a_master_that_keeps_dying_ends_serve_with_exit_1(serve):
     assert serve.leftovers() == []
 
 
+@pytest.mark.either_framework
 def test_when_no_worker_is_left_and_none_can_start_serve_exits_1(serve):
     serve.start().release(2, "raise ValueError('gone bad')")
     for worker in serve.family("gunicorn")[1:]:

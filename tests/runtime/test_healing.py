@@ -48,6 +48,7 @@ def test_systemd_tmpfiles_cleans_round_the_run_folder(serve):
     [("flask", ""), ("fastapi", ""), ("flask", "tmp-body"), ("fastapi", "live")],
     indirect=["framework"],
 )
+@pytest.mark.either_framework
 def test_a_deleted_run_folder_ends_serve_with_the_cause_once_requests_are_done(serve, name):
     doomed = run_folder(serve.start(DRAIN_DELAY="60s")) / name
     wait_for(lambda: serve.logged('"serving '))
@@ -63,6 +64,7 @@ def test_a_deleted_run_folder_ends_serve_with_the_cause_once_requests_are_done(s
     assert not serve.leftovers()
 
 
+@pytest.mark.either_framework
 def test_a_worker_whose_socket_is_deleted_is_replaced(serve):
     socket_file = run_folder(serve.start()) / "live/0.sock"
     with Traffic(serve.port) as traffic:
@@ -82,6 +84,7 @@ def small_tmpdir(serve):
     run(["umount", "--lazy", serve.temp], serve.folder)
 
 
+@pytest.mark.either_framework
 def test_a_full_tmpdir_refuses_uploads_and_all_else_works(serve, framework, small_tmpdir):
     serve.start(APP_MODULE=f"{framework}_harm:app", MAX_BODY_SIZE="1g")
     with ExitStack() as uploads, ThreadPoolExecutor() as pool:
@@ -163,6 +166,7 @@ def test_a_supervisord_that_does_not_answer_ends_serve_with_exit_1(serve):
     assert not serve.leftovers()
 
 
+@pytest.mark.either_framework
 def test_sigterm_to_every_process_lets_handlers_end_and_says_what_was_lost(serve):
     serve.start()
     with ThreadPoolExecutor() as pool:

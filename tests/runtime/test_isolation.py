@@ -115,6 +115,7 @@ def test_child_processes_can_be_used_and_ended(one_worker):
     assert answer == {"said": ["hello\n"] * 2, "status": -signal.SIGTERM}
 
 
+@pytest.mark.either_framework
 def test_a_forked_child_does_not_hide_its_workers_death(serve):
     _, worker = serve.start(WEB_CONCURRENCY=1).family("gunicorn")
     with ThreadPoolExecutor() as pool:
@@ -160,6 +161,7 @@ def test_a_slow_get_outlives_the_only_worker(serve):
     assert reply.result().status == 200
 
 
+@pytest.mark.either_framework
 def test_a_segfault_is_logged_with_its_place(serve):
     assert serve.start().post("/do/segfault", b"").status == 502
     wait_for(lambda: serve.logged("in segfault"))
@@ -168,6 +170,7 @@ def test_a_segfault_is_logged_with_its_place(serve):
 JOBS = ["/after/hook", "/after/stream", "/after/task", "/do/thread", "/do/executor", "/do/process"]
 
 
+@pytest.mark.either_framework
 def test_work_after_a_reply_gets_the_graceful_timeout_in_a_reload_and_in_a_stop(serve):
     """Each kind has a generation to itself, or waiting for one would hide the loss of another."""
     serve.start(WEB_CONCURRENCY=1)

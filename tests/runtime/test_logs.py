@@ -70,6 +70,7 @@ def read_to_end(descriptor):
 
 
 @pytest.mark.parametrize("kind", ["file", "pipe", "socket", "terminal"])
+@pytest.mark.either_framework
 def test_lines_stay_whole_under_load(serve, kind):
     with ThreadPoolExecutor(9) as pool:
         if kind == "file":
@@ -93,6 +94,7 @@ def test_lines_stay_whole_under_load(serve, kind):
         assert text.count(message) == 200
 
 
+@pytest.mark.either_framework
 def test_a_stalled_reader_costs_log_lines_but_not_requests_or_memory(serve):
     reading, writing = os.pipe()
     serve.start(stdout=writing)

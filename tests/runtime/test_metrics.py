@@ -1,11 +1,14 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.serving import request, wait_for
 
 COUNT = "http_request_duration_seconds_count"
 
 
+@pytest.mark.either_framework
 def test_counts_are_summed_over_workers_and_survive_the_death_of_one(serve, framework):
     serve.start(WEB_CONCURRENCY=4)
     with ThreadPoolExecutor(8) as pool:
@@ -21,6 +24,7 @@ def test_counts_are_summed_over_workers_and_survive_the_death_of_one(serve, fram
     assert serve.metric("http_request_duration_seconds_bucket", le="+Inf", **labels) == 1000
 
 
+@pytest.mark.either_framework
 def test_early_series_still_count_once_later_ones_have_grown_the_file(serve):
     serve.start(WEB_CONCURRENCY=1)
     for code in [*range(400, 440)] * 2:

@@ -60,6 +60,7 @@ def test_a_get_whose_client_left_while_it_queued_is_not_run_but_a_post_is(serve)
     assert serve.metric("sales_total") == 1
 
 
+@pytest.mark.either_framework
 def test_the_documented_include_gives_one_route_its_own_limit_on_sighup(serve):
     example = re.search("```nginx\n(.*?)```", (ROOT / "nginx/custom/README.md").read_text(), re.S)
     serve.start()
@@ -74,6 +75,7 @@ def test_the_documented_include_gives_one_route_its_own_limit_on_sighup(serve):
 
 
 @pytest.mark.alone
+@pytest.mark.either_framework
 def test_the_defaults_refuse_nothing_at_2000_waiting_requests(serve):
     serve.start(WEB_CONCURRENCY="", APP_CPUS=1)
     with Traffic(serve.port, gap=0) as busy:  # kept-alive connections must not starve the new ones
@@ -83,6 +85,7 @@ def test_the_defaults_refuse_nothing_at_2000_waiting_requests(serve):
 
 
 @pytest.mark.alone
+@pytest.mark.either_framework
 def test_10000_connections_are_all_answered_and_the_next_request_is_served(serve):
     serve.start(WEB_CONCURRENCY="", APP_CPUS=1, ACCESS_LOG="off").get("/work")
     processes = serve.tree()
@@ -104,6 +107,7 @@ def test_a_probe_overtakes_the_queue(serve):
     assert set(queue.result()) == {200}
 
 
+@pytest.mark.either_framework
 def test_busy_connections_take_turns_and_workers_share_the_load(serve):
     serve.start(ACCESS_LOG="off")
     with Traffic(serve.port, "/work?block=0.002", clients=12, gap=0) as traffic:
@@ -117,6 +121,7 @@ def test_busy_connections_take_turns_and_workers_share_the_load(serve):
 
 
 @pytest.mark.threads
+@pytest.mark.either_framework
 def test_a_flood_is_shed_with_one_line_at_its_start_and_one_at_its_end(serve):
     serve.start(MAX_QUEUE_TIME="300ms", ACCESS_LOG="off")
     statuses = Counter(asyncio.run(burst(serve.port, ["/work?block=0.02"] * 900, over=3)))

@@ -7,6 +7,7 @@ from tests.support.serving import is_running, wait_for
 from tests.support.traffic import Traffic, assert_each_post_ran_once
 
 
+@pytest.mark.either_framework
 def test_ten_reloads_under_20000_requests_lose_nothing(serve):
     serve.start(ACCESS_LOG="false")
     with Traffic(serve.port, gap=0.01) as traffic:
@@ -26,6 +27,7 @@ def test_ten_reloads_under_20000_requests_lose_nothing(serve):
     assert len(list(serve.temp.glob("*/metrics/histogram_*"))) == 4
 
 
+@pytest.mark.either_framework
 def test_a_slow_import_stalls_nothing_and_long_requests_finish_on_the_old_code(serve):
     serve.start()
     serve.release(2, "import time; time.sleep(3)")
@@ -38,6 +40,7 @@ def test_a_slow_import_stalls_nothing_and_long_requests_finish_on_the_old_code(s
     assert slow.exchanges[-1].body["version"] == 2
 
 
+@pytest.mark.either_framework
 def test_broken_code_leaves_the_old_serving_even_if_a_worker_then_dies(serve):
     serve.start()
     with Traffic(serve.port) as traffic:
@@ -59,6 +62,7 @@ def test_broken_code_leaves_the_old_serving_even_if_a_worker_then_dies(serve):
     wait_for(lambda: serve.get("/work").json()["version"] == 3)
 
 
+@pytest.mark.either_framework
 def test_a_burst_of_sighups_ends_on_the_last_code_and_dotenv(serve):
     serve.start()
     with Traffic(serve.port) as traffic:

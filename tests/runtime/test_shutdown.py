@@ -41,6 +41,7 @@ def test_sigterm_serves_through_the_delay_then_finishes_what_is_in_flight(serve)
     assert_nothing_is_left(serve)
 
 
+@pytest.mark.either_framework
 def test_an_upload_that_nginx_is_still_receiving_is_served(serve):
     serve.start()
     with socket.create_connection(("127.0.0.1", serve.port)) as client:
@@ -67,6 +68,7 @@ def test_an_endless_stream_and_a_hung_handler_cannot_hold_it_past_the_stated_tim
 
 
 @pytest.mark.alone
+@pytest.mark.either_framework
 def test_a_blocked_worker_cannot_hold_it_past_the_stated_time(serve):
     serve.start(GRACEFUL_TIMEOUT="1s")
     connection = http.client.HTTPConnection("127.0.0.1", serve.port)
@@ -78,6 +80,7 @@ def test_a_blocked_worker_cannot_hold_it_past_the_stated_time(serve):
     assert_nothing_is_left(serve)
 
 
+@pytest.mark.either_framework
 def test_a_second_ctrl_c_stops_at_once(serve):
     serve.start(DRAIN_DELAY="60s")
     serve.process.send_signal(signal.SIGINT)
@@ -87,6 +90,7 @@ def test_a_second_ctrl_c_stops_at_once(serve):
     assert_nothing_is_left(serve)
 
 
+@pytest.mark.either_framework
 def test_sigterm_during_a_reload_drains_the_old_code(serve):
     serve.start()
     serve.release(2, "open('importing', 'w'); import time; time.sleep(60)")

@@ -21,6 +21,7 @@ app = fastapi.FastAPI(lifespan=lifespan)
 """
 
 
+@pytest.mark.either_framework
 def test_it_says_where_it_is_every_30_s_and_ends_at_the_timeout(serve):
     serve.release(1, HANG)
     assert serve.finish(START_TIMEOUT="31s", WEB_CONCURRENCY=1)[0] == 1
@@ -55,6 +56,7 @@ def test_a_hang_in_gunicorns_own_configuration_ends_too(serve):
     assert serve.logs()[-1]["message"].endswith("START_TIMEOUT (1 s) is over")
 
 
+@pytest.mark.either_framework
 def test_a_hung_reload_is_abandoned_by_the_next_or_at_the_timeout(serve):
     serve.start(START_TIMEOUT="12s", WEB_CONCURRENCY=1).release(2, HANG)
     serve.process.send_signal(signal.SIGHUP)

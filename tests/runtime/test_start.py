@@ -14,6 +14,7 @@ either_framework = pytest.mark.parametrize("framework", ["flask"], indirect=True
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 
+@pytest.mark.either_framework
 def test_one_core_gives_three_workers_behind_nginx_under_supervisor(serve):
     core = str(min(os.sched_getaffinity(0)))
     serve.start(before=["taskset", "-c", core], WEB_CONCURRENCY="", APP_MODULE="")
@@ -55,6 +56,7 @@ def test_a_real_cgroup_quota_sets_the_workers(serve):
 
 
 @needs_root
+@pytest.mark.either_framework
 def test_it_serves_as_a_user_without_root_or_home_from_an_awkward_path(framework):
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
         Path(top).chmod(0o755)
@@ -121,6 +123,7 @@ def test_a_busy_port_is_one_sentence_and_exit_2(serve, which):
         ("import os; os.abort()", "SIGABRT|code 1"),
     ],
 )
+@pytest.mark.either_framework
 def test_an_app_that_cannot_start_ends_serve_with_the_reason(serve, code, evidence):
     serve.release(1, code)
     status, output = serve.finish()

@@ -33,6 +33,7 @@ def count_until_all_are_replaced(serve, old):
     return counts
 
 
+@pytest.mark.either_framework
 def test_leaking_workers_are_replaced_one_at_a_time_with_no_failed_request(serve):
     # On a busy machine, the leak itself holds a worker up for seconds.
     old = workers(serve.start(MAX_WORKER_MEMORY="200m", WEB_CONCURRENCY=3, MAX_QUEUE_TIME=0))
@@ -48,6 +49,7 @@ def test_leaking_workers_are_replaced_one_at_a_time_with_no_failed_request(serve
 
 
 @pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.either_framework
 def test_max_requests_is_honoured_with_no_loss(serve, count):
     old = workers(serve.start(GUNICORN_CMD_ARGS="--max-requests 40", WEB_CONCURRENCY=count))
     with Traffic(serve.port) as traffic:
@@ -59,6 +61,7 @@ def test_max_requests_is_honoured_with_no_loss(serve, count):
     assert {line["level"] for line in serve.logs()} == {"info"}
 
 
+@pytest.mark.either_framework
 def test_a_worn_worker_stays_if_its_successor_cannot_start(serve):
     old = workers(serve.start(MAX_WORKER_MEMORY="200m", WEB_CONCURRENCY=1))
     serve.release(2, "raise ValueError('gone bad')")
@@ -91,6 +94,7 @@ def test_a_worker_with_no_descriptors_left_does_not_spin_and_is_replaced(serve):
     assert len(serve.logged("Too many open files")) < 200
 
 
+@pytest.mark.either_framework
 def test_a_stop_reaches_a_worker_that_has_only_just_been_forked(serve):
     old = workers(serve.start())
     # After a failed start, the next worker pauses before it handles signals.

@@ -97,6 +97,7 @@ def test_it_passes_mypy_and_the_charts_lint(
 
 
 @each_database
+@pytest.mark.either_framework
 def test_it_serves_on_the_oldest_python_behind_the_systems_nginx(tmp_path, framework, database):
     answers = {"framework": framework, "database": database, "python_version": OLDEST}
     project = generate_uncompiled(tmp_path, **answers)
@@ -107,6 +108,7 @@ def test_it_serves_on_the_oldest_python_behind_the_systems_nginx(tmp_path, frame
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.either_framework
 def test_it_serves_and_passes_its_workflow_in_the_newest_conda_environment(
     tmp_path, shared_folder, framework
 ):

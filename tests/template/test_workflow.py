@@ -93,6 +93,7 @@ def test_a_services_workflow_is_valid_and_installs_what_its_answers_need(
 
 
 @pytest.mark.parametrize("database", ["none", "postgres"])
+@pytest.mark.either_framework
 def test_the_test_job_passes(shared_folder, framework, database):
     output = run_test_job(installed(shared_folder, framework, database), shared_folder)
     assert "kind: Deployment" in output
