@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from benchmarks import database, extras, reconnect, release, signals, threads
+from benchmarks import database, downstream, extras, reconnect, release, signals, threads, traces
 from benchmarks.compare import compare, judge, option_parser
 from benchmarks.stacks import FRAMEWORKS, generate, ours, textbook
 from benchmarks.wrk import HELLO, WAIT
@@ -40,6 +40,8 @@ def main() -> int:
         "database": database.measure,
         "extras": extras.measure,
         "signals": signals.measure,
+        "traces": traces.measure,
+        "downstream": downstream.measure,
         "reconnect": reconnect.measure,
     }
     parser = option_parser(__doc__)
