@@ -76,6 +76,7 @@ def add_own_code(project, framework):
     change(project / "loadtest/capacity.toml", r"(?m)^rate = \d+", "rate = 20")
     (project / ".env").write_text("GREETING=Ahoy\nMAX_BODY_SIZE=1k\n")
     run(["uv", "add", "--quiet", "tzdata"], project)
+    run(["uv", "add", "--quiet", "--dev", "types-pyyaml"], project)
 
 
 def send(port, method, path, **body):
