@@ -10,7 +10,7 @@ from prometheus_client import REGISTRY
 
 from benchmarks.stacks import free_port
 from headroom_runtime.admission import pools
-from headroom_runtime.outbound import retries
+from headroom_runtime.outbound import blocking, client, retries
 from headroom_runtime.outbound.awaited import AsyncClient
 from headroom_runtime.outbound.blocking import Client
 from tests.support.stubs import Stub
@@ -123,3 +123,9 @@ def test_hosts_that_users_choose_add_a_bounded_number_of_series():
             client.get(f"http://host{number}.test")
     assert (tries("host49.test", 204), tries("host50.test", 204)) == (1, None)
     assert tries("other", 204) == 10
+
+
+def test_threads_that_come_together_get_one_client():
+    blocking._client_of.cache_clear()
+    with ThreadPoolExecutor(8) as threads:
+        assert len({id(made) for made in list(threads.map(lambda _: client(), range(8)))}) == 1

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from functools import cache
+from threading import RLock
 from typing import Any
 
 import httpx2
@@ -74,10 +75,15 @@ class Client(httpx2.Client):
         return reply
 
 
-@cache
+_client_of = cache(lambda _pid: Client())
+# Making one costs a tenth of a second, and each thread that came meanwhile would make another.
+_lock = RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
 def client() -> Client:
     """The process's own. Do not close it."""
-    return Client()
-
-
-os.register_at_fork(after_in_child=client.cache_clear)
+    with _lock:
+        return _client_of(os.getpid())
