@@ -94,6 +94,18 @@ class WholeRequest:
         return False  # nginx closes the connections that it does not want
 
 
+@lru_cache(256)
+def _usual_head(status: str, *headers: tuple[str, str]) -> tuple[int, int, Any, bytes] | None:
+    """What gunicorn's checks, which cost 5% of a request, make of a small reply's head."""
+    checked = Response(WholeRequest({}), None, None)
+    checked.start_response(status, headers)
+    if checked.upgrade or checked._omits_body or not 0 < (checked.response_length or 0) < 2**16:
+        return None
+    lines = [f"HTTP/1.1 {status}", *map(": ".join, checked.headers), "", ""]
+    head = "\r\n".join(lines).encode("latin-1")
+    return checked.status_code, checked.response_length, checked.headers, head
+
+
 class Reply(Response):  # type: ignore[misc]
     """gunicorn's, with one write for a small reply, and without the headers that nginx replaces."""
 
@@ -101,9 +113,22 @@ class Reply(Response):  # type: ignore[misc]
     # Called once nginx has every byte, however long the app goes on after that.
     on_whole: Callable[[], None]
     whole = nginx_left = False
+    status: str | None
+    head = b""  # if it is a usual one
 
-    def is_chunked(self) -> bool:
-        return self.response_length is None and super().is_chunked()  # which is slow to say no
+    def start_response(self, status: str, headers: Any, exc_info: Any = None) -> Any:
+        self.head = b""
+        is_first = self.status is None and not exc_info
+        if is_first and type(headers) is list and self.req.method != "HEAD":
+            try:
+                usual = _usual_head(status, *headers)
+            except TypeError:  # they cannot be hashed, or are not text
+                usual = None
+            if usual:
+                self.status_code, self.response_length, checked, self.head = usual
+                self.status, self.headers = status, [*checked]
+                return self.write
+        return super().start_response(status, headers, exc_info)
 
     def default_headers(self) -> list[str]:
         if self.status is None:
@@ -117,13 +142,10 @@ class Reply(Response):  # type: ignore[misc]
     def write(self, data: bytes) -> None:
         if self.whole and self.chunked:  # the connection may be another request's by now
             raise ValueError("the app wrote to a reply that has ended")
-        small = type(data) is bytes and self.response_length == len(data) < 2**16
+        is_all = type(data) is bytes and self.response_length == len(data)
         try:
-            if small and not (self.headers_sent or self._omits_body):
-                lines = self.default_headers()
-                for name, value in self.headers:
-                    lines.append(f"{name}: {value}\r\n")
-                whole = "".join(lines).encode("latin-1") + b"\r\n" + data
+            if is_all and self.head and not (self.headers_sent or self.must_close):
+                whole = self.head + data
                 # gevent's `sendall` costs a second system call, which is rarely needed.
                 if (sent := self.sock.send(whole)) < len(whole):
                     self.sock.sendall(whole[sent:])
