@@ -1,21 +1,21 @@
 """Give each request to a WSGI app its span."""
 
-from collections.abc import Iterable
+from typing import Any
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from opentelemetry.trace import Span
 
 from headroom_runtime.tracing import server
-from headroom_runtime.worker.wsgi_exchange import BaseExchange
 
 
-def traced(plain: type[BaseExchange]) -> type[BaseExchange]:
+def traced(plain: Any) -> Any:
+    """Takes a worker model's class of exchanges, and gives a subclass."""
     run, release, skip = plain.run, plain.release, server.skip
 
-    class Exchange(plain):  # type: ignore[valid-type,misc]
+    class Exchange(plain):  # type: ignore[misc]
         span: Span | None = None
 
-        def run(self, app: WSGIApplication) -> Iterable[bytes]:
+        def run(self, app: WSGIApplication) -> Any:
             environ = self.environ
             has_more = "HTTP_BAGGAGE" in environ or "HTTP_TRACESTATE" in environ
             if has_more or not skip(self.token, environ.get("HTTP_TRACEPARENT", "")):

@@ -175,7 +175,9 @@ class SlotWorker(Worker):  # type: ignore[misc]
         return listener
 
     def trace_requests(self) -> None:
-        self.wsgi.trace()
+        from headroom_runtime.tracing.wsgi import traced
+
+        self.wsgi.exchange = traced(self.wsgi.exchange)
 
     def beat(self) -> None:
         """Call several times a second, from the loop."""
