@@ -1,14 +1,17 @@
 """Add the parts that the answers chose. A file that exists is never replaced, or deleted."""
 
 import json
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
 
 ANSWERS = json.loads(r"""{{ cookiecutter | tojson }}""")
 TEMPLATE = Path(json.loads(r""" {{ "." | absolute | tojson }} """))
 
+VENDORED = re.compile(r"runtime/.*|nginx/[^/]*\.conf|loadtest/(src/.*|LICENSE|README.md|.*\.toml)")
 # Rendered files that only some answers want: one folder for each name in `chosen_parts`.
 RENDERED_PARTS = Path("_parts")
 # Plain files, copied from the template's top level. An allow-list, as a checkout holds caches too.
@@ -26,6 +29,7 @@ PLAIN_PARTS = {
         "docs/monitoring.md",
         "docs/operations.md",
         "docs/overload.md",
+        "docs/packages.md",
         "docs/recipes.md",
         "docs/scenario.md",
         "docs/settings.md",
@@ -33,12 +37,17 @@ PLAIN_PARTS = {
         "docs/worker-models.md",
         "loadtest/.dockerignore",
         "loadtest/Dockerfile",
+        "loadtest/LICENSE",
         "loadtest/README.md",
         "loadtest/pyproject.toml",
         "loadtest/src/headroom/**/*",
         "nginx/*.conf",
         "nginx/custom/README.md",
+        "runtime/LICENSE",
+        "runtime/README.md",
         "runtime/gunicorn.conf.py",
+        "runtime/hatch_build.py",
+        "runtime/pyproject.toml",
         "runtime/supervisord.conf",
         "runtime/headroom_runtime/*.py",
         "runtime/headroom_runtime/admission/__init__.py",
@@ -73,6 +82,7 @@ PLAIN_PARTS = {
         "runtime/headroom_runtime/tracing/server.py",
         "runtime/headroom_runtime/tracing/switch.py",
         "runtime/headroom_runtime/tracing/worker.py",
+        "runtime/headroom_runtime/vendoring/*.py",
         "runtime/headroom_runtime/worker/__init__.py",
         "runtime/headroom_runtime/worker/attempts.py",
         "runtime/headroom_runtime/worker/base.py",
@@ -153,12 +163,21 @@ def files(root: Path, pattern: str) -> Iterator[tuple[Path, Path]]:
             yield source, target
 
 
-def copy_if_missing(source: Path, target: Path) -> None:
-    if target.exists() or target.is_symlink():
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
+def content_of(source: Path) -> bytes:
     content = source.read_bytes()
-    target.write_bytes(content if b"\0" in content else content.replace(b"\r\n", b"\n"))
+    return content if b"\0" in content else content.replace(b"\r\n", b"\n")
+
+
+def write_if_missing(content: bytes, target: Path) -> None:
+    if not (target.exists() or target.is_symlink()):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+
+
+def manifest(plain: dict[Path, bytes]) -> bytes:
+    """In sha256sum's format. `make unvendor` deletes these files, unless one was edited."""
+    names = sorted(path.as_posix() for path in plain if VENDORED.fullmatch(path.as_posix()))
+    return "".join(f"{sha256(plain[Path(x)]).hexdigest()}  {x}\n" for x in names).encode()
 
 
 def is_for_comparison() -> bool:
@@ -170,16 +189,20 @@ def main() -> None:
     parts = chosen_parts()
     for part in parts:
         for source, target in files(RENDERED_PARTS / part, "**/*"):
-            copy_if_missing(source, target)
+            write_if_missing(content_of(source), target)
     shutil.rmtree(RENDERED_PARTS)
-    for part in parts:
-        for pattern in PLAIN_PARTS.get(part, []):
-            for source, target in files(TEMPLATE, pattern):
-                copy_if_missing(source, target)
+    plain = {
+        target: content_of(source)
+        for part in parts
+        for pattern in PLAIN_PARTS.get(part, [])
+        for source, target in files(TEMPLATE, pattern)
+    }
     dashboard = Path("k8s/dashboard.json")  # Helm can read only what is in the chart
-    copy_if_missing(
-        TEMPLATE / dashboard, dashboard if "kubernetes" in parts else Path(dashboard.name)
-    )
+    place = dashboard if "kubernetes" in parts else Path(dashboard.name)
+    plain[place] = content_of(TEMPLATE / dashboard)
+    plain[Path("runtime/copies.sha256")] = manifest(plain)
+    for target, content in plain.items():
+        write_if_missing(content, target)
 
     if is_for_comparison():
         return

@@ -5,11 +5,12 @@ FROM ${BASE_IMAGE}
 RUN pip install --no-cache-dir "uv==0.13.*"
 ENV UV_PROJECT_ENVIRONMENT=/opt/venv UV_PYTHON_DOWNLOADS=never UV_NO_CACHE=1
 WORKDIR /app
-# The brackets make the lock file optional.
-COPY pyproject.toml uv.loc[k] ./
-RUN uv sync --no-default-groups --no-install-project
-COPY src src
-RUN uv sync --no-default-groups --no-editable
+COPY . .
+# git is for after `make unvendor`. Debian drops old versions, so a pinned one would break the build.
+# hadolint ignore=DL3008
+RUN if grep -q 'git+' pyproject.toml; then apt-get update && apt-get install -y --no-install-recommends git; fi \
+ && GIT_CONFIG_GLOBAL=/app/.mirror/redirect uv sync --no-default-groups --no-editable \
+ && rm -rf /var/lib/apt/lists/*
 ENV PATH=/opt/venv/bin:$PATH HOME=/tmp
 USER 10001:10001
 ENTRYPOINT ["headroom"]

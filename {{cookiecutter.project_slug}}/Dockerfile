@@ -2,6 +2,13 @@
 ARG BASE_IMAGE=python:{{ cookiecutter.python_version }}-slim
 
 
+# headroom-runtime comes from runtime/ or, after `make unvendor`, from git or its mirror. COPY
+# fails on a folder that is missing, so this makes both.
+FROM ${BASE_IMAGE} AS sources
+COPY . /app
+RUN mkdir -p /app/runtime /app/.mirror
+
+
 FROM ${BASE_IMAGE} AS dependencies
 # A dependency with no wheel needs a compiler: install it here, and it stays out of the image.
 RUN pip install --no-cache-dir "uv==0.13.*"
@@ -9,14 +16,20 @@ ENV UV_PROJECT_ENVIRONMENT=/opt/venv UV_PYTHON_DOWNLOADS=never UV_NO_CACHE=1
 WORKDIR /app
 # The brackets make the lock file optional. One that is out of date stops the build.
 COPY pyproject.toml uv.loc[k] ./
-RUN if [ -f uv.lock ]; then export UV_LOCKED=1; fi \
- && uv sync --no-default-groups --no-install-project --compile-bytecode
+COPY --from=sources /app/runtime runtime
+COPY --from=sources /app/.mirror .mirror
+# hadolint ignore=DL3008,DL3009
+RUN if grep -q 'git+' pyproject.toml; then apt-get update && apt-get install -y --no-install-recommends git; fi \
+ && if [ -f uv.lock ]; then export UV_LOCKED=1; fi \
+ && GIT_CONFIG_GLOBAL=/app/.mirror/redirect uv sync --no-default-groups --no-install-project --compile-bytecode \
+ && rm -f /opt/venv/bin/adopt
 
 
 FROM dependencies AS project
 COPY . .
 # Apart from the dependencies, so that a change to the code is a small layer to push and pull.
 RUN uv pip install --python /opt/venv --prefix /opt/project --no-deps --editable . \
+ && rm -r .mirror \
  && python -m compileall -q . \
  && chmod -R a+rX .
 

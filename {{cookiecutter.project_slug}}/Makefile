@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help install install-loadtest dev debug serve job test lint format scenario capacity find compare
+.PHONY: help install follow install-loadtest dev debug serve job test lint format scenario capacity find compare unvendor
 
 BIN := .venv/bin
 HEADROOM := loadtest/.venv/bin/headroom
@@ -15,6 +15,8 @@ load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(WITH) $(TRIAL_WITH) $(BIN
 # WITH += $(BESIDE) PORT 'COMMAND'
 BESIDE := $(BIN)/python -m headroom_runtime.control.beside
 WITH :=
+# After `make unvendor`, the load tool follows the runtime's commit.
+FOLLOW := $(if $(wildcard loadtest/src),,follow)
 # The database's file sets SERVE_WITH and TRIAL_WITH.
 include $(wildcard make/*.mk)
 
@@ -26,7 +28,10 @@ install:
 	@test -x $(BIN)/serve || echo "Installing the service in .venv, the first time only" >&2
 	@uv sync --quiet
 
-install-loadtest: install
+follow: install
+	@$(BIN)/python -m headroom_runtime.vendoring.load_tool
+
+install-loadtest: install $(FOLLOW)
 	@test -x $(HEADROOM) || echo "Installing the load tool in loadtest/.venv, the first time only" >&2
 	@uv sync --quiet --project loadtest
 
@@ -50,7 +55,7 @@ lint: install ## check style and types
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-format: install ## mend the style
+format: install ## fix the style
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
@@ -68,3 +73,7 @@ compare: export HEADROOM_BASE := $(or $(value BASE),main)
 compare: install-loadtest ## what does each route cost now, and on another commit? [BASE=main]
 	@exec $(WITH) $(BIN)/python -m headroom_runtime.control.comparison --base="$$HEADROOM_BASE" \
 		--serve='$(TRIAL_WITH) $(BIN)/serve' $(HEADROOM) compare $(PROCESSES) $(ARGS)
+
+unvendor: export HEADROOM_FROM := $(value FROM)
+unvendor: install ## delete the copies of the two packages, and depend on them: FROM=GIT_URL@REF
+	@exec uv run --quiet --no-sync --with tomlkit python -m headroom_runtime.vendoring.unvendor

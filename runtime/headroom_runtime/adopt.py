@@ -11,12 +11,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from headroom_runtime import parsers
 from headroom_runtime.adoption import first_start
 from headroom_runtime.adoption.requirements import Requirements, name_of, uv
+from headroom_runtime.adoption.undo import remove, restore_on
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import Project, find_project
 
@@ -52,7 +53,7 @@ def main() -> int:
     if has_started:
         print("It starts. Next: `make dev`; or `make scenario` for a load test, and `make find`.")
     else:
-        print("Next: mend what is shown above, with its own settings in .env; then `make dev`.")
+        print("Next: fix what is shown above, with its own settings in .env; then `make dev`.")
     return 0
 
 
@@ -77,10 +78,10 @@ def adopt(source: Path, app: str, project: Project) -> None:
 
     with ExitStack() as undo:
         for name in ("pyproject.toml", "uv.lock", ".dockerignore"):
-            _restore_on(undo, root / name)
+            restore_on(undo, root / name)
         requirements.add_to(root)
         for entry in entries - taken:
-            undo.callback(_remove, root / entry)
+            undo.callback(remove, root / entry)
         for file in wanted:
             (root / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source / file, root / file)
@@ -104,18 +105,6 @@ def adopt(source: Path, app: str, project: Project) -> None:
     _mention("Not copied, as it may hold secrets", secrets - {*files, *folders})
     probes = [file for file, text in code.items() if PROBE.search(text)]
     _mention("`serve` answers /healthz and /readyz itself, which hides those in", probes)
-
-
-def _restore_on(undo: ExitStack, file: Path) -> None:
-    if file.exists():
-        undo.callback(file.write_bytes, file.read_bytes())
-    else:
-        undo.callback(_remove, file)
-
-
-def _remove(path: Path) -> None:
-    with suppress(FileNotFoundError):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _name_as_the_app(app: str, pyproject: Path) -> None:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from headroom_runtime.control import config_files
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.parsers import join_endpoint
 from headroom_runtime.plan import Plan
@@ -37,7 +38,11 @@ class Nginx:
             for name, path in (("crt", settings.tls_cert_file), ("key", settings.tls_key_file))
             if path
         }
-        self.templates = {path.name: path.read_text() for path in self.source.glob("*.conf")}
+        self.templates = {
+            path.name: path.read_text()
+            for name, path in config_files.find(project_root).items()
+            if name.startswith("nginx/")
+        }
         self.fresh_counts = 0
 
     def command(self, run: RunDir, conf: str = "nginx.conf") -> list[str]:

@@ -4,8 +4,16 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.containers import build, docker, edit, inspect, make_image, requests_logged
-from tests.support.projects import ROOT, run
+from tests.support.containers import (
+    ONLINE,
+    build,
+    docker,
+    edit,
+    inspect,
+    make_image,
+    requests_logged,
+)
+from tests.support.projects import ROOT, copy_repository, git, run
 from tests.support.releases import eventually
 from tests.support.remote_traffic import EXAMPLES, RemoteTraffic
 
@@ -42,7 +50,7 @@ def start():
 def test_it_is_not_root_and_holds_bytecode_but_no_tools(built, answers):
     image = built(*answers.split("-")).image
     assert shell(image, "id -u") == "10001"
-    tools = "nginx gcc cc make uv wrk locust headroom pytest"
+    tools = "nginx gcc cc make uv wrk locust headroom pytest adopt git"
     assert shell(image, f"for t in {tools}; do command -v $t || true; done") == "/usr/sbin/nginx"
     assert not shell(image, "find /app /opt -writable ! -type l ! -name .lock")  # uv's
     imports = "import shop.app, headroom_runtime.cli, gunicorn.arbiter, supervisor.supervisord"
@@ -128,3 +136,23 @@ def test_an_adopted_apps_code_templates_and_static_files_get_in(built, start, tm
     for path, text in {"": "site.css", "static/site.css": "teal", "notes/2": "0.5"}.items():
         url = f"http://127.0.0.1:8000/{path}"
         assert text in docker("exec", container, "python", "-c", get, url)
+
+
+@pytest.mark.parametrize(
+    "target", ["image", pytest.param("load-image", marks=pytest.mark.thorough)]
+)
+def test_after_unvendor_it_is_built_from_a_repository_that_the_build_cannot_reach(
+    built, start, tmp_path, target
+):
+    template = copy_repository(tmp_path / "template")
+    project = built("flask", "none").copy(tmp_path)
+    edit(project / "pyproject.toml", "compile-bytecode = true", "compile-bytecode = false")
+    ref = git(template, "rev-parse", "HEAD").strip()
+    run(["make", "unvendor", f"FROM={template}@{ref}"], project, UV_NO_DEV="1")
+    if target == "load-image":
+        run([*ONLINE, "make", target, "IMAGE=localhost/shop", "TAG=unvendored"], project)
+        assert "version 0." in docker("run", "--rm", "localhost/shop-load:unvendored", "--version")
+        return
+    image = build(project)
+    assert f"(commit {ref[:7]})" in docker("logs", start(image, *STRICT, "--env=WEB_CONCURRENCY=1"))
+    assert not shell(image, "command -v git adopt || find /app -name .mirror")

@@ -65,11 +65,18 @@ def test_a_task_that_ended_eagerly_is_not_waited_for_at_shutdown(done):
     assert bool(connection.tasks) != done
 
 
+DEVELOPMENT_TOOLS = " ".join(
+    f"headroom_runtime.{name}"
+    for name in ("adopt", "adoption", "vendoring", "trial", "source_watch", "control.debug")
+)
+
+
 @pytest.mark.parametrize(
     ("modules", "forbidden"),
     [
         ("plan settings parsers", "subprocess supervisor gunicorn"),
         ("cli control.launch postgres.settings", "gunicorn gevent uvicorn psycopg sqlalchemy"),
+        ("cli control.launch control.job", DEVELOPMENT_TOOLS),
     ],
 )
 def test_modules_import_nothing_from_further_out(modules, forbidden):

@@ -68,6 +68,9 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
     assert [statement.value.value for statement in constants] == [AWKWARD, AWKWARD]
     assert ("k8s/dashboard.json" if kubernetes else "dashboard.json") in files
     needs = tomllib.loads(files["pyproject.toml"].decode())["project"]["dependencies"]
+    runtime = tomllib.loads(files["runtime/pyproject.toml"].decode())["project"]
+    extras = runtime["optional-dependencies"]
+    needs += runtime["dependencies"] + extras[framework] + extras.get(database, [])
     bounded = {re.match(r"[\w-]+", need)[0] for need in needs if "<" in need}
     updates = yaml.safe_load(files[".github/dependabot.yml"])["updates"]
     assert {each["dependency-name"] for each in updates[0]["ignore"]} - {
@@ -82,6 +85,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
         general += ("runtime/headroom_runtime/diagnosis/calls.py",)
         general += ("runtime/headroom_runtime/adoption/", "docs/worker-models.md")  # for any app
+        general += ("runtime/README.md", "runtime/pyproject.toml")  # those of the whole package
         general += ("docs/recipes.md",)  # one page, which says what each recipe needs
         traces = [name for name, text in files.items() if re.search(trace, text)]
         assert not [name for name in traces if not name.startswith(general)]

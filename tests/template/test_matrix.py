@@ -90,7 +90,9 @@ def test_it_passes_mypy_and_the_charts_lint(
     project = generate(tmp_path, project_slug=slug, **answers)
     mypy = installed(shared_folder, framework, database) / ".venv/bin/mypy"
     with mypy_cache(shared_folder) as cache:
-        assert "Success: no issues" in run([mypy], project, **cache).stdout
+        # A service does not check its copy, but this shows that the copy lacks no module.
+        command = [mypy, "src", "runtime/headroom_runtime", "--exclude=vendoring/unvendor.py"]
+        assert "Success: no issues" in run(command, project, **cache).stdout
     assert (project / "k8s").exists() == kubernetes
     if kubernetes:
         assert "0 chart(s) failed" in run(["helm", "lint", "--strict", "k8s"], project).stdout

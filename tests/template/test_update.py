@@ -23,6 +23,7 @@ SAVED_ANSWERS = {
     "kubernetes": False,
     "python_version": "3.12",
 }
+AFTER_A_FIX = ["M", ".cruft.json", "M", "nginx/app.conf", "M", "runtime/copies.sha256"]
 RENDERED = "{{cookiecutter.project_slug}}"
 
 
@@ -105,7 +106,7 @@ def test_an_edited_file_that_the_template_deletes_stays_and_the_other_fixes_arri
     commit(template)
 
     assert "error: k8s/templates/pdb.yaml" in cruft(project, "update", "--skip-apply-ask")
-    assert git(project, "status", "--short").split() == ["M", ".cruft.json", "M", "nginx/app.conf"]
+    assert git(project, "status", "--short").split() == AFTER_A_FIX
 
 
 def test_a_service_made_without_cruft_is_linked_and_gets_the_fixes_since(template, tmp_path):
@@ -120,7 +121,7 @@ def test_a_service_made_without_cruft_is_linked_and_gets_the_fixes_since(templat
     assert cruft(project, "diff", "--exit-code") == ""
     commit(project)
     cruft(project, "update", "--skip-apply-ask")
-    assert git(project, "status", "--short").split() == ["M", ".cruft.json", "M", "nginx/app.conf"]
+    assert git(project, "status", "--short").split() == AFTER_A_FIX
 
 
 def test_a_saved_cruft_file_is_read_and_an_answer_can_be_changed(template, tmp_path):

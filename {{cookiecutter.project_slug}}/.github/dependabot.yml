@@ -5,7 +5,7 @@ updates:
     schedule: {interval: weekly}
     groups:
       small-changes: {update-types: [minor, patch]}
-    # runtime/ builds on their insides, so they move with the template; see docs/updating.md.
+    # headroom-runtime bounds these, so they move with it; see docs/packages.md.
     ignore:
 {%- for name in {"flask": ["gevent", "gunicorn"], "fastapi": ["gunicorn", "uvicorn", "uvicorn-worker"]}[cookiecutter.framework]
     + ["prometheus-client", "supervisor"] + (["psycopg", "psycopg-binary", "sqlalchemy"] if cookiecutter.database == "postgres" else []) %}

@@ -15,7 +15,8 @@ drill: install-loadtest ## rehearse, on compose or with CONTEXT=... [DRILL=scale
 	@exec $(HEADROOM) drill $(DRILL) $(if $(CONTEXT),$(in_cluster),--compose compose.yaml) \
 		$(if $(URL),--base-url "$$URL") $(PROCESSES) $(ARGS)
 
-load-image: ## build the image that sends load inside a cluster [IMAGE=...] [TAG=...]
+load-image: $(FOLLOW) ## build the image that sends load inside a cluster [IMAGE=...] [TAG=...]
+	@$(call mirror,loadtest)
 	docker build $(if $(BASE_IMAGE),--build-arg "BASE_IMAGE=$(BASE_IMAGE)") --tag "$(LOAD_IMAGE):$(TAG)" loadtest
 	@echo "Built $(LOAD_IMAGE):$(TAG)"
 {%- else -%}

@@ -6,9 +6,11 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Iterator
+from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from headroom_runtime.errors import ConfigError
@@ -69,7 +71,10 @@ class Requirements:
             return
         settings = read_toml(root / "pyproject.toml")
         bounds = settings.get("tool", {}).get("uv", {}).get("constraint-dependencies", [])
-        ours = set(map(name_of, bounds))
+        ours = {
+            *map(name_of, bounds),
+            *_bounded_by_the_runtime(settings["project"]["dependencies"]),
+        }
         if "gevent" in ours:
             ours.add("greenlet")  # gevent sets its version
         with tempfile.TemporaryDirectory() as folder:
@@ -86,6 +91,14 @@ class Requirements:
         if re.search(r"depends on Python ?>", " ".join(complaint.split())):
             raise ConfigError("nothing was changed; generate a project with a newer python_version")
         raise ConfigError("nothing was changed; loosen that requirement, then try again")
+
+
+def _bounded_by_the_runtime(dependencies: list[str]) -> Iterator[str]:
+    for runtime in (Requirement(x) for x in dependencies if name_of(x) == "headroom-runtime"):
+        for need in map(Requirement, requires(runtime.name) or ()):
+            chosen = (not need.marker or need.marker.evaluate({"extra": x}) for x in runtime.extras)
+            if need.specifier and any(chosen):
+                yield need.name
 
 
 def _adapted(lines: list[str], ours: set[str]) -> Iterator[str]:

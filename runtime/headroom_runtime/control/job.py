@@ -24,6 +24,7 @@ from types import FrameType
 from typing import Any
 
 from headroom_runtime import logs
+from headroom_runtime.control.version import version
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import Project, find_project, with_dotenv
 from headroom_runtime.settings import Settings
@@ -139,7 +140,7 @@ def _run(project: Project, settings: Settings, name: str, words: list[str]) -> N
 
             if ours := provider.start(project.name):
                 cleanup.callback(provider.flush, ours)
-        log.info("%s started", name)
+        log.info("%s started", name, extra={"runtime": version()})
         _call(function, words, stop)
 
 

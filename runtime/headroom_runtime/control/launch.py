@@ -9,13 +9,16 @@ import os
 import resource
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from headroom_runtime import cpus, logs
+from headroom_runtime.control import config_files
 from headroom_runtime.control.folder_keeper import FolderKeeper
+from headroom_runtime.control.version import version
 from headroom_runtime.errors import ConfigError, ServiceError
 from headroom_runtime.log_relay import Output, Relay
 from headroom_runtime.nginx import Nginx
@@ -27,7 +30,6 @@ from headroom_runtime.rundir import RunDir
 from headroom_runtime.service import Service
 from headroom_runtime.settings import Settings
 from headroom_runtime.signals import Signals
-from headroom_runtime.source_watch import SourceWatch
 from headroom_runtime.supervisor import Supervisor
 from headroom_runtime.tracing import switch
 from headroom_runtime.worker.startup_hooks import put_off
@@ -109,10 +111,19 @@ def _export(bind: str, run: RunDir, plan: Plan, relay: Relay) -> None:
     from headroom_runtime.exporter import start_exporter
 
     usable = min(cpus.affinity(), cpus.cgroup_quota() or math.inf)
-    limits = {"cpus": usable, "workers": plan.workers, "max_in_flight": plan.max_in_flight}
+    facts = {"cpus": usable, "workers": plan.workers, "max_in_flight": plan.max_in_flight}
+    runtime = {"runtime": version()}
     server = start_exporter(bind, run.metrics, relay.proxy_errors, relay.episodes.totals)
     counts = {"proxy_errors": relay.proxy_errors, "refused": relay.episodes.totals}
-    add_profiles(server, run.askers, lambda: limits | {k: dict(v) for k, v in counts.items()})
+    add_profiles(
+        server, run.askers, lambda: facts | runtime | {k: dict(v) for k, v in counts.items()}
+    )
+
+
+def _watch(project: Project) -> Callable[[], bool]:
+    from headroom_runtime.source_watch import SourceWatch  # for development only
+
+    return SourceWatch(project.root).changed
 
 
 def _serve(
@@ -130,6 +141,9 @@ def _serve(
             relay = Relay(run, output)
             cleanup.callback(relay.stop)
             log.info(plan.explanation, extra={"workers": plan.workers, "cpus": plan.cpus})
+            log.info("headroom-runtime %s", version())
+            if own := config_files.overridden(project.root):
+                log.info("using the project's own %s", ", ".join(own))
             for warning in warnings:
                 log.warning("%s", warning)
             keeper.explain_place(os.environ.get("TMPDIR"))
@@ -142,7 +156,7 @@ def _serve(
             supervisor = Supervisor(run, plan, project.root, nginx.command(run), environ)
             cleanup.callback(supervisor.close)
             service = Service(run, nginx, supervisor, signals, keeper, relay.nginx_worker_died)
-            service.serve(SourceWatch(project.root).changed if reload else None)
+            service.serve(_watch(project) if reload else None)
     except ServiceError as error:
         log.critical("%s", error)
         return 1

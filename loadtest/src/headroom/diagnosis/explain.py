@@ -18,6 +18,8 @@ _LONG_STEP = 0.02
 
 def explain(result: Result, profile: Profile, paths: Mapping[str, str]) -> None:
     named = add_costs([route for route in result.routes if not route.own], profile, paths)
+    if versions := {status.runtime for status in profile.statuses.values()} - {""}:
+        result.conditions["runtime"] = " and ".join(sorted(versions))
     if profile.beats:
         result.server = _server(profile, result.duration_s)
     if result.verdict == "pass":

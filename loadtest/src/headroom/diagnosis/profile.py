@@ -39,6 +39,7 @@ class Line(Struct):
     frames: list[Frame] = []
     samples: list[tuple[str, str, str, bool, bool, float, list[int]]] = []
 
+    runtime: str = ""  # its version
     cpus: float = 1.0
     workers: int = 1
     max_in_flight: int = 0

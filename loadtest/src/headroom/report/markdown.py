@@ -21,6 +21,8 @@ def render(result: Result) -> str:
     lines += [f"{_text(result.url)}, {_text(result.started_at)}", ""]
     if result.service:
         lines += [f"Service: {_text(summary.service(result))}", ""]
+    if versions := summary.versions(result):
+        lines += [f"Versions: {_text(versions)}", ""]
     lines += [f"- **{c.verdict}**: {_text(c.message)}" for c in summary.checks(result)]
     lines += [f"- warning: {_text(warning.message)}" for warning in result.warnings]
     if result.sizing:

@@ -81,6 +81,12 @@ def service(result: Result) -> str:
     return "; ".join(filter(None, [", ".join(filter(None, [found.name, commit, image])), replica]))
 
 
+def versions(result: Result) -> str:
+    names = {"runtime": "headroom-runtime", "headroom": "headroom-loadtest"}
+    known = result.conditions
+    return ", ".join(f"{name} {known[key]}" for key, name in names.items() if key in known)
+
+
 def _cells(figures: Figures) -> list[str]:
     latencies = (getattr(figures.latency_ms, name, None) for name in ("p50", "p95", "p99", "max"))
     return [f"{figures.requests:,}", f"{figures.failures:,}", *map(show_ms, latencies)]

@@ -38,6 +38,8 @@ def show(result: Result) -> None:
         line("warning: ", "yellow", warning.message)
     if result.warnings:
         console.print()
+    if versions := summary.versions(result):
+        line("Versions: ", "bold", versions)
     # An address alone is on the next line already.
     if (service := summary.service(result)) and service not in result.url:
         line("Service: ", "bold", service)

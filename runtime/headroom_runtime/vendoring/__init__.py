@@ -1,0 +1,1 @@
+"""`make unvendor`, and what a service needs after it. See docs/packages.md."""

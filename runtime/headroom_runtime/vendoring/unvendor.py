@@ -1,0 +1,121 @@
+"""Delete a service's copies of the two packages, and depend on them at a git ref."""
+
+import os
+import re
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import tomlkit
+
+from headroom_runtime.adoption.requirements import name_of, read_toml, uv
+from headroom_runtime.adoption.undo import restore_on
+from headroom_runtime.errors import ConfigError
+from headroom_runtime.project import find_project
+from headroom_runtime.vendoring import load_tool
+from headroom_runtime.vendoring.copies import LOAD_PROJECT, Copies
+
+# Patterns, so that cruft also leaves out the files that later versions add.
+NOT_FOR_CRUFT = ["runtime", "nginx/*.conf", "loadtest/src"]
+NOT_FOR_CRUFT += [LOAD_PROJECT, "loadtest/LICENSE", "loadtest/README.md"]
+
+
+def git_address(given: str) -> str:
+    """As a requirement has it. It takes what `git clone` does, followed by @ and a ref."""
+    url, _, ref = given.strip().removeprefix("git+").rpartition("@")
+    if url and (folder := Path(url).expanduser()).is_dir():
+        url = folder.resolve().as_uri()
+    url = re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", url)
+    is_url = re.fullmatch(r"(https?|ssh|file)://[\w.:@%-]*/[\w./~%+-]+", url, re.ASCII)
+    if not (is_url and re.fullmatch(r"\w[\w./+-]*", ref, re.ASCII)):
+        raise ConfigError(
+            "FROM must be the template's git URL or folder, then @ and a tag, branch or commit; "
+            "write it like FROM=https://git.example.com/team/headroom.git@v0.2.0"
+        )
+    if url.startswith("http") and urlsplit(url).username:
+        raise ConfigError(
+            "FROM has a login in it, which would be saved in pyproject.toml; "
+            "give that to git's credential helper, or use an ssh URL"
+        )
+    return f"git+{url}@{ref}"
+
+
+def _runtimes_own(root: Path) -> set[str]:
+    project = read_toml(root / "runtime/pyproject.toml")["project"]
+    lists = (project["dependencies"], *project["optional-dependencies"].values())
+    return {need for needs in lists for need in needs if "<" in need}
+
+
+def _depend_on(address: str, root: Path, has_copies: bool) -> None:
+    document: Any = tomlkit.parse((root / "pyproject.toml").read_text("utf-8-sig"))
+    needs, tool = document["project"]["dependencies"], document["tool"]
+    if "headroom-runtime" not in (names := [name_of(need) for need in needs]):
+        raise ConfigError(
+            "pyproject.toml does not depend on headroom-runtime; take that from `cruft diff` first"
+        )
+    at = names.index("headroom-runtime")
+    # A direct reference, so that no installer looks for the name on an index.
+    needs[at] = f"{needs[at].partition('@')[0].strip()} @ {address}#subdirectory=runtime"
+    if has_copies:
+        for repeated in _runtimes_own(root) & set(needs):
+            needs.remove(repeated)
+        tool.get("uv", {}).get("sources", {}).pop("headroom-runtime", None)
+        skipped = tool.setdefault("cruft", tomlkit.table()).setdefault("skip", tomlkit.array())
+        skipped.extend([name for name in NOT_FOR_CRUFT if name not in skipped])
+        skipped.multiline(True)
+    (root / "pyproject.toml").write_text(tomlkit.dumps(document), "utf-8")
+
+
+def _install(root: Path, *flags: str) -> None:
+    if complaint := uv(root, "sync", *flags):
+        print(complaint, file=sys.stderr)
+        raise ConfigError("nothing was changed, as the packages cannot be installed from there")
+
+
+def unvendor(given: str, root: Path) -> None:
+    address = git_address(given)
+    copies = Copies(root) if (root / "runtime/headroom_runtime").exists() else None
+    if copies and (changes := copies.changes()):
+        raise ConfigError(
+            "nothing was changed, as these changes to the copies would be lost:\n  "
+            + "\n  ".join(changes)
+            + '\nTo keep them, see "If you have edited a copy" in docs/packages.md.'
+        )
+    with ExitStack() as undo:
+        for name in ("pyproject.toml", "uv.lock", LOAD_PROJECT, "loadtest/uv.lock"):
+            restore_on(undo, root / name)
+        _depend_on(address, root, bool(copies))
+        if copies:
+            python = read_toml(root / "pyproject.toml")["project"]["requires-python"]
+            added = copies.added_to_the_load_tool().decode()
+            text = load_tool.PROJECT.format(python=python, added=added)
+            (root / LOAD_PROJECT).write_text(text, "utf-8")
+        _install(root, "--upgrade-package=headroom-runtime")  # the ref may be a branch
+        load_tool.follow_the_runtime(root)
+        _install(root, "--project=loadtest")
+        undo.pop_all()
+    if copies:
+        copies.delete()
+        print(f"Deleted the copies: {len(copies.digests)} files.")
+    print(f"The service now depends on headroom-runtime and headroom-loadtest at {address}")
+    print("Next: run `make test capacity`, and commit, with both uv.lock files.")
+
+
+def main() -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that it is undone then too
+        signal.signal(number, signal.default_int_handler)
+    try:
+        unvendor(os.environ.get("HEADROOM_FROM", ""), find_project().root)
+    except (ConfigError, OSError) as error:
+        print(f"unvendor: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
