@@ -3,7 +3,18 @@
 import sys
 from functools import partial
 
-from benchmarks import database, downstream, extras, reconnect, release, signals, threads, traces
+from benchmarks import (
+    database,
+    downstream,
+    extras,
+    granian,
+    pythons,
+    reconnect,
+    release,
+    signals,
+    threads,
+    traces,
+)
 from benchmarks.compare import compare, judge, option_parser
 from benchmarks.stacks import FRAMEWORKS, generate, ours, textbook
 from benchmarks.wrk import HELLO, WAIT
@@ -35,6 +46,8 @@ def measure(framework: str, runs: int, seconds: int) -> list[bool]:
 def main() -> int:
     suites = {
         "http": measure,
+        "granian": granian.measure,
+        "python": pythons.measure,
         "threads": threads.measure,
         "release": release.measure,
         "database": database.measure,

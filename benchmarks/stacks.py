@@ -128,18 +128,16 @@ def textbook(
     gunicorn += ["--graceful-timeout=2"]
     with (
         running(service.root, gunicorn, settings or {}) as app,
-        plain_proxy(port, app_port) as nginx,
+        proxy(ROOT / "benchmarks/textbook.conf", port=port, app_port=app_port) as nginx,
     ):
         yield once_idle(Stack(f"http://127.0.0.1:{port}", [app, nginx]))
 
 
 @contextmanager
-def plain_proxy(port: int, app_port: int) -> Iterator[psutil.Process]:
-    """The textbook stack's nginx."""
+def proxy(config: Path, *prefix: str, **values: object) -> Iterator[psutil.Process]:
     with tempfile.TemporaryDirectory() as folder:
-        template = Template((ROOT / "benchmarks/textbook.conf").read_text())
-        Path(folder, "nginx.conf").write_text(template.substitute(port=port, app_port=app_port))
-        command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+        Path(folder, "nginx.conf").write_text(Template(config.read_text()).substitute(values))
+        command = [*prefix, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
         with running(Path(folder), command, {}) as nginx:
             yield nginx
 

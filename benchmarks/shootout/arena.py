@@ -1,6 +1,7 @@
 """Holds what a run needs (environments, generated projects, PostgreSQL), and starts contenders."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,8 @@ from benchmarks.shootout.plan import PROXIED
 from benchmarks.stacks import LOAD_CORE, ROOT, SERVER_CORE, Service, Stack, free_port
 
 STACK_PACKAGES = "flask fastapi gunicorn gevent uvicorn uvloop httptools"
+# With SCHED_BATCH, and with a umask that lets nginx's user open the server's socket.
+AS_OURS_RUNS = ("sh", "-c", 'umask 0; exec chrt --batch 0 "$@"', "sh")
 
 
 class Arena(ExitStack):
@@ -69,18 +72,22 @@ class Arena(ExitStack):
         env, port = self._environments[server.name], free_port()
         app = server.app.books if "DATABASE_URL" in environ else server.app.module
         values: dict[str, object] = {"app": app, "port": port, "processes": server.processes}
-        values |= {"env": env, "apps": install.APPS, "scratch": scratch}
+        socket, on_socket = scratch / "app.sock", group == PROXIED and "$socket" in server.command
+        values |= {"socket": socket, "env": env, "apps": install.APPS, "scratch": scratch}
         if server.config:
             config = Template((install.APPS / server.config).read_text())
             (scratch / server.config).write_text(config.substitute(values))
         environ |= {"PATH": f"{env}/bin:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
         environ |= {"POOL_SIZE": str(BUDGET // server.processes), **server.environ}
-        command = install.fill(server.command, **values)
+        chosen = re.sub(r"\[(.*?)\|(.*?)\]", r"\2" if on_socket else r"\1", server.command)
+        command = [*AS_OURS_RUNS, *install.fill(chosen, **values)]
         leaders = [held.enter_context(stacks.running(scratch, command, environ))]
         held.callback(_kill, Stack("", leaders[:1]), [])  # also if it never answers
         if group == PROXIED:
-            port, app_port = free_port(), port
-            leaders.append(held.enter_context(stacks.plain_proxy(port, app_port)))
+            port, upstream = free_port(), f"unix:{socket}" if on_socket else f"127.0.0.1:{port}"
+            config_file = install.APPS / "keepalive.conf"
+            nginx = stacks.proxy(config_file, *AS_OURS_RUNS, port=port, upstream=upstream)
+            leaders.append(held.enter_context(nginx))
         return stacks.once_idle(Stack(f"http://127.0.0.1:{port}", leaders))
 
     def _start_generated(self, held: ExitStack, entry: Generated, environ: dict[str, str]) -> Stack:

@@ -19,6 +19,8 @@ class App:
 class Server:
     """In `command` and `build`: $app, $port, $processes, $env (its environment), $apps (the
     apps' folder) and $scratch (its working folder, where `config` is put, filled in likewise).
+
+    In `[--port $port|--uds $socket]`, the second is used behind nginx and the first when alone.
     """
 
     name: str

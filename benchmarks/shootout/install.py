@@ -27,7 +27,15 @@ def install(server: Server, cache: Path) -> Path:
         shutil.rmtree(env, ignore_errors=True)
         env.mkdir(parents=True)
         if server.python:
-            _run("uv", "venv", "--quiet", "--no-project", "-p", _python(server.python, cache), env)
+            _run(
+                "uv",
+                "venv",
+                "--quiet",
+                "--no-project",
+                "-p",
+                find_python(server.python, cache),
+                env,
+            )
         if packages:
             pip_install = ["uv", "pip", "install", "--quiet", "--compile-bytecode"]
             _run(*pip_install, "-p", env / "bin/python", *packages)
@@ -67,7 +75,7 @@ def program_version(command: str) -> str:
     return number[0] if number else "unknown"
 
 
-def _python(wanted: str, cache: Path) -> str | Path:
+def find_python(wanted: str, cache: Path) -> str | Path:
     if wanted == "ours":
         return sys.executable
     if wanted.startswith("/") or not shutil.which("micromamba"):

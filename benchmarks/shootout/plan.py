@@ -69,8 +69,7 @@ def _workloads_by_group(contender: Contender, everything: bool) -> dict[str, Seq
         return {PROXIED: contender.workloads}
     if everything:
         return {DIRECT: contender.workloads, PROXIED: contender.workloads}
-    usual = contender.app.workloads
-    return {DIRECT: usual + contender.also, PROXIED: [name for name in usual if name != "cpu"]}
+    return {DIRECT: ("hello", *contender.also), PROXIED: contender.app.workloads}
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -1,12 +1,22 @@
-"""FastAPI with plain functions, which it runs on 40 threads."""
+"""FastAPI with plain functions, with 512 threads for them in place of its 40."""
 
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI
 
 from benchmarks.apps.work import HELLO, burn_cpu
 
-app = FastAPI()
+
+@asynccontextmanager
+async def more_threads(_: FastAPI) -> AsyncIterator[None]:
+    current_default_thread_limiter().total_tokens = 512
+    yield
+
+
+app = FastAPI(lifespan=more_threads)
 
 
 @app.get("/hello")
