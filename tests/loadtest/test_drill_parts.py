@@ -86,7 +86,7 @@ def test_an_image_of_another_version_is_named(pod):
         ("drill rollout --deployment shop", "current one is never assumed"),
         ("check http://shop --rate 5 --in-cluster 2", "current one is never assumed"),
         ("check http://shop --rate 5 --in-cluster 2 --processes 2", "drop --processes"),
-        ("drill autoscale --compose compose.yaml", "compose has no autoscale"),
+        ("drill autoscale --compose compose.yaml", "needs a cluster, not compose"),
         ("drill kill --compose missing.yaml", "no file at missing.yaml"),
         ("drill scale --replicas 4", "like 1,2,4"),
         ("drill scale --deployment=--all", "is not a name"),
@@ -109,5 +109,5 @@ def test_a_missing_kubectl_is_named(headroom):
 def test_a_file_can_neither_choose_the_cluster_nor_consent(tmp_path, line):
     (file := tmp_path / "capacity.toml").write_text(f"format = 1\n{line}\n")
 
-    with pytest.raises(CannotRun, match="only when it is typed"):
+    with pytest.raises(CannotRun, match="only on the command line"):
         config.load({}, file)

@@ -50,7 +50,7 @@ _DRILLS = {
         ("start-replicas", "max-lost", "new-image", "compose"),
     ),
     "kill": (
-        "Do the rest hold when one replica dies?",
+        "Do the other replicas hold the load when one dies?",
         ("start-replicas", "allowance", "compose", "service"),
     ),
     "autoscale": ("Does the autoscaler catch up with a step in load?", ("start-rate", "compose")),

@@ -67,7 +67,7 @@ def _read(file: Path) -> dict[str, Any]:
     _refuse_unknown(table, [*OPTIONS, "routes"], str(file))
     for key in table.keys() & _FLAGS_ONLY:
         raise CannotRun(
-            f"{file}: `{key}` counts only when it is typed; remove it, and pass --{key}"
+            f"{file}: `{key}` is accepted only on the command line; remove it, and pass --{key}"
         )
     values: dict[str, Any] = {"routes": _read_routes(table.pop("routes", {}), file)}
     for key, typed in table.items():

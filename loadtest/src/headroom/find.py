@@ -186,8 +186,8 @@ def _summarise(
     for step in (steps[position] for position in evidence.excused(steps)):
         why = "".join(f" ({reason.message})" for reason in step.reasons[:1])
         message = f"{show_rate(step.offered_rate)} failed once{why}, and then passed"
-        cause = "a cold start" if step is steps[0] else "a pause, or for chance"
-        result.warnings.append(Note("failed_once", f"{message}; that was taken for {cause}"))
+        cause = "a cold start" if step is steps[0] else "a pause or chance"
+        result.warnings.append(Note("failed_once", f"{message}; the likely cause is {cause}"))
     if settings.target and found.low and not ending:
         _size(result, found.low, settings.target, settings.utilisation, replicas)
     return result
@@ -218,7 +218,7 @@ def _size(result: Result, capacity: float, target: float, utilisation: float, co
         shared = f"{show_rate(capacity)} / {count} replicas = {show_rate(each)} for one"
         result.sizing.arithmetic.insert(0, shared)
     if result.limited_by != "server" or result.has_reason("out_of_steps"):
-        message = "the server may hold more: the replicas may be too many"
+        message = "the capacity is only a lower bound, so fewer replicas may be enough"
         result.warnings.append(Note("sized_from_floor", message))
 
 

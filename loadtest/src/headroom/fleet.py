@@ -163,9 +163,9 @@ class Fleet:
         if interrupt.requested.is_set():
             return verdict.cut_short("interrupted", interrupt.MESSAGE)
         if self._master.popen.poll() is not None or any(self._processes.exit_statuses):
-            return verdict.cut_short("worker_lost", "a load process ended in the last events")
+            return verdict.cut_short("worker_lost", "a load process died while shutting down")
         if time.monotonic() > deadline:
-            message = f"the locustfile's last events took over {_TIME_TO_END:g} s"
+            message = f"the locustfile's shutdown listeners took over {_TIME_TO_END:g} s"
             return verdict.cut_short("worker_lost", message)
         return None
 
@@ -194,7 +194,7 @@ class Fleet:
         for hello in joined:
             if hello.fingerprint != messages.fingerprint(self._locustfile):
                 raise CannotRun(
-                    f"the worker on {_host(hello.worker)} would send something else; give every "
+                    f"the worker on {_host(hello.worker)} has a different locustfile; give every "
                     "`headroom worker` the same locustfile as this command, or none if it has none"
                 )
         return [hello.worker for hello in joined]

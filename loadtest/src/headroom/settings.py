@@ -163,11 +163,11 @@ class Settings:
     duration: Annotated[
         float, Option(units.positive_seconds, "TIME", "How long to measure (each step).", "30s")
     ]
-    warmup: Annotated[float, Option(units.seconds, "TIME", "Unjudged load before that.", "5s")]
+    warmup: Annotated[float, Option(units.seconds, "TIME", "Load sent first, not judged.", "5s")]
     timeout: Annotated[
-        float, Option(units.positive_seconds, "TIME", "When a request has failed.", "10s")
+        float, Option(units.positive_seconds, "TIME", "A request fails after this long.", "10s")
     ]
-    arrivals: Annotated[str, Option(parse_arrivals, "even|poisson", "How to space them.", "even")]
+    arrivals: Annotated[str, Option(parse_arrivals, "even|poisson", "Request spacing.", "even")]
     seed: Annotated[int, Option(units.count, "N", "Seed of the Poisson timetable.", "1")]
 
     p50: Annotated[float | None, _percentile("50%")]
@@ -200,7 +200,7 @@ class Settings:
     values: Annotated[Path | None, _file("Write the sizing as Helm values.")]
 
     context: Annotated[str | None, Option(parse_word, "NAME", "kubectl's context. No default.")]
-    namespace: Annotated[str | None, Option(parse_name, "NAME", "Else the context's own.")]
+    namespace: Annotated[str | None, Option(parse_name, "NAME", "Default: the context's.")]
     deployment: Annotated[str | None, Option(parse_name, "NAME", "The service's Deployment.")]
     in_cluster: Annotated[int, Option(units.count, "N", "Send the load from N pods.", "0")]
     image: Annotated[str | None, Option(parse_word, "IMAGE", "Built from loadtest/Dockerfile.")]
@@ -216,7 +216,7 @@ class Settings:
     min_efficiency: Annotated[
         float, Option(units.share, "PERCENT", "The least share of linear scaling.", "70%")
     ]
-    verify: Annotated[bool, Option(parse_switch, "", "Check --target at its count.", "false")]
+    verify: Annotated[bool, Option(parse_switch, "", "Test the fleet at --target.", "false")]
     start_replicas: Annotated[int | None, Option(units.count, "N", "Scale to this many first.")]
     max_lost: Annotated[int, Option(units.count, "N", "Requests that the rollout may fail.", "0")]
     new_image: Annotated[
@@ -243,7 +243,7 @@ class Settings:
     exclude_tags: Annotated[Sequence[list[str]] | None, _tags("Leave these tasks out.")] = None
     metrics: Annotated[
         Sequence[str] | None,
-        Option(parse_url, "URL", "An instance's metrics port, to learn why.", repeats=True),
+        Option(parse_url, "URL", "An instance's metrics port, for the diagnosis.", repeats=True),
     ] = None
     arguments: Sequence[str] = ()
     """The locustfile's own, typed after --."""

@@ -69,7 +69,7 @@ def _too_few_replies(route: Route, limits: Limits) -> Iterator[Check]:
     allowed = 1 - max(PERCENTILES[name] for name in names) / 100
     for check in against(route, Limits(max_errors=round(allowed, 6)), f"{route.name}: "):
         if check.verdict != "pass":
-            check.message += f", or its {max(names)} limit cannot be met"
+            check.message += f", which follows from the route's {max(names)} limit"
             yield check
 
 
@@ -241,5 +241,6 @@ def compare(result: Result, baseline: Result, tolerance: float) -> Iterator[Chec
                 f"{prefix}{name} against the baseline",
                 answer(now <= limit, at_best <= limit),
                 f"{prefix}{name} is {show_ms(now)} against the baseline's {show_ms(before)}; "
-                f"{allowed} or {show_number(_NOISE_MS)} ms",
+                f"it fails if it is both {show_share(tolerance)} "
+                f"and {show_number(_NOISE_MS)} ms slower",
             )

@@ -104,7 +104,7 @@ def _warm_up(base: _Side, new: _Side, rate: float, progress: Progress) -> tuple[
         if not (is_busy or _is_strained(old)) or rate < 2 / _TURN or halvings == _MOST_HALVINGS:
             break
         rate /= 2
-    message = f"{show_rate(asked)} strained the base here, so both were sent {show_rate(rate)}"
+    message = f"{show_rate(asked)} was too much for the base, so both ran at {show_rate(rate)}"
     return rate, [Note("rate_lowered", message)] * (rate < asked)
 
 

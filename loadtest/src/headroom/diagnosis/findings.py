@@ -41,7 +41,7 @@ def cpu(suspect: Suspect, share: float, used: float, routes: int) -> Finding:
     seen += f"to {route}" if route else "to code that several routes run,"
     advice = "make that code cheaper or cache its result, or move it out of the request."
     if not route:
-        advice = "that code runs for every such request: make it cheaper, or run it for fewer."
+        advice = "several routes share that code: make it cheaper, or run it for fewer requests."
     return Finding("cpu", seen, advice, route, suspect.frame)
 
 
@@ -121,7 +121,7 @@ def slow_query(
         if holder and holder.frame:
             advice = f"it probably waits for a lock: {holder.route} idles in a transaction"
             advice += f"{in_words(holder.frame)}. End that transaction sooner."
-    tail = f", on its {verb}" if verb else ""
+    tail = f", on its {verb} statement" if verb else ""
     return Finding("db_query", seen, advice, route, _frame(suspect), tail, is_shared=True)
 
 
@@ -134,7 +134,7 @@ def downstream(route: str, suspect: Suspect | None, seconds: float) -> Finding:
 def in_flight_limit(most: int, used: float, route: str | None) -> Finding:
     seen = f"nginx refused requests at MAX_IN_FLIGHT={most}, "
     seen += f"while the workers used only {used:.0%} of their CPU"
-    seen += f"; {route} held most of the places" if route else ""
+    seen += f"; most of the requests in flight were for {route}" if route else ""
     return Finding("limit", seen, "raise MAX_IN_FLIGHT, or unset it.", route)
 
 
@@ -156,7 +156,7 @@ def no_one_cause() -> Finding:
 
 
 def outside_the_workers() -> Finding:
-    seen = "the cause is unknown; the workers that were watched answered in time"
+    seen = "the cause is unknown; the workers that were profiled answered in time"
     return Finding("unknown", seen, "look at the network, the balancer, nginx and other replicas.")
 
 
@@ -166,5 +166,5 @@ def pause() -> Finding:
 
 
 def neighbours(used: float) -> Finding:
-    seen = f"the cause is unknown; the workers waited for a CPU, yet got only {used:.0%} of theirs"
+    seen = f"the cause is unknown; the workers waited for a CPU, and got {used:.0%} of their quota"
     return Finding("unknown", seen, "look for other work on the same CPUs.")

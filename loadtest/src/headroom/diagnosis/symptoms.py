@@ -86,7 +86,7 @@ def from_replies(result: Result, symptoms: Symptoms) -> Finding:
         served = [route for route in result.routes if route.failures and not route.own]
         if error.message == "HTTP 503" and len(served) > 1 and all(r.successes for r in served):
             seen = "the server refused some requests of several routes with HTTP 503, and answered "
-            seen += "the rest in time, as a limit on requests does"
+            seen += "the rest in time, which suggests a limit on requests"
             return Finding("limit", seen, "look for a limit in the server or its proxy.")
         return errors(result, error)
     seen = "the cause is unknown without --metrics; the replies show that "

@@ -16,8 +16,8 @@ _OVERLOAD = ("HTTP 503", "HTTP 504", "no answer", "never sent")
 _FLOORS = {
     "node": ("node_cpu", "a node ran out of CPU"),
     "generator": ("generator", "the generator fell behind"),
-    "max_rate": ("max_rate", "--max-rate allowed no more"),
-    None: ("out_of_steps", "the search met no limit"),
+    "max_rate": ("max_rate", "the search reached --max-rate"),
+    None: ("out_of_steps", "the search ran out of steps or time"),
 }
 
 
@@ -90,7 +90,7 @@ def scaling(points: Sequence[Point], least: float) -> Iterator[Check]:
     if base.limited_by != "server":
         code, why = _FLOORS[base.limited_by]
         message = (
-            f"{name}: {why} at {show_rate(base.capacity)}, so there is nothing to compare with"
+            f"{name}: {why} at {show_rate(base.capacity)}, so the scaling cannot be calculated"
         )
         yield Check(code, name, "inconclusive", message)
         return
@@ -124,6 +124,7 @@ def cautions(points: Sequence[Point]) -> Iterator[Note]:
         if off_even(point) > _UNEVEN:
             yield Note(
                 "uneven",
-                f"{name}: one's share of the requests is {show_share(off_even(point))} off even; "
+                f"{name}: the load is uneven, with one replica {show_share(off_even(point))} "
+                "away from an equal share of the requests; "
                 "look for a port-forward, sticky sessions, or too few or long-lived connections",
             )

@@ -53,7 +53,7 @@ class Kill(Script):
             round(max(failing[-1] - self._killed_at, 0), 1) if failing else None
         )
         if _REST not in phases:
-            message = "the replica was back before the loss was over, so the rest were not judged"
+            message = "the replica was back too soon for the others to be judged without it"
             result.warnings.append(Note("rest_unjudged", message))
         if (took := record.seconds_to["recover"]) is None:
             message = f"the replica was not back after {self.settings.patience:g} s"

@@ -73,7 +73,7 @@ def _open(kind: str, settings: Settings) -> Target:
     if settings.compose:
         if kind not in ("scale", "kill"):
             raise CannotRun(
-                f"compose has no {kind}; name a cluster's context, or try scale or kill"
+                f"{kind} needs a cluster, not compose; use --context, or try scale or kill"
             )
         if settings.deployment or settings.in_cluster:
             raise CannotRun("--compose goes with neither --deployment nor --in-cluster; drop one")

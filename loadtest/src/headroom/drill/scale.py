@@ -97,7 +97,7 @@ class Scale:
             points.append(point := self._point(count, found))
             point.efficiency = judge.efficiency(point, points[0])
             if {replica.name for replica in stage.look() if replica.ready} != before:
-                message = f"the replicas changed or fell unready while {count} were measured"
+                message = f"the set of ready replicas changed while {count} were being measured"
                 self._warnings.append(Note("replicas_changed", message))
             if not points[0].capacity or points[0].limited_by != "server":
                 break

@@ -20,7 +20,7 @@ def fatal_problem(seat: Seat, error: BaseException, recorder: Recorder) -> str |
     if not (setback := seat.setback):
         if seat.redirect:
             return f"{seat.redirect}, and then {raised}; check the address and the login"
-        return f"{raised}; fix the locustfile"
+        return f"{raised}; if the service's replies are as intended, fix the locustfile"
     story = f"{setback.route} failed with {recorder.in_words(setback)}, and then {raised}"
     if not seat.has_begun and not seat.saw_outage:
         return f"{story}; {_MEND.get(setback.status, 'that request must succeed first')}"

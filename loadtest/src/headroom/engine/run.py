@@ -143,7 +143,7 @@ class Run:
         elif ended_at := replies.redirected_to(reply):
             seat.redirect = f"{slot.route} was redirected to {ended_at}"
             if seat.paced:
-                message = f"{seat.redirect}, so the reply that was judged is that page's"
+                message = f"{seat.redirect}, so that page's reply was judged instead"
                 self.recorder.note("redirect", message, slot.route)
         elif status in (301, 302, 303, 307, 308) and seat.paced:
             message = f"{slot.route} answers {status}, so a redirect is all that was measured"
@@ -239,7 +239,7 @@ class Run:
                 self._add_users(pool, pool.users_lacking(now + TICK))
                 if pool.next_due < now and pool.users >= pool.cap:
                     message = f"all {pool.cap:,} {pool.user_class.__name__} users were busy at once"
-                    self.recorder.note("user_cap", f"{message}; --processes allows more")
+                    self.recorder.note("user_cap", f"{message}; raise --processes to allow more")
                     # Users asleep in their own tasks are not the server's doing.
                     held_up |= pool.waiting_for_server < pool.users / 2
 

@@ -10,16 +10,16 @@ _MEND_OR_LOOSEN = "fix the errors or the slowest route, or loosen the limits."
 _FIND_THE_SHARED = "look for what the replicas share: a lock, a store, a service that they call."
 _FOR_REASON = {
     "interrupted": "run it again, to the end.",
-    "worker_lost": "find out why the worker went, then run it again.",
+    "worker_lost": "find out why the load process stopped responding, then run it again.",
     "no_recovery": "read the server's log: it should come back by itself after overload.",
     "generator": "give the load more CPUs, with --processes, --workers or --in-cluster.",
     "out_of_steps": "run it again from a --rate near the capacity.",
     "unsteady": "look for pauses that recur, or for other work on the machine, and run it again.",
     "stopped": "see why the locustfile ended the load, and run it again.",
-    "exit_code": "see which condition of the locustfile was not met; it sets the exit code.",
-    "own_failure": "fix what the locustfile reported.",
+    "exit_code": "the locustfile failed the run: see which of its own conditions was not met.",
+    "own_failure": "the locustfile reported a failure before or after the load: fix its cause.",
     "listener_raised": "fix that listener in the locustfile.",
-    "route_missing": "name the route in capacity.toml as the table of routes does.",
+    "route_missing": "a route in capacity.toml matched nothing: use its name in the routes table.",
     "no_requests": "raise --rate or --duration.",
     "no_success": "check the address and the server's log: nothing worked.",
     "regression": "find what changed since the baseline, or record a new one with --json.",
@@ -28,8 +28,8 @@ _FOR_REASON = {
     "no_capacity": _MEND_OR_LOOSEN,
     "efficiency": _FIND_THE_SHARED,
     "out_of_reach": _FIND_THE_SHARED,
-    "unverified": "add a count nearer to the answer to --replicas.",
-    "unwell": "lower the rate, or add replicas, until the limits hold with nothing going on.",
+    "unverified": "the fleet is too large to verify: add a count nearer to its size to --replicas.",
+    "unwell": "the limits did not hold before the drill acted: lower the rate, or add replicas.",
     "lost": "raise DRAIN_DELAY above the time that the balancer takes to drop a replica.",
     "not_replaced": "read the new replica's log and events.",
     "no_scale_up": "see `kubectl describe hpa`; if the replicas were not busy, raise --rate.",
@@ -40,8 +40,8 @@ _WRONG_REQUESTS = {
 }
 _AFTER_COMPARISON = {
     "pass": "nothing needs to be done.",
-    "fail": "if that is not meant, the flame graphs of `headroom check --html` show where it is.",
-    "inconclusive": "check that the locustfile's requests succeed on both, or raise --rate.",
+    "fail": "if the cost is unintended, find it in the flame graphs of `headroom check --html`.",
+    "inconclusive": "check that the requests succeed on both versions, or raise --rate.",
 }
 # What to do after a drill that passed, and after one that broke a limit.
 _AFTER_DRILL = {
@@ -49,7 +49,7 @@ _AFTER_DRILL = {
     "rollout": ("rehearse a crash with the kill drill.", "add replicas, or warm new ones up."),
     "kill": ("keep this many replicas for this rate.", "add a replica, or check the probes."),
     "autoscale": (
-        "keep minReplicas high enough for the load that can arrive in that time.",
+        "keep minReplicas high enough for the load that can arrive while new pods start.",
         "raise maxReplicas, or lower the autoscaler's target.",
     ),
 }

@@ -66,7 +66,7 @@ def _server_over_time(server: Server, at: str) -> Iterator[Chart]:
         Line("available", _RED, [(0, server.cpus), (seconds[-1].second, server.cpus)], guide=True),
     ]
     svg = _plot(lines, "seconds", "CPUs")
-    yield Chart(f"The workers' CPU{at}", "nginx takes some of what is left.", lines, svg)
+    yield Chart(f"The workers' CPU{at}", "This leaves out nginx's CPU.", lines, svg)
     lines = [Line("resident", _BLUE, _over_time([(s.second, s.memory_mb) for s in seconds]))]
     caption = "Pages that the workers share are counted for each of them."
     yield Chart(f"The workers' memory{at}", caption, lines, _plot(lines, "seconds", "MiB"))
@@ -101,7 +101,7 @@ def _against_replicas(drill: Drill, sizing: Sizing | None) -> Chart:
         Line("measured", _BLUE, [(point.replicas, point.capacity) for point in drill.points]),
         Line("linear", _GREY, [(0, 0), (most, first.capacity / first.replicas * most)], guide=True),
     ]
-    caption = "Linear is the first count's capacity, multiplied."
+    caption = "The linear line scales the smallest count's capacity in proportion."
     if curve := drill.curve:
         counts = (1 + (most - 1) * step / 40 for step in range(41))
         lines.append(Line("fitted", _GREEN, [(n, curve.at(n)) for n in counts], guide=True))

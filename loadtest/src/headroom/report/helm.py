@@ -24,6 +24,6 @@ def render(result: Result) -> str | None:
     text = "".join(f"# {printable(comment)}\n" for comment in comments)
     text += yaml.safe_dump(values, sort_keys=False)
     if sizing.db_limit_needed:
-        text += "# The chart refuses these values until the database, and then this, allows more:\n"
+        text += "# The chart refuses these values until you raise the database's limit and set:\n"
         text += f"# database: {{maxConnections: {sizing.db_limit_needed}}}\n"
     return text

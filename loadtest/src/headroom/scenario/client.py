@@ -99,7 +99,7 @@ class Reply:
 
 def _finished(reply: Any, deadline: float, request: str) -> Reply:
     if reply.headers.get("Content-Type", "").startswith("text/event-stream"):
-        raise Unusable("it is an event stream, which has no end to time")
+        raise Unusable("it is an event stream, which never ends and so cannot be timed")
     content = bytearray()
     while piece := reply.raw.read1(2**16, decode_content=True):
         content += piece

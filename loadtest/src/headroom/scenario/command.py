@@ -130,8 +130,8 @@ def _traffic(client: Client, place: str, operations: list[Operation]) -> Traffic
         raise CannotRun(f"--traffic: {error}") from None
     if not traffic.total:
         raise CannotRun(
-            f"{client.redact(place)} shows no request; --traffic takes our /metrics, "
-            "our JSON access log, or nginx's combined format, in UTF-8"
+            f"{client.redact(place)} shows no request; --traffic takes the service's /metrics, "
+            "its JSON access log, or nginx's combined format, in UTF-8"
         )
     if not traffic.counts:
         commonest = client.redact(traffic.others.most_common(1)[0][0])

@@ -71,7 +71,7 @@ def read(stream: IO[bytes], name: str, file: Path | None, base_path: str) -> lis
 
     def load(uri: str) -> Any:
         if not (file and uri.startswith("file:///")):
-            raise ValueError("a description must be in one piece, unless it is in local files")
+            raise ValueError("a $ref to another file works only between local files")
         with Path(url2pathname(urlsplit(uri).path)).open("rb") as other:
             return _parse(other, uri)
 

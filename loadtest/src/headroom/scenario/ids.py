@@ -167,7 +167,7 @@ class Finder:
     def _made(self, operation: Operation, parents: Target, key: str, maker: Piece) -> Ids:
         first, second = self.rehearsal.run(maker), self.rehearsal.run(maker)
         if first == second:
-            raise Unusable("it gives the same thing each time, which may not be ours", 409)
+            raise Unusable("it returns the same id each time, which may belong to real data", 409)
         ids = self._new(operation, parents, key, first)
         ids.maker = maker
         ids.filling.lines = [f"{ids.name}.extend(self.new_{ids.noun}() for _ in range(SEEDS))"]
@@ -215,7 +215,7 @@ def _choose_new_id(operation: Operation, target: Target) -> None:
     schema = schema_of(operation.parameters("path").get(name, {}))
     code = Values(Style(trusts_examples=False), True, lambda _: None).code(schema, name)
     if code not in ("unique()", "unique().upper()", "str(uuid4())"):
-        raise Unusable("a new id could be that of something real")
+        raise Unusable("a made-up id could belong to real data")
     target.choosing.lines.append(f"new_id = {code}")
     target.fragments.append("{new_id}")
     target.fields[name] = "new_id"
