@@ -6,7 +6,6 @@ from benchmarks.database import ROUTES, SLOW
 from benchmarks.wrk import HELLO, WAIT, Workload
 
 READ, LIST, CREATE = ROUTES
-WAIT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,9 @@ def test_a_run_measures_what_was_chosen_and_keeps_every_failure(finished, tmp_pa
     reason = results.contenders["unbuilt"]["failure"]
     assert "not found" in reason and "/no/such" not in reason
 
-    page = draw(results, [*FIELD, *(c for c in CONTENDERS if c not in FIELD)])["shootout.md"]
+    page = draw(results, [*FIELD, *(c for c in CONTENDERS if c not in FIELD)])[
+        "shootout-results.md"
+    ]
     assert "| `unbuilt` | Unbuilt | **not built:** " in page
     assert r"failed in 1 of the rounds: the server exited no \<b\>\| licence |" in page
 

@@ -6,73 +6,41 @@ from benchmarks.shootout.page.files import draw
 from benchmarks.shootout.plan import Choices
 from benchmarks.shootout.publish import COMMITTED, shortfall
 from benchmarks.shootout.results import Results
-from benchmarks.shootout.workloads import FLOOD, SWEEP
 from benchmarks.stacks import ROOT
 
 MACHINE = dict.fromkeys(("date", "processor", "system", "nginx", "wrk"), "x")
 MACHINE |= dict.fromkeys(("cores", "memory_gb", "open_files", "somaxconn"), 1)
 
 
-def results_of(folder, group, workload, rates, faults=None):
+def results_of(folder, group, workload, rates):
     results = Results.begin(folder / "run.jsonl", Choices(seed=1), MACHINE)
     for name, rounds in rates.items():
         for number, rate in enumerate(rounds, 1):
-            results.add(
-                {"cell": [name, group, workload, number], "rate": rate, "faults": faults or {}}
-            )
+            results.add({"cell": [name, group, workload, number], "rate": rate, "faults": {}})
     return results
 
 
-def row(results, start):
-    return next(x for x in draw(results)["shootout.md"].splitlines() if x.startswith(f"| {start}"))
-
-
 def test_the_committed_page_is_drawn_from_the_committed_results():
-    if not (ROOT / COMMITTED).exists():
-        assert not (ROOT / "docs/shootout.md").exists()
-        pytest.skip("no results have been published")
     for name, text in draw(Results.read(ROOT / COMMITTED)).items():
         assert (ROOT / "docs" / name).read_text() == text, "run `make shootout-page`"
 
 
-@pytest.mark.parametrize(
-    ("rates", "ending"),
-    [([100, 5000, 9000], "| 5.00 | **holds** |"), ([100, 4000, 9000], "| 4.00 | does not hold |")],
-)
-def test_a_published_ratio_is_judged_by_the_medians(tmp_path, rates, ending):
-    results = results_of(
-        tmp_path, "direct", "wait", {"gunicorn-gevent": rates, "flask-dev": [1000]}
-    )
-    assert row(results, "100 ms wait: gunicorn with gevent").endswith(ending)
-    assert f"| {rates[1]:,} (100-9,000) |" in row(results, "Flask, gunicorn gevent")
-    assert row(results, "100 ms wait: Go").endswith("| not measured |  |")
+def test_the_page_is_short_and_the_tables_are_in_a_file_of_their_own():
+    assert len((ROOT / "docs/shootout.md").read_text().split()) < 2000
 
 
-@pytest.mark.parametrize(
-    ("rate", "faults", "verdict"),
-    [(150, {}, "met"), (149, {}, "missed"), (300, {"unanswered": 1}, "missed")],
-)
-def test_a_target_needs_its_ratio_and_no_error(tmp_path, rate, faults, verdict):
-    rates = {"ours-flask": [rate], "textbook-flask": [100]}
-    results = results_of(tmp_path, "nginx", "wait", rates, faults)
-    assert f"(at least 1.5: {verdict})" in row(results, "req/s, 100 ms wait")
+def test_a_figure_is_the_median_of_its_rounds_with_their_range(tmp_path):
+    results = results_of(tmp_path, "direct", "wait", {"gunicorn-gevent": [100, 4000, 9000]})
+    assert "gevent x 3 | 4,000 (100-9,000) |" in draw(results)["shootout-results.md"]
+
+
+@pytest.mark.parametrize(("hello", "wait", "wins"), [(101, 0, 1), (1, 101, 1), (100, 100, 0)])
+def test_a_rival_that_beats_ours_at_either_workload_is_listed(tmp_path, hello, wait, wins):
+    results = results_of(tmp_path, "nginx", "hello", {"ours-flask": [100], "bjoern": [hello]})
+    for name, rate in (("ours-flask", 100), ("bjoern", wait)):
+        results.add({"cell": [name, "nginx", "wait", 1], "rate": rate, "faults": {}})
+    assert draw(results)["shootout.md"].count(f"| Flask, Bjoern | {hello} | {wait} |") == wins
 
 
 def test_a_filtered_run_is_not_a_full_one(tmp_path):
     assert "lacks" in shortfall(results_of(tmp_path, "nginx", "wait", {"ours-flask": [1, 2, 3]}))
-
-
-def test_a_rate_of_zero_is_a_measurement(tmp_path):
-    results = results_of(tmp_path, "direct", "wait", {"gunicorn-gevent": [900], "flask-dev": [0]})
-    assert row(results, "100 ms wait: gunicorn with gevent").endswith("| ∞ | **holds** |")
-
-
-@pytest.mark.parametrize(("unanswered", "verdict"), [(5000, "does not hold"), (5001, "**holds**")])
-def test_a_run_too_short_to_reach_every_connection_is_not_held_against_gunicorn(
-    tmp_path, unanswered, verdict
-):
-    results = results_of(tmp_path, "direct", "wait", {})
-    for name in SWEEP:
-        faults = {"unanswered": unanswered} if name == FLOOD else {}
-        results.add({"cell": ["gunicorn-sync", "direct", name, 1], "rate": 1000, "faults": faults})
-    assert row(results, "gunicorn's errors (sync)").endswith(f"| {verdict} |")

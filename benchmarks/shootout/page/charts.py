@@ -4,7 +4,7 @@ Drawn here, not by a library, so that the same results always give the same byte
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from html import escape
 from itertools import cycle
 
@@ -27,14 +27,14 @@ def bars(figures: Figures, workload: str) -> str:
         f"{load.name}, {load.connections:,} connections: req/s, median and range; red had errors"
     )
     height = TOP + ROW * max(map(len, ranked.values())) + 6
-    return _svg(title, height, lambda group: _bars(ranked[group]))
+    return _svg(title, height, {group: _bars(each) for group, each in ranked.items() if each})
 
 
 def sweep(figures: Figures) -> str:
     names = {g: sorted({f.contender.name for f in figures.ranked(g, SWEEP[0])}) for g in GROUPS}
     height = TOP + 250 + ROW * max(map(len, names.values()))
     title = "small reply: req/s against connections; a hollow point had errors"
-    return _svg(title, height, lambda group: _lines(figures, group, names[group]))
+    return _svg(title, height, {group: _lines(figures, group, names[group]) for group in GROUPS})
 
 
 def _bars(ranked: list[Figure]) -> Iterator[str]:
@@ -99,15 +99,15 @@ def _text(
     return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(words)}</text>'
 
 
-def _svg(title: str, height: int, panel: Callable[[str], Iterator[str]]) -> str:
-    width = PANEL * len(GROUPS)
+def _svg(title: str, height: int, panels: dict[str, Iterator[str]]) -> str:
+    width = max(PANEL * len(panels), PANEL + 40)  # the title needs that much
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
         'font-family="Helvetica, Arial, sans-serif" font-size="12">',
         f'<rect width="{width}" height="{height}" rx="6" fill="white"/>',
         _text(12, 20, title),
     ]
-    for index, (group, name) in enumerate(GROUPS.items()):
+    for index, (group, panel) in enumerate(panels.items()):
         parts.append(f'<g transform="translate({PANEL * index})">')
-        parts += [_text(PANEL / 2 + 16, 44, name, "middle", weight="bold"), *panel(group), "</g>"]
+        parts += [_text(PANEL / 2 + 16, 44, GROUPS[group], "middle", weight="bold"), *panel, "</g>"]
     return "\n".join([*parts, "</svg>\n"])

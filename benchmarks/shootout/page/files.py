@@ -1,4 +1,4 @@
-"""Fill in template.md. The result is the text of each file, by its path under docs/."""
+"""Fill in the two pages. The result is the text of each file, by its path under docs/."""
 
 import re
 from collections.abc import Sequence
@@ -6,13 +6,16 @@ from pathlib import Path
 
 from benchmarks.shootout.contenders import CONTENDERS
 from benchmarks.shootout.entries import Contender
-from benchmarks.shootout.page import charts, claims, tables
+from benchmarks.shootout.page import charts, tables
 from benchmarks.shootout.page.figures import Figures
 from benchmarks.shootout.page.markdown import MISSING, number, times
 from benchmarks.shootout.results import Results
 from benchmarks.shootout.workloads import DATABASE, JOBS, SWEEP
 
-TEMPLATE = Path(__file__).with_name("template.md")
+TEMPLATES = {
+    "shootout.md": Path(__file__).with_name("template.md"),
+    "shootout-results.md": Path(__file__).with_name("results.md"),
+}
 
 
 def draw(results: Results, contenders: Sequence[Contender] = CONTENDERS) -> dict[str, str]:
@@ -24,7 +27,7 @@ def draw(results: Results, contenders: Sequence[Contender] = CONTENDERS) -> dict
         return _figure(figures, name, *arguments) if arguments else str(parts[name])
 
     return {
-        "shootout.md": re.sub(r"\{\{(.+?)\}\}", fill, TEMPLATE.read_text(), flags=re.DOTALL),
+        **{page: re.sub(r"(?s){{(.+?)}}", fill, t.read_text()) for page, t in TEMPLATES.items()},
         **{f"images/shootout-{w}.svg": charts.bars(figures, w) for w in ("hello", "wait", "read")},
         "images/shootout-sweep.svg": charts.sweep(figures),
     }
@@ -45,8 +48,6 @@ def _parts(figures: Figures) -> dict[str, object]:
         "rounds": most if fewest == most else f"{fewest} to {most}",
         "revision": " and ".join(revisions) or "unknown",
         "lengths": "; ".join(f"{s} s for {', '.join(by_length[s])}" for s in sorted(by_length)),
-        "targets": claims.targets(figures),
-        "published": claims.published(figures),
         **{name: tables.workloads(figures, [name]) for name in ("hello", "wait", "cpu")},
         "database": tables.workloads(figures, DATABASE),
         "sweep": tables.workloads(figures, SWEEP),
@@ -60,7 +61,7 @@ def _parts(figures: Figures) -> dict[str, object]:
 def _figure(figures: Figures, of: str, group: str, workload: str, *names: str) -> str:
     """`{{rate nginx wait bjoern}}` is a median. With two contenders it is their ratio."""
     if workload not in JOBS or not set(names) <= set(figures.contenders):
-        raise SystemExit(f"{TEMPLATE.name}: no such figure: {workload} {' '.join(names)}")
+        raise SystemExit(f"a page names no such figure: {workload} {' '.join(names)}")
     if len(names) == 2:
         return times(figures.ratio(names[0], names[1], group, workload, of))
     figure = figures.get(names[0], group, workload)

@@ -56,18 +56,24 @@ def flood(figures: Figures) -> str:
 
 
 def faster_than_ours(figures: Figures) -> str:
-    """On the same framework, behind nginx, in the small reply or the wait."""
+    """Ours, and each server of its framework that beats it behind nginx in either workload."""
 
     def rows() -> Iterator[list[str]]:
         for framework, title in FRAMEWORKS.items():
             ours = f"ours-{framework}"
-            for name, other in figures.contenders.items():
-                hello, wait = (figures.ratio(name, ours, PROXIED, w) for w in ("hello", "wait"))
-                if other.title.startswith(title) and max(hello or 0, wait or 0) > 1:
-                    memory = figures.ratio(name, ours, PROXIED, "hello", "idle_mb")
-                    yield [other.title, times(hello), times(wait), times(memory)]
+            for figure in figures.ranked(PROXIED, "hello"):
+                name, wait = (
+                    figure.contender.name,
+                    figures.get(figure.contender.name, PROXIED, "wait"),
+                )
+                best = max(figures.ratio(name, ours, PROXIED, w) or 0 for w in ("hello", "wait"))
+                if wait and figure.contender.title.startswith(title) and (best > 1 or name == ours):
+                    memory = times(figures.ratio(name, ours, PROXIED, "hello", "idle_mb"))
+                    row = [_title(figure), number(figure.rate), number(wait.rate)]
+                    yield [*row, f"{wait.faults.total():,}", memory]
 
-    return table(["as a multiple of ours", "small reply", "100 ms wait", "idle memory"], rows())
+    heads = ["server", "small reply, req/s", "100 ms wait, req/s", "errors at the wait"]
+    return table([*heads, "idle memory, times ours"], rows())
 
 
 def contenders(figures: Figures) -> str:
