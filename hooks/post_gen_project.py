@@ -64,6 +64,7 @@ PLAIN_PARTS = {
         "runtime/headroom_runtime/admission/tasks.py",
         "runtime/headroom_runtime/admission/warm.py",
         "runtime/headroom_runtime/adoption/*.py",
+        "runtime/headroom_runtime/config/*.py",
         "runtime/headroom_runtime/control/*.py",
         "runtime/headroom_runtime/diagnosis/__init__.py",
         "runtime/headroom_runtime/diagnosis/accounts.py",

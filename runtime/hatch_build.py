@@ -1,4 +1,4 @@
-"""Put the nginx, gunicorn and supervisor files in the package; see control/config_files.py."""
+"""Put the nginx, gunicorn and supervisor files in the package; see config/server_files.py."""
 
 from pathlib import Path
 from typing import Any

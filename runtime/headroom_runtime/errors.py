@@ -2,7 +2,7 @@
 
 
 class ConfigError(Exception):
-    """Nothing was started, because of something the user can mend. Exit status 2."""
+    """Nothing was started, because of something the user can fix. Exit status 2."""
 
 
 class ServiceError(Exception):

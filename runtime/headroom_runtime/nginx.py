@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from headroom_runtime.control import config_files
+from headroom_runtime.config import server_files
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.parsers import join_endpoint
 from headroom_runtime.plan import Plan
@@ -40,7 +40,7 @@ class Nginx:
         }
         self.templates = {
             path.name: path.read_text()
-            for name, path in config_files.find(project_root).items()
+            for name, path in server_files.find(project_root).items()
             if name.startswith("nginx/")
         }
         self.fresh_counts = 0

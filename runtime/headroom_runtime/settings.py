@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self, TypeVar
 
 from headroom_runtime import parsers
+from headroom_runtime.config.setting_files import value_of
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.setting_files import value_of
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from xmlrpc.client import Fault, ServerProxy
 
 from supervisor.xmlrpc import Faults, SupervisorTransport
 
-from headroom_runtime.control import config_files
+from headroom_runtime.config import server_files
 from headroom_runtime.errors import ServiceError
 from headroom_runtime.plan import Plan
 from headroom_runtime.rundir import RunDir
@@ -56,7 +56,7 @@ class Supervisor:
             "WEB_CONCURRENCY": str(plan.workers),
         }
         for name in ("supervisord.conf", "gunicorn.conf.py"):
-            (run.path / name).symlink_to(config_files.find(root)[f"runtime/{name}"])
+            (run.path / name).symlink_to(server_files.find(root)[f"runtime/{name}"])
         command = [sys.executable, "-m", "supervisor.supervisord", "-c", "supervisord.conf"]
         command += ["--user=root"] if os.geteuid() == 0 else []  # or it logs a critical warning
         # A session of its own keeps the terminal's Ctrl-C and SIGHUP from it.

@@ -3,21 +3,26 @@
 import subprocess
 import sys
 from importlib import import_module
-from inspect import signature
+from inspect import getsource, signature
 from unittest.mock import Mock
 
 import pytest
+from fastapi import FastAPI
 from gunicorn.http.wsgi import Response
 from prometheus_client.mmap_dict import MmapedDict
+from pydantic_settings import BaseSettings, EnvSettingsSource
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
 from headroom_runtime.worker.asgi_connection import Connection, Cycle
 from tests.support.projects import ROOT
 
 OVERRIDDEN = {
+    "asyncio:tasks": "_leave_task",
+    "dotenv.main:DotEnv": "parse",
+    "fastapi:routing": "iter_route_contexts",
     "gunicorn.workers.ggevent:GeventWorker": "init_process init_signals load_wsgi run",
     "gunicorn.http.wsgi:Response": (
-        "default_headers send_headers write close is_chunked should_close"
+        "start_response default_headers send_headers write close should_close"
     ),
     "gunicorn.http.unreader:Unreader": "unread take_buffered",
     "gunicorn.glogging:Logger": "setup access",
@@ -49,6 +54,12 @@ def test_the_insides_that_we_build_on_are_still_there(place, names):
 def test_the_private_attributes_that_we_read_are_still_set(tmp_path):
     assert {"_positions", "_m"} <= set(vars(MmapedDict(tmp_path / "counter.db")))
     assert "_omits_body" in vars(Response(None, None, None))
+    assert "env_vars" in vars(EnvSettingsSource(BaseSettings))
+
+
+def test_fastapi_still_has_the_keys_of_its_scope_that_we_use():
+    source = getsource(import_module("fastapi.routing")) + getsource(FastAPI)
+    assert '"effective_route_context"' in source and '"fastapi.telemetry" in scope' in source
 
 
 def test_our_cycle_has_all_that_uvicorn_gives_its_own():

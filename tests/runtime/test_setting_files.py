@@ -3,7 +3,7 @@ import re
 import pytest
 from pydantic import Field, SecretStr
 
-from headroom_runtime.app_settings import SettingsWithFiles
+from headroom_runtime.config.app_settings import SettingsWithFiles
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.settings import Settings

@@ -114,6 +114,7 @@ def adopt(shared_folder, tmp_path):
     write(project, {"Dockerfile": "ours", "src/shop/app.py": "ours"})
     for name in ("pyproject.toml", ".dockerignore"):
         shutil.copy(shared / name, project)
+    shutil.copytree(shared / "runtime", project / "runtime", ignore=lambda *_: ["__pycache__"])
     return lambda *arguments: run(adopt_command(shared, *arguments), project, check=False)
 
 

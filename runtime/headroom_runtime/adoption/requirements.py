@@ -97,7 +97,7 @@ def _bounded_by_the_runtime(dependencies: list[str]) -> Iterator[str]:
     for runtime in (Requirement(x) for x in dependencies if name_of(x) == "headroom-runtime"):
         for need in map(Requirement, requires(runtime.name) or ()):
             chosen = (not need.marker or need.marker.evaluate({"extra": x}) for x in runtime.extras)
-            if need.specifier and any(chosen):
+            if need.specifier and need.name not in ANY_VERSION and any(chosen):
                 yield need.name
 
 

@@ -16,13 +16,13 @@ from types import ModuleType
 from typing import Any
 
 from headroom_runtime import cpus, logs
-from headroom_runtime.control import config_files
+from headroom_runtime.config import server_files
+from headroom_runtime.config.objective import latency_limit
 from headroom_runtime.control.folder_keeper import FolderKeeper
 from headroom_runtime.control.version import version
 from headroom_runtime.errors import ConfigError, ServiceError
 from headroom_runtime.log_relay import Output, Relay
 from headroom_runtime.nginx import Nginx
-from headroom_runtime.objective import latency_limit
 from headroom_runtime.plan import Machine, Plan, make_plan
 from headroom_runtime.preflight import preflight
 from headroom_runtime.project import Project, find_project
@@ -142,7 +142,7 @@ def _serve(
             cleanup.callback(relay.stop)
             log.info(plan.explanation, extra={"workers": plan.workers, "cpus": plan.cpus})
             log.info("headroom-runtime %s", version())
-            if own := config_files.overridden(project.root):
+            if own := server_files.overridden(project.root):
                 log.info("using the project's own %s", ", ".join(own))
             for warning in warnings:
                 log.warning("%s", warning)

@@ -7,7 +7,7 @@ from functools import cache
 
 from pydantic_settings import SettingsConfigDict
 
-from headroom_runtime.app_settings import SettingsWithFiles
+from headroom_runtime.config.app_settings import SettingsWithFiles
 
 
 class Settings(SettingsWithFiles):

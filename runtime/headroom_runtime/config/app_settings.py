@@ -2,7 +2,7 @@
 
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource
 
-from headroom_runtime.setting_files import from_file
+from headroom_runtime.config.setting_files import from_file
 
 
 class SettingsWithFiles(BaseSettings):

@@ -1,0 +1,1 @@
+"""What is read from files at the start: secrets, the objective, and the servers' own files."""
