@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test test-cluster bench bench-overload bench-generator bench-find bench-diagnosis bench-scale bench-memory profile soak shootout shootout-page
+.PHONY: help tools demo lint test-quick test test-cluster bench bench-overload bench-generator bench-find bench-diagnosis bench-scale bench-memory profile soak shootout shootout-page
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -21,6 +21,15 @@ lint: tools ## check style and types
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+
+QUICK_TESTS := admission/test_adapters admission/test_simulated benchmarks/test_shootout_page \
+	differential/test_against_stock docs/test_readme nginx/test_forwarding release/test_names \
+	template/test_generation \
+	$(addprefix loadtest/test_,arithmetic config diagnosis imports manual reports sizing verdict) \
+	$(addprefix runtime/test_,import_order insides metrics plan settings)
+
+test-quick: lint ## the decisions, the manual and a few real servers, in under three minutes
+	.venv/bin/pytest -n 3 -m "not alone" $(QUICK_TESTS:%=tests/%.py)
 
 test: lint ## run every test that needs no cluster
 	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze chromium

@@ -51,11 +51,11 @@ def test_a_place_is_free_for_the_next_request_however_it_was_given_up(serve):
     assert {serve.get("/work").status for _ in range(200)} == {200}
     assert serve.get("/crash").status == 500
     assert serve.get("/work?wait=1.5").status == 504
-    wait_for(lambda: serve.get("/work").status == 200, 5)
+    wait_for(lambda: serve.get("/work").status == 200)
     assert serve.get("/work?wait=999").status == 504
     for worker in serve.family("gunicorn")[1:]:
         worker.kill()
-    wait_for(lambda: serve.get("/work").status == 200, 9)
+    wait_for(lambda: serve.get("/work").status == 200)
     assert not serve.logged("replacing worker")
 
 

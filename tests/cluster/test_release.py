@@ -141,6 +141,6 @@ def test_an_upgrade_keeps_the_autoscalers_count(built, cluster):
     before = namespace.get("deployment", "shop")["metadata"]["generation"]
 
     release.deploy(service={"annotations": {"changed": "yes"}}, **values)
-    # The autoscaler would soon mend a count that was set back, but not the generation.
+    # The autoscaler would soon fix a count that was set back, but not the generation.
     deployment = namespace.get("deployment", "shop")
     assert (deployment["spec"]["replicas"], deployment["metadata"]["generation"]) == (3, before)

@@ -305,7 +305,7 @@ def test_secrets_reach_the_server_and_no_report(headroom, server, tmp_path, user
 
 
 @pytest.mark.parametrize(
-    ("arguments", "mend"),
+    ("arguments", "fix"),
     [
         ("check --rate 5", "give a URL"),
         ("check {url}", "--rate 500"),
@@ -321,10 +321,10 @@ def test_secrets_reach_the_server_and_no_report(headroom, server, tmp_path, user
         ("peak {url} --duration 1.5s", "whole seconds"),
     ],
 )
-def test_a_mistake_is_named_before_any_load_is_sent(headroom, server, arguments, mend):
+def test_a_mistake_is_named_before_any_load_is_sent(headroom, server, arguments, fix):
     address = server.url.removeprefix("http://")
     run = headroom(*arguments.format(url=server.url, address=address).split())
 
     assert (run.status, server.seen()["times"]) == (2, [])
-    assert mend in run.err
+    assert fix in run.err
     assert "Traceback" not in run.err

@@ -70,7 +70,7 @@ def test_any_spelling_reads_the_same(read, clean, tidy, typed):
 
 
 @pytest.mark.parametrize(
-    ("tidy", "typed", "mend"),
+    ("tidy", "typed", "fix"),
     [
         ("duration", "duraton", 'unknown key "duraton"; did you mean "duration"?'),
         ("max-errors", "max_errors", 'did you mean "max-errors"?'),
@@ -96,8 +96,8 @@ def test_any_spelling_reads_the_same(read, clean, tidy, typed):
         ('routes."GET /items"', "routes", "a table of its own"),
     ],
 )
-def test_a_mistake_gets_its_cause_and_its_mend(read, clean, tidy, typed, mend):
-    with pytest.raises(CannotRun, match=rf"capacity\.toml.*{re.escape(mend)}"):
+def test_a_mistake_gets_its_cause_and_its_fix(read, clean, tidy, typed, fix):
+    with pytest.raises(CannotRun, match=rf"capacity\.toml.*{re.escape(fix)}"):
         read(clean.replace(tidy, typed, 1))
 
 

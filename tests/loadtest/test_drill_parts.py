@@ -80,7 +80,7 @@ def test_an_image_of_another_version_is_named(pod):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "mend"),
+    ("arguments", "fix"),
     [
         ("drill scale", "--context NAME --deployment NAME, or --compose FILE"),
         ("drill rollout --deployment shop", "current one is never assumed"),
@@ -92,11 +92,11 @@ def test_an_image_of_another_version_is_named(pod):
         ("drill scale --deployment=--all", "is not a name"),
     ],
 )
-def test_a_mistake_is_named_before_any_tool_is_run(headroom, arguments, mend):
+def test_a_mistake_is_named_before_any_tool_is_run(headroom, arguments, fix):
     run = headroom(*arguments.split(), env={"PATH": ""})
 
     assert run.status == 2
-    assert mend in run.err
+    assert fix in run.err
 
 
 def test_a_missing_kubectl_is_named(headroom):

@@ -8,13 +8,14 @@ import yaml
 
 @pytest.mark.alone
 def test_it_lands_just_below_a_known_capacity_in_spite_of_a_pause(headroom, server):
-    url = f"{server.url}/?capacity=1000&freeze=2,0.4"
-    sizing = ["--target=3000", "--values=values.yaml"]
-    run = headroom("find", url, "--rate=400", "--duration=4s", "--warmup=0", *sizing)
+    # A timer sets this capacity, and any machine can send several times as much.
+    url = f"{server.url}/?capacity=200&freeze=2,0.4"
+    sizing = ["--target=600", "--values=values.yaml"]
+    run = headroom("find", url, "--rate=80", "--duration=4s", "--warmup=0", *sizing)
 
     found = run.result
     assert (run.status, found["limited_by"]) == (0, "server")
-    assert 900 <= found["capacity"] <= 1000
+    assert 180 <= found["capacity"] <= 200
     assert "failed_once" in run.warnings
     assert f'one "replica" is taken to be all that answers at {server.url[7:]}' in run.out
     low, high = found["bracket"]
@@ -23,7 +24,7 @@ def test_it_lands_just_below_a_known_capacity_in_spite_of_a_pause(headroom, serv
     assert at_capacity.count("pass") == 2
     values = yaml.safe_load((headroom.folder / "values.yaml").read_text())
     assert (
-        (values["replicaCount"] - 1) * low * 0.7 >= 3000 > (values["replicaCount"] - 2) * low * 0.7
+        (values["replicaCount"] - 1) * low * 0.7 >= 600 > (values["replicaCount"] - 2) * low * 0.7
     )
 
 
@@ -53,12 +54,13 @@ def test_it_says_when_max_rate_set_the_limit(headroom, server):
 
 @pytest.mark.alone
 def test_it_says_when_the_generator_set_the_limit(headroom, server):
-    locustfile = headroom.busy_locustfile(0.01)
-    options = "--rate=50 --max-rate=140 --duration=1s --warmup=0 --timeout=2s --p99=100ms"
+    locustfile = headroom.busy_locustfile(0.05)  # by the clock, so 20/s on any machine
+    options = "--rate=10 --max-rate=60 --duration=1s --warmup=0 --timeout=4s --p99=500ms"
+    options += " --precision=30%"
     run = headroom("find", server.url, "-f", locustfile, *options.split())
 
     assert (run.status, run.result["limited_by"]) == (3, "generator")
-    assert 50 <= run.result["capacity"] < 140
+    assert 0 < run.result["capacity"] <= 30
 
 
 def test_a_server_that_holds_no_rate_has_capacity_zero(headroom, server):

@@ -25,24 +25,25 @@ def test_a_healthy_server_passes_and_gets_the_headers(headroom, server):
 
 
 @pytest.mark.parametrize(
-    ("query", "options", "reason"),
+    ("query", "options", "reason", "some_succeed"),
     [
-        ("status=500", "", "status"),
-        ("status=302", "", "status"),
-        ("", "--expect=h.llo", "body"),
-        ("drop=10", "", "connection"),
-        ("hang=0", "", "no_answer"),
-        ("delay=3", "--duration=4s", "timeout"),
-        ("hang=0.5", "--duration=5s --timeout=1s", "no_answer"),
+        ("status=500", "", "status", False),
+        ("status=302", "", "status", False),
+        ("", "--expect=h.llo", "body", False),
+        ("drop=10", "", "connection", True),
+        ("hang=0", "", "no_answer", False),
+        ("delay=3", "--duration=4s", "timeout", False),
+        ("hang=0.5", "--duration=5s --timeout=1s", "no_answer", True),
     ],
 )
-def test_a_fault_fails_it(headroom, server, query, options, reason):
+def test_a_fault_fails_it(headroom, server, query, options, reason, some_succeed):
     run = headroom("peak", f"{server.url}/?{query}", *SHORT, *options.split())
 
     assert run.status == 1
     assert reason in run.reasons
     assert run.result["failures"] > 0
-    assert run.result["latency_ms"] is None or run.result["latency_ms"]["max"] > 0
+    assert (run.result["failures"] < run.result["requests"]) == some_succeed
+    assert (run.result["latency_ms"] is not None) == some_succeed
 
 
 def test_connections_that_hang_while_others_are_served_earn_a_warning(headroom, server):

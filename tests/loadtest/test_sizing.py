@@ -66,20 +66,20 @@ def test_only_an_extrapolated_count_has_a_range():
 
 
 @pytest.mark.parametrize(
-    ("by_pods", "error", "mend"),
+    ("by_pods", "error", "fix"),
     [
         ({"old": 2, "new": 9}, "HTTP 503", "the new pods failed"),
         ({"old": 11, "new": 0}, "HTTP 503", "pods were overloaded"),
         ({"old": 11, "new": 0}, "ConnectionResetError", "raise DRAIN_DELAY"),
     ],
 )
-def test_advice_on_a_rollout_follows_which_pods_failed(fixtures, by_pods, error, mend):
+def test_advice_on_a_rollout_follows_which_pods_failed(fixtures, by_pods, error, fix):
     found = result.read(fixtures / "drill-kill.json")
     found.verdict, found.reasons = "fail", [Note("lost", "11 failed")]
     found.failures, found.errors = 11, [Error(found.routes[0].name, error, 11)]
     found.drill.failures_by_pods = by_pods
 
-    assert advice.next_step(found).startswith(mend)
+    assert advice.next_step(found).startswith(fix)
 
 
 @pytest.mark.parametrize(("cause", "is_set"), [("cpu", False), (None, False), ("downstream", True)])

@@ -15,7 +15,7 @@ BY_WORKER = """
         @task
         def visit(self):
             index = self.environment.runner.worker_index
-            self.client.get(f"/{index}?delay={0.8 * (index == 0)}", name="page")
+            self.client.get(f"/{index}?delay={(0, 1, 1.2)[index]}", name="page")
 """
 
 
@@ -25,9 +25,9 @@ def test_processes_share_the_rate_and_their_histograms_are_merged(headroom, serv
 
     assert (run.status, run.result["generator"]["processes"]) == (0, 3)
     assert server.seen()["paths"] == {"/0": 40, "/1": 40, "/2": 40}
-    # Averaging the workers' percentiles would make both about 270 ms.
-    assert run.result["latency_ms"]["p50"] < 200
-    assert run.result["latency_ms"]["p95"] > 790
+    # Averaging the workers' percentiles would make both about 730 ms.
+    assert run.result["latency_ms"]["p50"] > 980
+    assert run.result["latency_ms"]["p95"] > 1180
 
 
 @pytest.mark.parametrize("mishap", ["kill", "suspend"])

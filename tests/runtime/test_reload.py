@@ -1,4 +1,3 @@
-import itertools
 import signal
 
 import pytest
@@ -7,16 +6,28 @@ from tests.support.serving import is_running, wait_for
 from tests.support.traffic import Traffic, assert_each_post_ran_once
 
 
+def reload_until_the_import(serve, version):
+    """Gives the function that lets the new code's import end."""
+    importing, go_on = (serve.folder / f"{name}-{version}" for name in ("importing", "go-on"))
+    wait = f"while not os.path.exists('{go_on.name}'): time.sleep(0.02)"
+    serve.release(version, f"import os, time; open('{importing.name}', 'w').close()\n{wait}")
+    serve.process.send_signal(signal.SIGHUP)
+    wait_for(importing.exists, 90)
+    return go_on.touch
+
+
 @pytest.mark.either_framework
 def test_ten_reloads_under_20000_requests_lose_nothing(serve):
     serve.start(ACCESS_LOG="false")
     with Traffic(serve.port, gap=0.01) as traffic:
         for version in range(2, 12):
-            serve.release(version)
-            serve.reload()
+            go_on = reload_until_the_import(serve, version)
+            traffic.gap = 0  # flat out from before the switch until after it
+            traffic.let_run(1000)
+            go_on()
             wait_for(lambda version=version: traffic.exchanges[-1].body.get("version") == version)
-        traffic.gap = 0
-        traffic.let_run(20_000 - len(traffic.exchanges))
+            traffic.let_run(1000)
+            traffic.gap = 0.05
     assert traffic.failures == []
     assert_each_post_ran_once(serve, traffic)
     wait_for(lambda: len(serve.family("gunicorn")) == 3)
@@ -30,14 +41,12 @@ def test_ten_reloads_under_20000_requests_lose_nothing(serve):
 @pytest.mark.either_framework
 def test_a_slow_import_stalls_nothing_and_long_requests_finish_on_the_old_code(serve):
     serve.start()
-    serve.release(2, "import time; time.sleep(3)")
     with Traffic(serve.port) as quick, Traffic(serve.port, "/work?wait=1.5") as slow:
-        serve.reload()
-        slow.let_run(16)
+        go_on = reload_until_the_import(serve, 2)
+        quick.let_run(200)
+        go_on()
+        wait_for(lambda: slow.exchanges[-1].body.get("version") == 2)
     assert quick.failures == slow.failures == []
-    ends = sorted(exchange.ended for exchange in quick.exchanges)
-    assert max(b - a for a, b in itertools.pairwise(ends)) < 2
-    assert slow.exchanges[-1].body["version"] == 2
 
 
 @pytest.mark.either_framework

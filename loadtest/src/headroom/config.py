@@ -94,12 +94,12 @@ def _refuse_unknown(table: Mapping[str, Any], known: Collection[str], where: str
         if key in known:
             continue
         if key in OPTIONS:
-            mend = "move it above the first [routes] table"
+            fix = "move it above the first [routes] table"
         elif close := difflib.get_close_matches(key.lower(), known, n=1):
-            mend = f'did you mean "{close[0]}"?'
+            fix = f'did you mean "{close[0]}"?'
         else:
-            mend = f"the keys are {', '.join(known)}"
-        raise CannotRun(f'{where}: unknown key "{key}"; {mend}')
+            fix = f"the keys are {', '.join(known)}"
+        raise CannotRun(f'{where}: unknown key "{key}"; {fix}')
 
 
 def _parse_toml(file: Path) -> dict[str, Any]:

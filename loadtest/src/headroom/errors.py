@@ -2,4 +2,4 @@
 
 
 class CannotRun(Exception):
-    """No verdict is possible. The message names the cause and the mend; the exit status is 2."""
+    """No verdict is possible. The message names the cause and the fix; the exit status is 2."""

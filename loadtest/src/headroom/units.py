@@ -1,4 +1,4 @@
-"""Quantities as people type and read them. Parsers raise ValueError with the mend."""
+"""Quantities as people type and read them. Parsers raise ValueError with the fix."""
 
 import re
 import unicodedata

@@ -88,8 +88,8 @@ def _first_count(kind: str, settings: Settings, target: Target) -> int:
         return settings.replicas[0]
     count = (kind != "autoscale" and settings.start_replicas) or target.count
     if count < (least := 2 if kind == "kill" else 1):
-        mend = "scale it up" if kind == "autoscale" else f"add --start-replicas {least}"
-        raise CannotRun(f"with {replicas(count)} this drill would only show an outage; {mend}")
+        fix = "scale it up" if kind == "autoscale" else f"add --start-replicas {least}"
+        raise CannotRun(f"with {replicas(count)} this drill would only show an outage; {fix}")
     return count
 
 

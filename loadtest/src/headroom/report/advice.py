@@ -80,10 +80,10 @@ def _without_diagnosis(result: Result, quote: Callable[[str], str]) -> str:
         return _AFTER_COMPARISON[result.verdict]
     if result.reasons:
         code = result.reasons[0].code
-        if mend := _for_errors(result, quote):
-            return mend
-        if code == "lost" and (mend := _for_lost_requests(result)):
-            return mend
+        if fix := _for_errors(result, quote):
+            return fix
+        if code == "lost" and (fix := _for_lost_requests(result)):
+            return fix
         if code in _FOR_REASON:
             return _FOR_REASON[code]
         if result.drill:
@@ -121,8 +121,8 @@ def _for_broken_route(result: Result, quote: Callable[[str], str]) -> str | None
             or error.message.startswith("HTTP")
             or len(result.routes) < 2
         ):
-            mend = _for_wrong_requests(result) or "fix that first: no lower rate will help."
-            return f"{quote(verdict.always_fails(route, error))}; {mend}"
+            fix = _for_wrong_requests(result) or "fix that first: no lower rate will help."
+            return f"{quote(verdict.always_fails(route, error))}; {fix}"
     return None
 
 
@@ -141,9 +141,9 @@ def _for_lost_requests(result: Result) -> str | None:
 
 
 def _for_wrong_requests(result: Result) -> str | None:
-    """No lower rate mends a request that the service does not know, or does not allow."""
-    for statuses, mend in _WRONG_REQUESTS.items():
+    """No lower rate fixes a request that the service does not know, or does not allow."""
+    for statuses, fix in _WRONG_REQUESTS.items():
         messages = [f"HTTP {status}" for status in statuses]
         if 2 * sum(e.count for e in result.errors if e.message in messages) > result.failures:
-            return mend
+            return fix
     return None
