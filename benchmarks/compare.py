@@ -94,14 +94,13 @@ class Turns(defaultdict[tuple[Workload, str], list[Result]]):
         return turns
 
     def _run(self, stacks: Mapping[str, Stack], workload: Workload, seconds: int) -> None:
-        is_wait = workload.path == WAIT.path
-        turn_time = 3 if is_wait else 0.28  # thousands of connections take a while to open
+        turn_time = 3 if workload is WAIT else 0.28  # 2,000 connections take a while to open
         for stack in stacks.values():
             warm_up(stack.url, workload, 1)
         for turn in range(max(round(seconds / turn_time), 2)):
             for name in sorted(stacks, reverse=turn % 2 == 1):
                 self[workload, name].append(run_wrk(stacks[name].url, workload, turn_time))
-                if is_wait:
+                if workload is WAIT:
                     once_idle(stacks[name])
 
     def ratio(self, workload: Workload, name: str, baseline: str) -> Ratio:

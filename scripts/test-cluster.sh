@@ -41,10 +41,12 @@ up() {
   echo "Starting Docker and Kubernetes in $WORK"
   mkdir -p "$WORK"
   # It takes minutes, so it gets the CPU that the rest leaves. The cluster starts it when it is done.
-  set -m
-  nice -n 19 "$scripts/install.sh" metrics &>"$WORK/metrics-server.log" </dev/null &
-  compiler=$!
-  set +m
+  if [[ -n ${THOROUGH-} ]]; then
+    set -m
+    nice -n 19 "$scripts/install.sh" metrics &>"$WORK/metrics-server.log" </dev/null &
+    compiler=$!
+    set +m
+  fi
   "$scripts/install.sh" conda &
   local conda=$!
   "$scripts/install.sh" apt
@@ -85,7 +87,7 @@ case ${1-} in
   up)
     is_up && exit
     trap down EXIT
-    up
+    THOROUGH=1 up # any test may follow
     finish_compiling
     trap - EXIT
     ;;

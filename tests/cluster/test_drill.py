@@ -212,6 +212,7 @@ def test_a_scale_drills_own_values_deploy_and_hold_the_target(built, cluster, st
 
 
 @pytest.mark.alone
+@pytest.mark.thorough
 def test_an_autoscaler_refuses_scale_and_is_seen_to_add_pods(cluster, flask, start, metrics):
     hpa = {"enabled": True, "minReplicas": 1, "maxReplicas": 2}
     release = cluster.release(flask.project, flask.image)

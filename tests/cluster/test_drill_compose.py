@@ -30,6 +30,7 @@ def drill(compose, kind, *flags):
     return make_drill(compose.project, *variables, flags=flags, **compose.environ)
 
 
+@pytest.mark.thorough
 def test_scale_sizes_a_fleet_checks_it_and_puts_the_count_back(compose):
     search = ["--replicas=1,2", "--rate=33", "--precision=100%"]
     run = drill(compose, "scale", *search, "--target=20", "--verify", "--values=sized.yaml")

@@ -138,9 +138,8 @@ def test_an_adopted_apps_code_templates_and_static_files_get_in(built, start, tm
         assert text in docker("exec", container, "python", "-c", get, url)
 
 
-@pytest.mark.parametrize(
-    "target", ["image", pytest.param("load-image", marks=pytest.mark.thorough)]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("target", ["image", "load-image"])
 def test_after_unvendor_it_is_built_from_a_repository_that_the_build_cannot_reach(
     built, start, tmp_path, target
 ):

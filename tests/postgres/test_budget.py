@@ -53,7 +53,9 @@ def test_a_query_that_is_given_up_is_cancelled_and_the_budget_holds(
         load = pool.submit(asyncio.run, burst(service.port, paths * 5, over=2.5))
         wait_for(lambda: seen.append(postgres.connections()) or load.done(), every=0.01)
     assert set(load.result()) == {202} and 0 < max(seen) <= 6
-    wait_for(lambda: not postgres.connections("state != 'idle'"), 8)  # the timeout is 10 s
+    # On a slow machine, all of those may have ended before their queries began.
+    assert service.get(path("fetch", sleep(50), patience=3)).status == 202
+    wait_for(lambda: not postgres.connections("state != 'idle'"), 6)  # the timeout is 10 s
     wait_for(lambda: service.metric("db_pool_in_use") == 0)
     assert service.metric("db_abandoned_total") > 0
     assert [service.get("/books").json()["items"] for _ in range(12)] == [[]] * 12

@@ -108,6 +108,7 @@ def test_it_updates_cleanly_and_keeps_all_that_it_stored(
         saved = check_capacity(project, port, "saved.json")
     released_kinds = manifests(project).keys()
     (project / "make.log").unlink()
+    change(project / "pyproject.toml", "bytecode = false", "bytecode = true")  # not a user's edit
     commit(project)
     released_modules = git(project, "ls-files", "runtime", "loadtest/src").split()
 
@@ -118,6 +119,7 @@ def test_it_updates_cleanly_and_keeps_all_that_it_stored(
     assert "error" not in output.lower(), output
     assert not git(project, "ls-files", "--unmerged")
     assert not git(project, "ls-files", "--others", "--exclude-standard", "*.rej")
+    change(project / "pyproject.toml", "bytecode = true", "bytecode = false")
     assert all((project / name).exists() for name in released_modules)
     for part in ("runtime", "nginx", "loadtest/src"):
         ours, theirs = contents(template / part), contents(project / part)

@@ -152,6 +152,7 @@ def test_a_route_gives_the_same_files_and_they_pass_a_check(
         assert_passes([*serve_for, headroom, "check", *SHORT_CHECK.split()], project, **PATIENT)
 
 
+@pytest.mark.thorough
 def test_a_user_without_root_goes_from_the_wheel_to_a_verdict():
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
         home = Path(top, "zoé martin")

@@ -175,9 +175,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
         return listener
 
     def trace_requests(self) -> None:
-        from headroom_runtime.tracing.wsgi import traced
-
-        self.wsgi.exchange = traced(self.wsgi.exchange)
+        self.wsgi.trace()
 
     def beat(self) -> None:
         """Call several times a second, from the loop."""

@@ -200,6 +200,11 @@ class BaseWrapper:
         exchange = self.admit(environ, start_response)
         return exchange.run(self.app) if exchange else []
 
+    def trace(self) -> None:
+        from headroom_runtime.tracing.wsgi import traced
+
+        self.exchange = traced(self.exchange)
+
     def take_turn(self, arrived: float) -> tuple[bool, bool]:
         """For a request that has not queued: may it start, and has its socket been quiet?"""
         return True, True
