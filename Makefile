@@ -31,11 +31,15 @@ QUICK_TESTS := admission/test_adapters admission/test_simulated benchmarks/test_
 test-quick: lint ## the decisions, the manual and a few real servers, in under three minutes
 	.venv/bin/pytest -n 3 -m "not alone" $(QUICK_TESTS:%=tests/%.py)
 
+# uv links what is in its cache into each new environment. So bytecode made there once saves every
+# generated project from compiling its libraries again. A few files in them are not valid Python.
+test: export UV_CACHE_DIR := $(CURDIR)/.tools/uv-cache
 test: lint ## run every test that needs no cluster
+	@.venv/bin/python -m compileall -qq -j0 "$$UV_CACHE_DIR"/archive-* || true
 	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze chromium
 	@scripts/install-conda-tools.sh
 	@scripts/install-chart-tools.sh
-	.venv/bin/pytest --ignore tests/cluster -n 4 -m "not alone"
+	.venv/bin/pytest --ignore tests/cluster -n 4 --dist worksteal -m "not alone"
 	.venv/bin/pytest --ignore tests/cluster -m alone
 
 test-cluster: tools ## test the image, compose and the chart on a real engine and cluster [KIND_CLUSTER=name]

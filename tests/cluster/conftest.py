@@ -11,7 +11,8 @@ from tests.support.releases import CONTEXT, eventually
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path != Path(__file__).with_name("test_lifecycle.py"))  # slow
+    """The slowest go first, so that none is left running by itself at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_lifecycle.py", "test_tutorial.py"))
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.timeout(900))  # the first to need an image builds it

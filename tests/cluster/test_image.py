@@ -114,6 +114,7 @@ def test_a_change_to_the_code_keeps_the_dependencies_and_no_env_file_gets_in(bui
     assert before[:-2] == after[:-2] and before[-1] != after[-1]
 
 
+@pytest.mark.thorough
 def test_a_lock_file_is_obeyed_and_a_stale_one_stops_the_build(built, tmp_path):
     service = built("flask", "none")
     version = "python -c \"import importlib.metadata as m; print(m.version('flask'))\""
@@ -127,6 +128,7 @@ def test_a_lock_file_is_obeyed_and_a_stale_one_stops_the_build(built, tmp_path):
     assert refusal.returncode != 0 and "uv lock" in refusal.stdout
 
 
+@pytest.mark.thorough
 def test_an_adopted_apps_code_templates_and_static_files_get_in(built, start, tmp_path):
     project = built("flask", "none").copy(tmp_path)
     old = ROOT / "tests/template/existing_apps/flask"

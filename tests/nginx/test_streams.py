@@ -61,6 +61,7 @@ def test_large_uploads_and_downloads_use_constant_memory(serve):
     assert sum(map(len, iter(lambda: download.read(2**20), b""))) == 200 * 2**20
 
 
+@pytest.mark.either_framework
 def test_no_gap_between_posts_meets_a_closing_connection(serve):
     """nginx closes an idle upstream connection after 1 s; stock workers do after 2 s or 5 s."""
     serve.start(CLIENT_IDLE_TIMEOUT="6s", CLIENT_MAX_AGE=0)

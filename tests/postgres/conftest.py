@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -52,6 +53,14 @@ class Postgres(local.Server):
         mine = "usename = 'app' AND datname = current_database()"
         return len(self.query(f"SELECT pid FROM pg_stat_activity WHERE {mine} AND {condition}"))
 
+    def use_new_database(self, template="template1"):
+        if not (self.data / "postmaster.pid").exists():
+            self.up()
+        self.name, name = "postgres", next(names)
+        self.query(f"CREATE DATABASE {name} TEMPLATE {template}")
+        self.name = name
+        return self
+
     def url(self, port=None):
         return f"postgres://app:{PASSWORD}@127.0.0.1:{port or self.port}/{self.name}"
 
@@ -66,18 +75,18 @@ def server():
 
 @pytest.fixture
 def empty(server):
-    if not (server.data / "postmaster.pid").exists():
-        server.up()
-    name = next(names)
-    server.query(f"CREATE DATABASE {name}")
-    server.name = name
-    return server
+    return server.use_new_database()
+
+
+@cache
+def migrated_template(server, project):
+    run([project / ".venv/bin/migrate"], project, DATABASE_URL=server.use_new_database().url())
+    return server.name
 
 
 @pytest.fixture
-def postgres(empty, project):
-    run([project / ".venv/bin/migrate"], project, DATABASE_URL=empty.url())
-    return empty
+def postgres(server, project):
+    return server.use_new_database(migrated_template(server, project))
 
 
 @pytest.fixture(scope="module")

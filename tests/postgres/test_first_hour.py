@@ -84,6 +84,7 @@ def test_the_example_can_be_removed(fresh, framework, shared_folder):
 
 
 @pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+@pytest.mark.thorough
 def test_the_database_can_be_kept_running_for_other_tools(fresh):
     def up(*more):
         command = ["make", "-s", "db-up", *more]

@@ -125,12 +125,12 @@ def with_pip(project):
 @pytest.mark.parametrize(
     ("route", "framework", "install"),
     [
-        (git_url, "flask", with_uv),
+        (git_url, "fastapi", with_uv),
         (gh_form, "fastapi", None),
         (zip_file, "flask", None),
         (autocrlf_clone, "fastapi", None),
         (wheel_by_pip, "flask", with_pip),
-        (sdist, "fastapi", with_uv),
+        (sdist, "fastapi", None),
         (git_install, "flask", None),
     ],
 )
