@@ -32,10 +32,11 @@ test-quick: lint ## the decisions, the manual and a few real servers, in under t
 	.venv/bin/pytest -n 3 -m "not alone" $(QUICK_TESTS:%=tests/%.py)
 
 # uv links what is in its cache into each new environment. So bytecode made there once saves every
-# generated project from compiling its libraries again. A few files in them are not valid Python.
+# generated project from compiling its libraries again. uv allows none among a wheel's scripts, and
+# a few files are not valid Python.
 test: export UV_CACHE_DIR := $(CURDIR)/.tools/uv-cache
 test: lint ## run every test that needs no cluster
-	@.venv/bin/python -m compileall -qq -j0 "$$UV_CACHE_DIR"/archive-* || true
+	@.venv/bin/python -m compileall -qq -j0 -x '\.data/' "$$UV_CACHE_DIR"/archive-* || true
 	@scripts/install-tools.sh openssl ip pgbouncer systemd-analyze chromium
 	@scripts/install-conda-tools.sh
 	@scripts/install-chart-tools.sh
