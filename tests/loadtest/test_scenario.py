@@ -16,6 +16,8 @@ from werkzeug.serving import make_server
 
 from headroom.scenario.description import Operation
 from headroom.scenario.traffic import Traffic
+from tests.support.load_tool import HEADROOM
+from tests.support.projects import run
 from tests.support.scenarios import assert_works, headroom
 
 APIS = Path(__file__).with_name("apis")
@@ -102,6 +104,7 @@ def test_text_stays_text_secrets_stay_out_and_only_its_own_is_deleted(depot, tmp
     [
         ("", [], "answers 401; name the description with --openapi"),
         ('{"swagger": "2.0"}', ["--openapi", "file"], "is Swagger 2.0; convert it"),
+        ('{"openapi": "3.1.0", "paths": {}}', ["--openapi", "file"], "lists no operation"),
         ("a: [", ["--openapi", "file"], "neither JSON nor YAML"),
         ("hello", [*DEPOT, "--traffic", "file"], "shows no request"),
         ("", DEPOT[:2], "gave 401"),
@@ -112,6 +115,15 @@ def test_a_refusal_names_its_cause_and_writes_nothing(depot, tmp_path, content, 
     result = headroom(tmp_path, "scenario", depot.url, *flags, check=False)
     assert result.returncode == 2 and complaint in result.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_an_app_of_another_framework_is_told_why_and_what_to_do(depot, project, tmp_path):
+    (tmp_path / "plain.py").write_text("def app(*arguments): ...")
+    describe = f"env -C {project} .venv/bin/python -m headroom_runtime.control.describe"
+    environ = {"APP_MODULE": "plain:app", "PYTHONPATH": str(tmp_path)}
+    command = [HEADROOM, "scenario", depot.url]
+    result = run(command, tmp_path, check=False, HEADROOM_DESCRIBE=describe, **environ)
+    assert result.returncode == 2 and "no Flask, FastAPI or Django route" in result.stdout
 
 
 def test_metrics_and_our_log_are_counted_in_memory_that_does_not_grow():

@@ -34,7 +34,8 @@ def write_scenario(
     client, toml = Client(settings), config.discover()
     in_use = config.load({}, toml).locustfile if toml else None
     output = _free_place(output, in_use, toml)
-    operations = _operations(client, openapi)
+    if not (operations := _operations(client, openapi)):
+        raise CannotRun("the description lists no operation; name another with --openapi")
     traffic = _traffic(client, log, operations) if log else None
 
     seen = [each for each in operations if not traffic or traffic.counts[each]]
@@ -118,7 +119,12 @@ def _operations(client: Client, given: str | None) -> list[Operation]:
     with tempfile.NamedTemporaryFile() as file:
         if subprocess.run([*shlex.split(command), file.name], stdout=sys.stderr).returncode:
             raise CannotRun("it has no /openapi.json, and its routes cannot be read; see above")
-        return read(file.name)
+        if operations := read(file.name):
+            return operations
+    raise CannotRun(
+        "it has no /openapi.json, and no Flask, FastAPI or Django route was found; name a "
+        "description with --openapi, or write a locustfile, starting from loadtest/example.py"
+    )
 
 
 def _traffic(client: Client, place: str, operations: list[Operation]) -> Traffic:
