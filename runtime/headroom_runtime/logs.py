@@ -4,17 +4,22 @@ import json
 import logging
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TextIO
 
+from headroom_runtime.redaction import without_values
+
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 trace_id: Callable[[], str | None] | None = None  # set when traces are on
 
 NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "_printed"}
 RUNTIME_LOGGERS = ("worker", "database", "gunicorn.error", "uvicorn.error")
+# Below WARNING they log each URL or header.
+HTTP_CLIENT_LOGGERS = ("httpx", "httpx2", "httpcore", "httpcore2", "hpack", "urllib3")
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -23,7 +28,12 @@ def json_line(level: str, logger: str, message: str, extra: dict[str, Any] | Non
     stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03}Z"
     entry = {"time": stamp, "level": level, "logger": logger, "message": message}
     # First for the order of the keys, and last so that nothing overwrites them.
-    return json.dumps({**entry, **(extra or {}), **entry}, default=str, separators=(",", ":"))
+    return json.dumps({**entry, **(extra or {}), **entry}, default=_as_text, separators=(",", ":"))
+
+
+def _as_text(value: object) -> str:
+    """Such as an error, or the request that Django adds to its lines."""
+    return without_values(str(value), value)
 
 
 def text_line(line: str) -> str:
@@ -51,11 +61,15 @@ class JsonFormatter(logging.Formatter):
             extra["request_id"] = current
         if trace_id and (current := trace_id()):
             extra["trace_id"] = current
+        error = record.exc_info[1] if record.exc_info else None
         if record.exc_info:
-            extra["exception"] = self.formatException(record.exc_info)
+            extra["exception"] = without_values(self.formatException(record.exc_info), error)
         if record.stack_info:
             extra["stack"] = record.stack_info
-        return json_line(record.levelname.lower(), record.name, record.getMessage(), extra)
+        # The message may quote the error that is being handled, or one that it was given.
+        quoted = error, sys.exception(), record.msg, *(record.args or ())
+        message = without_values(record.getMessage(), *quoted)
+        return json_line(record.levelname.lower(), record.name, message, extra)
 
 
 class Console(logging.StreamHandler[TextIO]):
@@ -67,6 +81,15 @@ def configure(level: str, handler: logging.Handler) -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    threading.excepthook = _log_failed_thread  # Python's own would print the error as it is
+    for name in HTTP_CLIENT_LOGGERS:
+        logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
+
+
+def _log_failed_thread(failure: threading.ExceptHookArgs) -> None:
+    if not isinstance(failure.exc_value, SystemExit):
+        name = failure.thread and failure.thread.name
+        logging.getLogger("worker").error("thread %s failed", name, exc_info=failure.exc_value)
 
 
 def give_way_to_basic_config() -> None:
