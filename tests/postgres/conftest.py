@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import socket
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -11,7 +12,8 @@ import psycopg
 import pytest
 
 from benchmarks.stacks import free_port
-from headroom_runtime.postgres import local
+from headroom_runtime.postgres import async_pool, local, sync_pool
+from tests.postgres.pools import Ours, Relay
 from tests.support.projects import ROOT, installed, run
 from tests.support.serving import wait_for
 
@@ -124,3 +126,23 @@ def pgbouncer(server):
         with suppress(ProcessLookupError):
             process.kill()
         process.wait()
+
+
+@pytest.fixture
+def relay(empty):
+    relay = Relay(empty.port)
+    yield relay
+    relay.listener.shutdown(socket.SHUT_RDWR)
+    relay.listener.close()
+
+
+@pytest.fixture(params=[sync_pool, async_pool], ids=["blocking", "async"])
+def ours(request, empty, relay, monkeypatch, tmp_path):
+    empty.query(f"ALTER DATABASE {empty.name} SET TimeZone = 'Asia/Kathmandu'")
+    (tmp_path / "pyproject.toml").write_text('[tool.headroom]\napp = "a:b"\ninterface = "wsgi"\n')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DATABASE_URL", empty.url(relay.listener.getsockname()[1]))
+    monkeypatch.setattr("headroom_runtime.postgres.pool.PING_AFTER", 600)
+    ours = Ours(request.param)
+    yield ours
+    ours.close()

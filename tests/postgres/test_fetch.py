@@ -2,13 +2,10 @@
 
 import asyncio
 import enum
-import inspect
 import itertools
-import socket
 import sys
-import threading
 import uuid
-from contextlib import asynccontextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -18,13 +15,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from psycopg.types.string import TextLoader
 from sqlalchemy.dialects import postgresql as pg
-from sqlalchemy.ext.asyncio import AsyncSession
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, registry, with_loader_criteria
 
-from headroom_runtime.postgres import async_pool, sync_pool
 from headroom_runtime.postgres.connection import Guarded
 from headroom_runtime.postgres.pool import DatabaseUnavailable
 from headroom_runtime.postgres.settings import DatabaseSettings
+from tests.postgres.pools import Ours, rows_of
 
 
 class Mood(enum.Enum):
@@ -93,93 +89,6 @@ ROWS = st.fixed_dictionaries({name: st.none() | values for name, (_, values) in 
 ONE = sa.select(sa.literal(1))
 
 
-class Ours:
-    """Either kind of pool, behind calls that block."""
-
-    def __init__(self, kind):
-        self.runner, self.pool = asyncio.Runner(), kind.Pool()
-        self.engine = getattr(self.pool.engine, "sync_engine", self.pool.engine)
-
-    def finish(self, result):
-        return self.runner.run(result) if inspect.iscoroutine(result) else result
-
-    def fetch(self, statement, values=None):
-        return self.finish(self.pool.fetch(statement, values))
-
-    @asynccontextmanager
-    async def session(self):
-        async with self.pool.turn(), AsyncSession(self.pool.engine) as session, session.begin():
-            yield session
-
-    def in_session(self, work):
-        async def in_task():
-            async with self.session() as session:
-                return await session.run_sync(work)
-
-        if self.engine is not self.pool.engine:
-            return self.finish(in_task())
-        with self.pool.turn(), Session(self.engine) as session, session.begin():
-            return work(session)
-
-    def transact(self, statement, values=None):
-        async def in_task():
-            async with self.session() as session:
-                return rows_of(await session.execute(statement, values))
-
-        if self.engine is not self.pool.engine:
-            return self.finish(in_task())
-        return self.in_session(lambda session: rows_of(session.execute(statement, values)))
-
-
-def rows_of(result):
-    return result.all() if result.returns_rows else []
-
-
-class Relay:
-    """Counts the times that the client speaks after the server has."""
-
-    def __init__(self, port):
-        self.listener, self.trips, self.last = socket.create_server(("127.0.0.1", 0)), 0, None
-        threading.Thread(target=self.accept, args=[port], daemon=True).start()
-
-    def accept(self, port):
-        with suppress(OSError):
-            while client := self.listener.accept()[0]:
-                server = socket.create_connection(("127.0.0.1", port))
-                for ends in ((client, server, "client"), (server, client, "server")):
-                    ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self.copy, args=ends, daemon=True).start()
-
-    def copy(self, source, target, speaker):
-        with source, suppress(OSError):
-            while data := source.recv(2**16):
-                self.trips += speaker == "client" != self.last
-                self.last = speaker
-                target.sendall(data)
-            target.shutdown(socket.SHUT_WR)
-
-
-@pytest.fixture
-def relay(empty):
-    relay = Relay(empty.port)
-    yield relay
-    relay.listener.shutdown(socket.SHUT_RDWR)
-    relay.listener.close()
-
-
-@pytest.fixture(params=[sync_pool, async_pool], ids=["blocking", "async"])
-def ours(request, empty, relay, monkeypatch, tmp_path):
-    empty.query(f"ALTER DATABASE {empty.name} SET TimeZone = 'Asia/Kathmandu'")
-    (tmp_path / "pyproject.toml").write_text('[tool.headroom]\napp = "a:b"\ninterface = "wsgi"\n')
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("DATABASE_URL", empty.url(relay.listener.getsockname()[1]))
-    monkeypatch.setattr("headroom_runtime.postgres.pool.PING_AFTER", 600)
-    ours = Ours(request.param)
-    yield ours
-    ours.finish(ours.pool.engine.dispose())
-    ours.runner.close()
-
-
 @pytest.fixture
 def stock(ours):
     options = DatabaseSettings.load().connect_args()
@@ -199,7 +108,9 @@ def outcome(run, statement, values=None):
         return [(type(row), repr(row._asdict())) for row in run(statement, values)]
     except sa.exc.SQLAlchemyError as error:
         cause = getattr(error, "orig", None)
-        return type(error), type(cause), str(cause)
+        diag = getattr(cause, "diag", None)  # our errors' own text leaves values out
+        details = diag and (diag.sqlstate, diag.message_primary, diag.message_detail)
+        return type(error), type(cause), details
 
 
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))
@@ -256,10 +167,12 @@ def test_one_statement_takes_one_round_trip_and_a_transaction_two(ours, relay):
     for run, statement, trips in [
         (ours.fetch, ONE, 1),
         (ours.fetch, sa.select(sa.func.now()), 1),
+        (ours.fetch, sa.text("CREATE TABLE counted AS SELECT 1 AS id"), 1),
+        (ours.fetch, sa.table("counted", sa.column("id")).insert().values(id=2), 1),
         (ours.transact, ONE, 2),
     ]:
         before = relay.trips
-        assert run(statement)
+        run(statement)
         assert relay.trips - before == trips
 
 
@@ -286,30 +199,145 @@ def test_a_transaction_keeps_its_options_and_rolls_its_first_statement_back(ours
     assert ours.in_session(lambda s: s.execute(THINGS.update().values(id=2)).rowcount) == 1
 
 
-def test_a_new_time_zone_or_loader_applies_to_the_next_statement(ours):
+def test_a_new_time_zone_applies_to_its_transaction_and_a_new_loader_to_all(ours):
     noon = sa.text("SELECT timestamptz '2020-06-01 12:00Z'")
     assert ours.fetch(noon)[0][0].hour == 17
-    ours.fetch(sa.text("SET TIME ZONE 'UTC'"))  # on the one connection that there is
-    assert ours.fetch(noon)[0][0].hour == 12
+
+    def in_utc(session):
+        session.execute(sa.text("SET TIME ZONE 'UTC'"))
+        return session.scalar(noon).hour
+
+    assert (ours.in_session(in_utc), ours.fetch(noon)[0][0].hour) == (12, 17)
 
     def register(session):
         adapters = session.connection().connection.driver_connection.adapters
         adapters.register_loader("timestamptz", TextLoader)
 
     ours.in_session(register)
-    assert ours.fetch(noon) == [("2020-06-01 12:00:00+00",)]
+    assert ours.fetch(noon) == [("2020-06-01 17:45:00+05:45",)]
 
 
-def test_listeners_may_run_statements_of_their_own(ours, stock):
-    @sa.event.listens_for(ours.engine, "before_cursor_execute")
-    def name_tenant(_connection, cursor, *_):
-        cursor.execute("SELECT set_config('app.tenant', %s, true)", ["acme"])
+TENANT = sa.func.current_setting("app.tenant", True)
+NAME_TENANT = "SELECT set_config('app.tenant', %(t)s, true)", {"t": "acme"}
 
-    tenant = sa.func.current_setting("app.tenant")
-    add = THINGS.insert().values(id=sa.bindparam("n"), words=pg.array([tenant]))
-    ours.fetch(add, {"n": 1})
-    ours.transact(add, {"n": 2})
+
+def name_and_commit(connection, *_):
+    connection.cursor().execute("SET app.tenant = 'acme'")
+    connection.commit()
+
+
+def refuse(*_):
+    raise PermissionError
+
+
+@contextmanager
+def listening(target, name, listener):
+    sa.event.listen(target, name, listener)
+    try:
+        yield
+    finally:
+        sa.event.remove(target, name, listener)
+
+
+@pytest.mark.parametrize(
+    ("name", "listener"),
+    [
+        ("checkout", name_and_commit),
+        ("checkout", lambda connection, *_: connection.cursor().execute(*NAME_TENANT)),
+        ("begin", lambda connection: connection.connection.cursor().execute(*NAME_TENANT)),
+        ("before_cursor_execute", lambda _, cursor, *__: cursor.execute(*NAME_TENANT)),
+        ("do_execute", lambda cursor, *_: cursor.execute(*NAME_TENANT) and None),
+        ("after_begin", lambda _, __, connection: connection.exec_driver_sql(*NAME_TENANT)),
+    ],
+)
+def test_a_listener_can_name_the_tenant_for_the_statement(ours, stock, name, listener):
+    ours.fetch(ONE)  # SQLAlchemy's own first queries
+    add = THINGS.insert().values(id=sa.bindparam("n"), words=pg.array([TENANT]))
+    with listening(Session if name == "after_begin" else ours.engine, name, listener):
+        ours.fetch(add, {"n": 1})
+        ours.transact(add, {"n": 2})
     assert stock(sa.select(THINGS.c.words)) == [(["acme"],)] * 2
+    assert ours.fetch(sa.select(TENANT)) == [("",)]
+
+
+@pytest.mark.parametrize(
+    "name", ["after_cursor_execute", "after_execute", "commit", "before_commit"]
+)
+def test_a_listener_can_call_a_write_off(ours, stock, name):
+    ours.fetch(ONE)
+    with listening(Session if name == "before_commit" else ours.engine, name, refuse):
+        for run in (ours.fetch, ours.transact):
+            with pytest.raises(PermissionError):
+                run(THINGS.insert().values(id=1))
+    assert stock(THINGS.select()) == ours.fetch(THINGS.select()) == []
+
+
+def test_a_filter_on_every_session_query_holds_for_fetch_too(ours, stock):
+    class Thing:
+        pass
+
+    def only_even(state):
+        state.statement = state.statement.options(with_loader_criteria(Thing, Thing.id % 2 == 0))
+
+    registry().map_imperatively(Thing, THINGS)
+    stock(THINGS.insert(), [{"id": n} for n in range(1, 5)])
+    with listening(Session, "do_orm_execute", only_even):
+        rows = ours.fetch(sa.select(Thing).order_by(Thing.id))
+        assert [(row.id, row.made.year) for row in rows] == [(2, 2020), (4, 2020)]
+        assert ours.fetch(sa.delete(Thing).where(Thing.id < 3).returning(Thing.id)) == [(2,)]
+        assert ours.fetch(sa.update(Thing).values(tags=None)) == []
+    changed = sa.select(THINGS.c.id).where(THINGS.c.made == date(2021, 1, 1))
+    assert stock(changed) == [(4,)]
+
+
+def test_a_write_is_one_transaction_with_its_defaults_and_the_reading_of_its_rows(ours, stock):
+    class Unreadable(sa.TypeDecorator):
+        impl, cache_ok, process_result_value = sa.Integer, True, refuse
+
+    def with_tenant(context):
+        context.cursor.execute(*NAME_TENANT)
+        return 1
+
+    key = sa.Column("id", sa.Integer, default=with_tenant)
+    things = sa.Table("things", sa.MetaData(), key, sa.Column("tags", sa.Text))
+    add = things.insert().values(tags=TENANT)
+    for run in (ours.fetch, ours.transact):
+        with pytest.raises(PermissionError):
+            run(add.returning(sa.type_coerce(key, Unreadable)))
+        run(add)
+        assert stock(things.delete().returning(things.c.tags)) == [("acme",)]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"isolation_level": "SERIALIZABLE"}, ("serializable", "off", "off")),
+        ({"postgresql_readonly": True}, ("read committed", "on", "off")),
+        ({"postgresql_deferrable": True}, ("read committed", "off", "on")),
+        ({"isolation_level": "AUTOCOMMIT"}, ("read committed", "off", "off")),
+    ],
+)
+def test_an_engines_options_hold_for_both(ours, stock, options, expected):
+    ours.engine.update_execution_options(**options)
+    names = ("transaction_isolation", "transaction_read_only", "transaction_deferrable")
+    for number, run in enumerate((ours.fetch, ours.transact)):
+        assert run(sa.select(*map(sa.func.current_setting, names))) == [expected]
+        added = outcome(run, THINGS.insert().values(id=number))
+        assert added == [] if expected[1] == "off" else added[0] is sa.exc.InternalError
+    assert len(stock(THINGS.select())) == (2 if expected[1] == "off" else 0)
+
+
+def test_a_commit_after_a_swallowed_error_raises_unless_a_savepoint_held_it(ours, stock):
+    def add_two(session, guard):
+        session.execute(THINGS.insert().values(id=1))
+        with suppress(sa.exc.IntegrityError), guard(session):
+            session.execute(THINGS.insert().values(id=1))
+
+    with pytest.raises(sa.exc.InternalError, match=r"nothing was committed.*begin_nested"):
+        ours.in_session(lambda session: add_two(session, nullcontext))
+    assert ours.fetch(THINGS.select()) == []
+    ours.in_session(lambda session: add_two(session, Session.begin_nested))
+    assert stock(sa.select(THINGS.c.id)) == [(1,)]
 
 
 def test_what_is_not_one_statement_is_refused_and_harms_nothing(ours, stock):
@@ -355,7 +383,6 @@ def test_a_cancellation_at_any_step_stays_one_and_harms_no_other(
             assert steps_left > 0 and step > 2, "the cancellation was lost"
         is_done, steps_left = steps_left > 0, 0
         assert [new.fetch(ONE) for _ in range(3)] == [[(1,)]] * 3
-        new.finish(new.pool.engine.dispose())
-        new.runner.close()
+        new.close()
         if is_done:
             break

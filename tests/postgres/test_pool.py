@@ -1,12 +1,12 @@
 import asyncio
 import json
-import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 
 import pytest
 
-from headroom_runtime.postgres.sync_pool import Turns
+from headroom_runtime.admission.pools import BlockingPool
 from tests.support.serving import burst, wait_for
 
 JSON = {"Content-Type": "application/json"}
@@ -95,17 +95,13 @@ def test_it_works_behind_pgbouncer_and_leaves_no_setting_there(books, postgres, 
 
 
 def test_turns_go_in_order_and_a_newcomer_cannot_jump_the_queue():
-    turns, served = Turns(1), []
-    assert turns.take(0)
-    threads = [
-        threading.Thread(target=lambda n=n: turns.take(30) and served.append(n)) for n in range(3)
-    ]
-    for count, thread in enumerate(threads, 1):
-        thread.start()
-        wait_for(lambda count=count: turns.line.waiting() == count)
-    for thread in threads:
-        turns.give_back()
-        assert not turns.take(0)
-        thread.join()
-    turns.give_back()
-    assert served == [0, 1, 2] and turns.take(0)
+    turns, served = BlockingPool("database", 1, inf, is_watched=False), []
+    first, *tickets = (turns.ticket() for _ in range(4))
+    assert [turns.enter(ticket) for ticket in (first, *tickets)] == [True, False, False, False]
+    for leaving, ticket in zip((first, *tickets), tickets, strict=False):
+        turns.leave(leaving)
+        newcomer = turns.ticket()
+        assert not turns.enter(newcomer)
+        turns.leave(newcomer)
+        served += [ticket] if turns.wait(ticket, 0) else []
+    assert served == tickets

@@ -10,7 +10,9 @@ import pytest
 from fastapi import FastAPI
 from gunicorn.http.wsgi import Response
 from prometheus_client.mmap_dict import MmapedDict
+from psycopg import BaseConnection
 from pydantic_settings import BaseSettings, EnvSettingsSource
+from sqlalchemy.orm import Session
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
 from headroom_runtime.worker.asgi_connection import Connection, Cycle
@@ -39,8 +41,10 @@ OVERRIDDEN = {
     "uvicorn.lifespan.on:LifespanOn": "main",
     "prometheus_client:values": "MmapedDict",
     "prometheus_client.mmap_dict:MmapedDict": "read_value write_value close",
-    "psycopg:Connection": "wait _start_query",
-    "psycopg:AsyncConnection": "wait _start_query",
+    "psycopg:BaseConnection": "_start_query _commit_gen _rollback_gen _get_tx_start_command",
+    "psycopg:Connection": "wait",
+    "psycopg:AsyncConnection": "wait",
+    "sqlalchemy:Engine": "_has_events",
     "sqlalchemy:QueuePool": "_queue_class",
 }
 
@@ -54,6 +58,9 @@ def test_the_insides_that_we_build_on_are_still_there(place, names):
 def test_the_private_attributes_that_we_read_are_still_set(tmp_path):
     assert {"_positions", "_m"} <= set(vars(MmapedDict(tmp_path / "counter.db")))
     assert "_omits_body" in vars(Response(None, None, None))
+    options = {"_autocommit", "_isolation_level", "_read_only", "_deferrable", "_begin_statement"}
+    assert options | {"_num_transactions", "_tpc", "_pipeline"} <= set(vars(BaseConnection(Mock())))
+    assert "parent_listeners" in dir(Session().dispatch.after_begin)
     assert "env_vars" in vars(EnvSettingsSource(BaseSettings))
 
 

@@ -16,6 +16,7 @@ class Handler:
     refusal = ""  # the reason, if it is not to run
     served_by: tuple[str, ...] = ()  # the pools in which it has had a place
     thread: int | None = None  # while it runs on one
+    has_stored = False  # or may have, so that a retry could store it twice
 
     def name(self) -> tuple[str, str]:
         """The method and the route."""

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
+from fastapi import HTTPException
 from psycopg.abc import PQGen
 from psycopg.waiting import wait_async
 from sqlalchemy import AsyncAdaptedQueuePool, Executable
@@ -15,18 +16,34 @@ from sqlalchemy.util.queue import AsyncAdaptedQueue
 
 from headroom_runtime.admission.tasks import AsyncPool
 from headroom_runtime.diagnosis.accounts import Waiting
-from headroom_runtime.postgres.connection import WAKE_EVERY, Observant
+from headroom_runtime.postgres.connection import WAKE_EVERY
 from headroom_runtime.postgres.cursor import Converting
+from headroom_runtime.postgres.fetch import run_alone
 from headroom_runtime.postgres.pool import (
     WAITING,
     BasePool,
     DatabaseUnavailable,
+    OutcomeUnknown,
     Rows,
     Values,
-    run_alone,
 )
+from headroom_runtime.postgres.settings import for_writable_host
+from headroom_runtime.postgres.transactions import Observant
 
 T = TypeVar("T")
+
+
+class Failed(HTTPException):
+    def __init__(self, text: str) -> None:
+        super().__init__(500, text)
+
+
+class Unknown(Failed, OutcomeUnknown):
+    pass
+
+
+class Unfinished(Failed, DatabaseUnavailable):
+    pass
 
 
 class Cursor(Observant, psycopg.AsyncCursor[Any]):
@@ -39,8 +56,8 @@ class Connection(Converting, psycopg.AsyncConnection[Any]):
             return await super().wait(gen, *args, **options)
         try:
             return await wait_async(self.watched(gen), self.pgconn.socket, WAKE_EVERY)
-        except BaseException:
-            self.interrupted()
+        except BaseException as error:
+            self.interrupted(error)
             raise
 
     async def commit(self) -> None:
@@ -48,12 +65,13 @@ class Connection(Converting, psycopg.AsyncConnection[Any]):
             await super().commit()
 
     async def rollback(self) -> None:
-        if not self.is_idle():
+        if not self.has_nothing_to_roll_back():
             await super().rollback()
 
 
 class Pool(BasePool):
     _turns: AsyncPool
+    _unknown, _unfinished = Unknown, Unfinished
     _kind, _spares = AsyncAdaptedQueuePool, AsyncAdaptedQueue
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
@@ -61,20 +79,26 @@ class Pool(BasePool):
         self.engine_options["connect_args"]["async_creator_fn"] = self._connect
         self.engine = create_async_engine("postgresql+psycopg://", **self.engine_options)
         self.guard(self.engine.sync_engine)
-        self._turns = AsyncPool("database", self.size, self.settings.db_pool_timeout)
         # A session that stays empty. It is SQLAlchemy's public door to its blocking interface.
         self._run_sync = AsyncSession().run_sync
 
+    def _new_turns(self) -> AsyncPool:
+        return AsyncPool("database", self.size, self.settings.db_pool_timeout)
+
     async def _connect(self, *args: Any, **options: Any) -> Connection:
-        connection = await Connection.connect(*args, **options, cursor_factory=Cursor)
-        connection.statement_timeout = self.settings.db_statement_timeout
+        connection = None
+        if writable := for_writable_host(options):
+            with suppress(psycopg.OperationalError):  # a standby can still serve the reads
+                connection = await Connection.connect(*args, **writable, cursor_factory=Cursor)
+        connection = connection or await Connection.connect(*args, **options, cursor_factory=Cursor)
+        self._adopt(connection)
         return connection
 
     def _when_done(self, future: Future[None], then: Callable[[object], None]) -> None:
         asyncio.wrap_future(future).add_done_callback(then)
 
     async def fetch(self, statement: Executable, values: Values = None) -> Rows:
-        """Run one statement, and commit it, in one round trip."""
+        """Run one statement, and commit it."""
         engine = self.engine.sync_engine
         async with self.turn():
             return await self._run_sync(lambda _session: run_alone(engine, statement, values))

@@ -7,26 +7,23 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from psycopg import Error, ProgrammingError, abc, errors
+from psycopg import abc
 from psycopg.abc import PQGen
 from psycopg.adapt import AdaptersMap, PyFormat, Transformer
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
-from psycopg.waiting import Wait
 from sqlalchemy.dialects.postgresql.psycopg import PGExecutionContext_psycopg
 
-from headroom_runtime.postgres.abandoned import COPYING
-from headroom_runtime.postgres.connection import Guarded
+from headroom_runtime.postgres.statements import LONGEST_REMEMBERED
+from headroom_runtime.postgres.transactions import Transacting, wait
 
-ALONE = "headroom_alone"  # an execution option: the statement is its own transaction
+# An execution option, for a statement that must be only one. True if it commits too.
+ALONE = "headroom_alone"
 FORMATS = (b"client_encoding", b"DateStyle", b"IntervalStyle", b"TimeZone")
-LONGEST_REMEMBERED = 4096
-# Looked up once, as that is slow for an enum.
-TUPLES_OK, SYNC, READ = ExecStatus.TUPLES_OK, ExecStatus.PIPELINE_SYNC, Wait.R
-SUCCESSES = (TUPLES_OK, ExecStatus.COMMAND_OK, ExecStatus.EMPTY_QUERY)
+TUPLES_OK = ExecStatus.TUPLES_OK  # looked up once, as that is slow for an enum
 
 
-class Converting(Guarded):
+class Converting(Transacting):
     """A connection that OneTrip can use."""
 
     _transformer: abc.Transformer | None = None
@@ -60,8 +57,13 @@ class Context(PGExecutionContext_psycopg):
                 parts = pooled.driver_connection, pooled.dbapi_connection, pooled.cursor()
                 pooled.info["headroom_cursor"] = parts
             if parts[0].needs_begin():
-                return OneTrip(is_alone, *parts)
+                return OneTrip(*parts)
         return pooled.cursor()
+
+    def pre_exec(self) -> None:
+        """Not before now, as the cursor may have run statements for columns' defaults."""
+        if self.execution_options.get(ALONE) and isinstance(self.cursor, OneTrip):
+            self.cursor.commits = True
 
 
 class Columns(Sequence[Any]):
@@ -84,9 +86,10 @@ class OneTrip:
 
     description: Sequence[tuple[Any, ...]] | None = None
     rowcount, arraysize = -1, 1
+    commits = False
 
-    def __init__(self, is_alone: bool, driver: Converting, dbapi: Any, usual: Any) -> None:
-        self.connection, self._dbapi, self._usual, self._is_alone = driver, dbapi, usual, is_alone
+    def __init__(self, driver: Converting, dbapi: Any, usual: Any) -> None:
+        self.connection, self._dbapi, self._usual = driver, dbapi, usual
         self._rows: list[Any] = []  # the next one last
 
     def __getattr__(self, name: str) -> Any:
@@ -95,15 +98,11 @@ class OneTrip:
     def execute(self, statement: str, values: Any = None) -> None:
         if not (isinstance(values, dict) and self.connection.needs_begin()):
             return self._execute_as_usual(statement, values)
-        self.connection.look_for_timeout(statement, values)
-        operation, dbapi = self._round_trip(statement, values), self._dbapi
-        if dbapi is self.connection:
-            self._dbapi.wait(operation)
-        else:
-            dbapi.run_async(lambda driver: driver.wait(operation))
+        self.connection.note(statement, values)
+        wait(self._dbapi, self._round_trip(statement, values))
 
     def _execute_as_usual(self, statement: str, values: Any) -> None:
-        """An event listener is using the cursor. What it begins, the statement joins."""
+        """A listener or a default has begun the transaction, and the statement joins it."""
         cursor = self._dbapi.cursor()
         cursor.execute(statement, values)
         self.description, self.rowcount = cursor.description, cursor.rowcount
@@ -115,10 +114,8 @@ class OneTrip:
         number = _remembered if len(statement) < LONGEST_REMEMBERED else _numbered
         query, names, formats = number(statement, adapter.encoding)
         dumped = adapter.dump_sequence([values[name] for name in names], formats)
-        opening = connection.lone_opening() if self._is_alone else connection.opening()
-        result = yield from _exchange(
-            connection, opening, query, dumped, adapter.types, adapter.formats
-        )
+        bound = query, dumped, adapter.types, adapter.formats
+        result = yield from connection.begin_with(bound, self.commits)
         connection.follow_formats()
         if result.status == TUPLES_OK:
             (adapter := connection.transformer()).set_pgresult(result)
@@ -140,45 +137,6 @@ class OneTrip:
 
     def close(self) -> None:
         self._rows = []
-
-
-def _exchange(connection: Guarded, opening: list[bytes], *statement: Any) -> PQGen[PGresult]:
-    """With no BEGIN among the commands, the server commits them all at the end, or none."""
-    pgconn = connection.pgconn
-    failure: Error | None = None
-    pgconn.enter_pipeline_mode()
-    for command in opening:
-        pgconn.send_query_params(command, None)
-    pgconn.send_flush_request()  # their answer shows that the server is there, and has begun
-    try:
-        pgconn.send_query_params(*statement)
-    except Error as error:  # too many values, for one
-        failure = error
-    pgconn.pipeline_sync()
-    connection.expects_quick_answer = True
-    while pgconn.flush():
-        if (yield Wait.RW):
-            pgconn.consume_input()
-    while True:
-        while pgconn.is_busy():
-            if (yield READ):
-                pgconn.consume_input()
-        result, connection.expects_quick_answer = pgconn.get_result(), False
-        if result and result.status in SUCCESSES:
-            last = result
-            pgconn.get_result()  # None, which ends each command's results
-        elif result and result.status == SYNC:
-            pgconn.exit_pipeline_mode()
-            break
-        elif result and result.status in COPYING:
-            raise ProgrammingError("COPY needs a cursor's copy()")
-        elif result:
-            failure = failure or errors.error_from_result(result, connection.info.encoding)
-        elif connection.closed:
-            raise failure or errors.OperationalError("the connection is lost")
-    if failure:
-        raise failure
-    return last
 
 
 class _Numbers(dict[str, str]):

@@ -7,19 +7,22 @@ from concurrent.futures import Future
 from functools import partial
 from time import monotonic
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 import psycopg
 from prometheus_client import Counter, Gauge
-from sqlalchemy import Engine, ExceptionContext, Executable, QueuePool, Row, event, exc
+from sqlalchemy import Engine, ExceptionContext, PoolResetState, QueuePool, Row, event, exc
 from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.util.queue import Queue
 
+from headroom_runtime import redaction
 from headroom_runtime.admission import pools
 from headroom_runtime.admission.line import Ticket
 from headroom_runtime.admission.pools import Pool, unreported
 from headroom_runtime.postgres.connection import PoolerBusy
-from headroom_runtime.postgres.cursor import ALONE, Context
+from headroom_runtime.postgres.cursor import Context
 from headroom_runtime.postgres.settings import DatabaseSettings
+from headroom_runtime.postgres.transactions import InDoubt, Transacting, TurnedReadOnly, wait
 
 log = logging.getLogger("database")
 
@@ -33,37 +36,41 @@ IN_USE = Gauge(*_IN_USE, multiprocess_mode="livesum")
 _in_use = pools.gauge_cell(*_IN_USE) or memoryview(bytearray(8)).cast("d")
 IN_USE.set_function(lambda: _in_use[0])  # for a process that is no worker
 WAITING = Gauge("db_pool_waiting", "Requests waiting for a connection", multiprocess_mode="livesum")
-UNAVAILABLE = Counter("db_unavailable", "Transactions that ended in a 503", ["reason"])
+UNAVAILABLE = Counter("db_unavailable", "Transactions that the database did not finish", ["reason"])
 ABANDONED = Counter("db_abandoned", "Queries that were given up while they ran, and cancelled")
 REASONS = {
     "pool": "No database connection became free in time; try again shortly",
     "statement": "The database took too long; try again shortly",
     "conflict": "The request conflicted with another; try again",
+    "read_only": "The database takes no writes for now; try again shortly",
     "connection": "The database cannot be reached; try again shortly",
 }
-for _reason in REASONS:
+UNKNOWN = "The database stopped answering, so it is unknown whether the change was stored"
+UNFINISHED = "The database failed after part of this request's work may have been stored"
+for _reason in (*REASONS, "unknown"):
     UNAVAILABLE.labels(_reason)  # a series that starts at 0 shows its first rise
 
 # A connection used this recently is not worth a round trip to check.
 PING_AFTER = 1.0
+# While no server takes writes, each refusal would otherwise replace every connection.
+RECONNECT_AFTER = 1.0
 
 
 class DatabaseUnavailable(Exception):
-    """Worth a 503. Its text is safe to show to clients."""
+    """The transaction stored nothing. Its text is safe to show to clients."""
 
 
-def unavailable(
-    reason: str, cause: object, kind: type[DatabaseUnavailable] = DatabaseUnavailable
-) -> DatabaseUnavailable:
-    UNAVAILABLE.labels(reason).inc()
-    log.warning("%s", cause, extra={"reason": reason})
-    return kind(REASONS[reason])
+class OutcomeUnknown(Exception):
+    """The transaction may have been stored, so a retry could store it twice."""
 
 
 class BasePool:
     """Lazy: the service starts without the database, and connects as requests need it."""
 
     _turns: Pool
+    # Both are the framework's 500, as a 503 would invite a retry.
+    _unknown: type[OutcomeUnknown]
+    _unfinished: type[DatabaseUnavailable]
     _kind: type[QueuePool] = QueuePool
     _spares: type = Queue  # where that keeps the connections that are not in use
 
@@ -73,6 +80,7 @@ class BasePool:
         slot, _, workers = os.environ.get("HEADROOM_WORKER", "0/1").partition("/")
         self.size = settings.pool_size(int(workers), int(slot))
         SIZE.set(self.size)
+        self._connections = WeakSet[Transacting]()
         self.engine_options: dict[str, Any] = {
             "connect_args": settings.connect_args(),
             "poolclass": self._budgeted(),
@@ -112,15 +120,34 @@ class BasePool:
     def _when_done(self, future: Future[None], then: Callable[[object], None]) -> None:
         future.add_done_callback(then)
 
+    def _new_turns(self) -> Pool:
+        raise NotImplementedError
+
+    def _adopt(self, connection: Transacting) -> None:
+        connection.statement_timeout = self.settings.db_statement_timeout
+        self._connections.add(connection)
+
+    def start_again_in_child(self) -> None:
+        """Two processes on one socket would read each other's rows."""
+        for connection in self._connections:
+            connection.disown()
+        self._engine.dispose(close=False)
+        self._turns = self._new_turns()
+
     def guard(self, engine: Engine) -> None:
+        self._engine, self._turns = engine, self._new_turns()
         engine.dialect.execution_ctx_cls = Context
+        _pools.add(self)
 
         @event.listens_for(engine, "checkout")
         def check(connection: Any, entry: ConnectionPoolEntry, _proxy: object) -> None:
             driver: Any = entry.driver_connection
-            driver.statement_timeout, driver.own_timeout = self.settings.db_statement_timeout, 0
-            if driver.is_hung_up():
+            if not driver.is_settled():
+                wait(connection, driver.settle())
+                entry.info["made"] = monotonic()
+            if not driver.is_clean or driver.is_hung_up():
                 raise exc.DisconnectionError  # the pool then opens another
+            driver.start_afresh()
             if monotonic() - entry.info.get("returned", float("inf")) > PING_AFTER:
                 driver.expects_quick_answer = True
                 try:
@@ -131,27 +158,53 @@ class BasePool:
                     raise exc.InvalidatePoolError from error
                 driver.expects_quick_answer = False
 
+        @event.listens_for(engine, "reset")
+        def clean(connection: Any, _entry: object, state: PoolResetState) -> None:
+            """For a user whose last commit or rollback could not be known to be the last."""
+            driver = engine.dialect.get_driver_connection(connection)
+            if not driver.is_clean and state.asyncio_safe:
+                driver.is_leaving = True
+                connection.rollback()
+
         @event.listens_for(engine, "invalidate")
         def keep_place(_connection: object, entry: Any, _error: object) -> None:
             if ending := getattr(entry.driver_connection, "ending", None):
                 entry.record_info["ending"] = ending
 
         @event.listens_for(engine, "handle_error")
-        def spare_the_others(context: ExceptionContext) -> None:
+        def choose_what_to_close(context: ExceptionContext) -> None:
+            if context.sqlalchemy_exception:
+                redaction.scrub(context.sqlalchemy_exception)
             if isinstance(context.original_exception, PoolerBusy):
                 context.invalidate_pool_on_disconnect = False
+            elif isinstance(context.original_exception, TurnedReadOnly) and context.connection:
+                made = context.connection.info["made"]
+                context.is_disconnect = monotonic() - made > RECONNECT_AFTER
 
     def refuse(self, ticket: Ticket) -> DatabaseUnavailable:
         unreported["database"] += 1
         if monotonic() - ticket.since >= self.settings.db_pool_timeout:
             return self.exhausted()
-        UNAVAILABLE.labels("pool").inc()  # `serve` logs the shedding once
-        return self.error(REASONS["pool"])
+        return self.unavailable("pool", None)  # `serve` logs the shedding once
 
     def exhausted(self) -> DatabaseUnavailable:
-        wait = self.settings.db_pool_timeout
-        cause = f"this worker's {self.size} connections were busy for {wait:g} s"
-        return unavailable("pool", cause, self.error)
+        seconds = self.settings.db_pool_timeout
+        cause = f"this worker's {self.size} connections were busy for {seconds:g} s"
+        return self.unavailable("pool", cause)
+
+    def unavailable(self, reason: str, cause: object) -> DatabaseUnavailable:
+        UNAVAILABLE.labels(reason).inc()
+        if cause:
+            log.warning("%s", cause, extra={"reason": reason})
+        handler = pools.running_handler()
+        if handler and handler.has_stored:
+            return self._unfinished(UNFINISHED)
+        return self.error(REASONS[reason])
+
+    def unknown(self, cause: object) -> OutcomeUnknown:
+        UNAVAILABLE.labels("unknown").inc()
+        log.error("%s", cause, extra={"reason": "unknown"})
+        return self._unknown(UNKNOWN)
 
     def in_use(self) -> "InUse":
         return InUse(self)
@@ -175,8 +228,12 @@ class InUse:
             return
         if isinstance(error, exc.TimeoutError):
             raise self.pool.exhausted() from None
-        if isinstance(error, exc.DBAPIError) and (reason := _reason_for(error)):
-            raise unavailable(reason, error.orig, self.pool.error) from error
+        if not isinstance(error, exc.DBAPIError):
+            return
+        if isinstance(error.orig, InDoubt):
+            raise self.pool.unknown(error.orig) from error
+        if reason := _reason_for(error):
+            raise self.pool.unavailable(reason, error.orig) from error
 
 
 def _reason_for(error: exc.DBAPIError) -> str | None:
@@ -185,6 +242,8 @@ def _reason_for(error: exc.DBAPIError) -> str | None:
         return None
     if isinstance(error.orig, PoolerBusy):
         return "pool"
+    if isinstance(error.orig, TurnedReadOnly):
+        return "read_only"
     if state in ("57014", "55P03"):
         return "statement"
     if state in ("40001", "40P01"):
@@ -195,11 +254,12 @@ def _reason_for(error: exc.DBAPIError) -> str | None:
     return None
 
 
-def run_alone(engine: Engine, statement: Executable, values: Values) -> Rows:
-    if isinstance(values, list | tuple):
-        raise TypeError("one statement takes one dict of values; for many, use a transaction")
-    with engine.connect() as connection:
-        result = connection.execute(statement, values, execution_options={ALONE: True})
-        rows = result.all() if result.returns_rows else []
-        connection.commit()  # sends nothing, unless an event listener has begun a transaction
-    return rows
+def _after_fork() -> None:
+    global _in_use
+    _in_use = memoryview(bytearray(8)).cast("d")  # the parent's is shared memory
+    for pool in _pools:
+        pool.start_again_in_child()
+
+
+_pools = WeakSet[BasePool]()
+os.register_at_fork(after_in_child=_after_fork)

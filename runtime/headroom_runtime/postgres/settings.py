@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from headroom_runtime import parsers
 from headroom_runtime.errors import ConfigError
@@ -61,6 +61,13 @@ class DatabaseSettings(FromEnvironment):
                 f"set it to {workers} or more, or lower WEB_CONCURRENCY"
             )
         return size + (slot < spare)
+
+
+def for_writable_host(options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """What to try first. Of several hosts, libpq would take the first, even a standby."""
+    if "," in options.get("host", "") and "target_session_attrs" not in options:
+        return {**options, "target_session_attrs": "read-write"}
+    return None
 
 
 def most_workers(environ: Mapping[str, str]) -> int:

@@ -2,42 +2,45 @@
 
 import queue
 import select
-from math import inf
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import psycopg
 from gevent.hub import Waiter
 from gevent.lock import Semaphore
 from gevent.monkey import is_module_patched
-from gevent.socket import wait_read, wait_readwrite, wait_write
 from psycopg.abc import PQGen
 from psycopg.waiting import Wait
 from sqlalchemy import Executable, create_engine, event
 from sqlalchemy.util.queue import Empty, Full
+from werkzeug.exceptions import InternalServerError
 
-from headroom_runtime.admission.line import Ticket
 from headroom_runtime.admission.pools import BlockingPool
 from headroom_runtime.diagnosis.accounts import Waiting
-from headroom_runtime.postgres.connection import WAKE_EVERY, Observant
+from headroom_runtime.postgres.connection import WAKE_EVERY
 from headroom_runtime.postgres.cursor import Converting
+from headroom_runtime.postgres.fetch import run_alone
 from headroom_runtime.postgres.pool import (
     WAITING,
     BasePool,
     DatabaseUnavailable,
     InUse,
+    OutcomeUnknown,
     Rows,
     Values,
-    run_alone,
 )
+from headroom_runtime.postgres.settings import for_writable_host
+from headroom_runtime.postgres.transactions import Observant
 
 T = TypeVar("T")
 
-# This and NothingYet are for code that imports them; `Connection` needs neither.
-WAITS = {Wait.R: wait_read, Wait.W: wait_write, Wait.RW: wait_readwrite}
+
+class Unknown(InternalServerError, OutcomeUnknown):
+    pass
 
 
-class NothingYet(Exception):
-    """Not TimeoutError, which the app's own gevent.Timeout may raise."""
+class Unfinished(InternalServerError, DatabaseUnavailable):
+    pass
 
 
 class Cursor(Observant, psycopg.Cursor[Any]):
@@ -57,8 +60,8 @@ class Connection(Converting, psycopg.Connection[Any]):
                 wanted = operation.send(ready(wanted))
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
-        except BaseException:
-            self.interrupted()
+        except BaseException as error:
+            self.interrupted(error)
             raise
 
     def _ready(self, wanted: int) -> int:
@@ -85,29 +88,8 @@ class Connection(Converting, psycopg.Connection[Any]):
             super().commit()
 
     def rollback(self) -> None:
-        if not self.is_idle():
+        if not self.has_nothing_to_roll_back():
             super().rollback()
-
-
-class Turns(BlockingPool):
-    """`take` and `give_back` make it a semaphore that is first come, first served."""
-
-    def __init__(self, count: int, limit: float = inf) -> None:
-        super().__init__("database", count, limit)
-        if is_module_patched("threading"):
-            self.lock = Semaphore()  # the patched lock is this, wrapped in Python
-        self._taken: list[Ticket] = []
-
-    def take(self, timeout: float) -> bool:
-        ticket, is_taken = Ticket(is_committed=True), False
-        try:
-            is_taken = self.enter(ticket) or self.wait(ticket, timeout)
-        finally:
-            (self._taken.append if is_taken else self.leave)(ticket)
-        return is_taken
-
-    def give_back(self) -> None:
-        self.leave(self._taken.pop())
 
 
 class Spares:
@@ -130,7 +112,8 @@ class Spares:
 
 
 class Pool(BasePool):
-    _turns: Turns
+    _turns: BlockingPool
+    _unknown, _unfinished = Unknown, Unfinished
     _spares = Spares
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
@@ -138,15 +121,24 @@ class Pool(BasePool):
         self.engine = create_engine("postgresql+psycopg://", **self.engine_options)
         event.listen(self.engine, "do_connect", self._connect)
         self.guard(self.engine)
-        self._turns = Turns(self.size, self.settings.db_pool_timeout)
+
+    def _new_turns(self) -> BlockingPool:
+        turns = BlockingPool("database", self.size, self.settings.db_pool_timeout)
+        if is_module_patched("threading"):
+            turns.lock = Semaphore()  # the patched lock is this, wrapped in Python
+        return turns
 
     def _connect(self, _dialect: object, _entry: object, _args: object, options: Any) -> Connection:
-        connection = Connection.connect(**options, cursor_factory=Cursor)
-        connection.statement_timeout = self.settings.db_statement_timeout
+        connection = None
+        if writable := for_writable_host(options):
+            with suppress(psycopg.OperationalError):  # a standby can still serve the reads
+                connection = Connection.connect(**writable, cursor_factory=Cursor)
+        connection = connection or Connection.connect(**options, cursor_factory=Cursor)
+        self._adopt(connection)
         return connection
 
     def fetch(self, statement: Executable, values: Values = None) -> Rows:
-        """Run one statement, and commit it, in one round trip."""
+        """Run one statement, and commit it."""
         with self.turn():
             return run_alone(self.engine, statement, values)
 
@@ -160,7 +152,8 @@ class Turn(InUse):
 
     def __enter__(self) -> None:
         pool, turns = self.pool, self.pool._turns
-        self.ticket = ticket = turns.ticket()
+        ticket = turns.ticket()
+        self.turns, self.ticket = turns, ticket  # a forked child's pool gets other turns
         try:
             if not turns.enter(ticket):
                 with WAITING.track_inprogress(), Waiting("connection"):
@@ -172,5 +165,5 @@ class Turn(InUse):
         super().__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.pool._turns.leave(self.ticket)
+        self.turns.leave(self.ticket)
         super().__exit__(kind, error, trace)
