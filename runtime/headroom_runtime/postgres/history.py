@@ -1,10 +1,11 @@
 """Tell a database that is ahead of this code from one that has gone another way.
 
-Alembic stores only the last revision. So `migrate` lists them all in the comment of its table.
+Alembic stores only the last revision. So `migrate` lists them all in the comment of its table,
+the last one first.
 """
 
+import logging
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from alembic.config import Config
@@ -16,6 +17,8 @@ from sqlalchemy import Connection, MetaData, Table, inspect
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.schema import SetTableComment
 
+log = logging.getLogger("migrate")
+
 PREFIX = "Applied revisions: "
 
 
@@ -24,33 +27,53 @@ class History:
         self.config, self.scripts = config, ScriptDirectory.from_config(config)
         self.known = [script.revision for script in self.scripts.walk_revisions()]
 
-    def record(self) -> None:
+    def confirm_and_record(self) -> None:
+        """Raises if the upgrade was not stored."""
+
         def write(connection: Connection, table: Table, current: set[str]) -> None:
-            # A newer `migrate` may have run since, and another role may own the table.
-            if current and current <= set(self.known):
-                table.comment = PREFIX + " ".join(self.known)
-                with suppress(DBAPIError):
-                    connection.execute(SetTableComment(table))
-                    connection.commit()
+            if current - set(self.known):  # a newer `migrate` has run since
+                return
+            if current != set(self.scripts.get_heads()):
+                raise CommandError(
+                    "the migrations ran, but were not committed. If migrations/env.py runs a "
+                    "statement of its own, call `connection.commit()` after it"
+                )
+            if not current:
+                return
+            table.comment = PREFIX + " ".join(self.known)
+            try:
+                connection.execute(SetTableComment(table))
+                connection.commit()
+            except DBAPIError as error:  # another role may own the table
+                log.warning(
+                    "The applied revisions are not recorded, so the `migrate` of an earlier "
+                    "release will refuse this database: %s",
+                    error.orig,
+                )
 
         self._visit(write)
 
     def revisions_ahead(self) -> set[str]:
-        """Raises if the database is also known to lack some of this code's."""
+        """Raises unless the database is known to have all of this code's too."""
         ahead: set[str] = set()
 
         def read(connection: Connection, table: Table, current: set[str]) -> None:
             ahead.update(current - set(self.known))
             if not ahead:
                 return
-            comment = inspect(connection).get_table_comment(table.name, table.schema)["text"]
-            applied = (comment or "").removeprefix(PREFIX).split()
-            missing = [revision for revision in self.known if revision not in applied]
-            if missing and current <= set(applied):
+            comment = inspect(connection).get_table_comment(table.name, table.schema)["text"] or ""
+            applied = comment.removeprefix(PREFIX).split() if comment.startswith(PREFIX) else []
+            place = f"the database is at {', '.join(ahead)}, which this code does not have"
+            if current != set(applied[:1]):  # no list, or one from before its last change
                 raise CommandError(
-                    f"the database is at {', '.join(ahead)}, which this code does not have, and "
-                    f"lacks this code's {', '.join(missing)}. Bring that migration's file back "
-                    "and run `alembic merge heads`, or check DATABASE_URL"
+                    f"{place}, and nothing shows that it has this code's migrations. Check "
+                    "DATABASE_URL, or bring that migration's file back. After a revert, first run "
+                    "the newer release's `migrate` once, which records what was applied"
+                )
+            if missing := [revision for revision in self.known if revision not in applied]:
+                raise CommandError(
+                    f"{place}, and lacks this code's {', '.join(missing)}. Bring that migration's "
+                    "file back and run `alembic merge heads`, or check DATABASE_URL"
                 )
 
         self._visit(read)

@@ -2,28 +2,39 @@
 
 import argparse
 import logging
+import re
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import Connection, NullPool, create_engine, event
+from sqlalchemy import Connection, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres import drop_order
+from headroom_runtime.postgres.connection import CHECK_CLIENT, can_check_client
 from headroom_runtime.postgres.history import History
-from headroom_runtime.postgres.settings import DatabaseSettings
+from headroom_runtime.postgres.settings import DatabaseSettings, for_writable_host
 from headroom_runtime.project import find_project
+from headroom_runtime.redaction import without_values
 
 log = logging.getLogger("migrate")
 
 LOCK = int.from_bytes(b"migrate")
 # While an ALTER waits for a table, every query on that table waits behind it.
 LOCK_TIMEOUT = "5s"
+INDEX_IF_MISSING = re.compile(
+    r'(?i)\s*CREATE\s+(?:UNIQUE\s+)?INDEX\s+CONCURRENTLY\s+IF\s+NOT\s+EXISTS\s+("[^"]+"|\w+)'
+)
+INVALID_INDEX = text("""SELECT indexrelid::regclass FROM pg_index JOIN pg_class ON oid = indexrelid
+WHERE relname = (parse_ident(:name))[1] AND NOT indisvalid""")
 
 drop_order.install()  # here, as every migrations/env.py imports this
 
@@ -37,6 +48,7 @@ def sole_connection() -> Iterator[Connection]:
     """For migrations/env.py. The lock is a second connection's transaction, as a session's lock
     would be lost behind PgBouncer."""
     options = DatabaseSettings.load().connect_args()
+    options = for_writable_host(options) or options
     engine = create_engine("postgresql+psycopg://", connect_args=options, poolclass=NullPool)
     with engine.connect().execution_options(isolation_level="READ COMMITTED") as holder:
         if not _try_lock(holder):
@@ -45,7 +57,8 @@ def sole_connection() -> Iterator[Connection]:
             while not _try_lock(holder):
                 time.sleep(0.2)
         with engine.connect() as connection:
-            event.listen(connection, "begin", _limit_lock_waits)
+            event.listen(connection, "begin", partial(_set_locally, _limits(connection)))
+            event.listen(connection, "after_cursor_execute", _refuse_half_built_index)
             yield connection
 
 
@@ -57,8 +70,31 @@ def _try_lock(holder: Connection) -> bool:
     return False
 
 
-def _limit_lock_waits(connection: Connection) -> None:
-    connection.connection.cursor().execute(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
+def _limits(connection: Connection) -> list[str]:
+    """Those that each transaction sets. One of them ends a statement if `migrate` is killed."""
+    limits = [f"lock_timeout = '{LOCK_TIMEOUT}'"]
+    driver: Any = connection.connection.driver_connection
+    pid, build = connection.exec_driver_sql("SELECT pg_backend_pid(), version()").one()
+    if can_check_client(driver.info.server_version, build):
+        limits.append(CHECK_CLIENT)
+        if pid == driver.info.backend_pid:  # a pooler would pass it on to other clients
+            connection.exec_driver_sql(f"SET {CHECK_CLIENT}")  # for work outside a transaction
+    connection.commit()
+    return limits
+
+
+def _set_locally(limits: list[str], connection: Connection) -> None:
+    connection.connection.cursor().execute("; ".join(f"SET LOCAL {limit}" for limit in limits))
+
+
+def _refuse_half_built_index(connection: Connection, _: object, statement: str, *__: Any) -> None:
+    """A concurrent build that fails leaves one, which IF NOT EXISTS takes for the real thing."""
+    created = INDEX_IF_MISSING.match(statement)
+    if created and (index := connection.scalar(INVALID_INDEX, {"name": created[1]})):
+        raise CommandError(
+            f"an earlier run left the index {index} half built; run "
+            f"`DROP INDEX CONCURRENTLY {index}`, and then `migrate` again"
+        )
 
 
 def _upgrade(config: Config) -> str:
@@ -69,7 +105,7 @@ def _upgrade(config: Config) -> str:
         if not (ahead := ", ".join(history.revisions_ahead())):
             raise
         return f"The database is ahead of this code, at {ahead}, so it is left as it is"
-    history.record()
+    history.confirm_and_record()
     return "The database is up to date"
 
 
@@ -85,6 +121,9 @@ def main() -> int:
     try:
         log.info("%s", _upgrade(alembic_config()))
     except (ConfigError, CommandError, DBAPIError) as error:
-        print(f"migrate: {error}", file=sys.stderr)
+        print(without_values(f"migrate: {error}", error), file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
+    except Exception as error:
+        print(without_values(traceback.format_exc(), error), file=sys.stderr)
+        return 1
     return 0
