@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import httpx2
 import pytest
@@ -10,6 +11,7 @@ from prometheus_client import REGISTRY
 
 from benchmarks.stacks import free_port
 from headroom_runtime.admission import pools
+from headroom_runtime.logs import request_id
 from headroom_runtime.outbound import blocking, client, retries
 from headroom_runtime.outbound.awaited import AsyncClient
 from headroom_runtime.outbound.blocking import Client
@@ -25,7 +27,9 @@ def send(request, monkeypatch):
         return
     with asyncio.Runner() as runner:
         client = AsyncClient(trust_env=False)
-        yield lambda *args, **options: runner.run(client.request(*args, **options))
+        yield lambda *args, **options: runner.run(
+            client.request(*args, **options), context=copy_context()
+        )
         runner.run(client.aclose())
 
 
@@ -129,3 +133,17 @@ def test_threads_that_come_together_get_one_client():
     blocking._client_of.cache_clear()
     with ThreadPoolExecutor(8) as threads:
         assert len({id(made) for made in list(threads.map(lambda _: client(), range(8)))}) == 1
+
+
+def test_each_call_has_an_id_of_its_own_that_begins_with_the_requests(send, stub):
+    def calls(current):
+        request_id.set(current)
+        send("POST", stub.url)
+        send("POST", stub.url)
+        send("POST", stub.url, headers={"X-Request-ID": "mine"})
+        return [stub.calls.pop(0).headers["X-Request-ID"] for _ in range(3)]
+
+    first, second, own = copy_context().run(calls, "abc")
+    assert first != second and first.startswith("abc.") and second.startswith("abc.")
+    assert own == "mine"
+    assert len(copy_context().run(calls, "a" * 128)[0]) == 128

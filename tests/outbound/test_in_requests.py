@@ -16,7 +16,7 @@ def test_a_slow_or_dead_downstream_harms_no_other_route(serve, framework):
     routes = ["/relay", "/relay-on-a-thread"][: 1 + (framework == "fastapi")]
     with Stub() as slow, Stub(lambda request: request.reply(503)) as dead:
         assert serve.get(f"/relay?url={slow.url}", {"X-Request-ID": "abc"}).status == 200
-        assert slow.calls.pop().headers["X-Request-ID"] == "abc"
+        assert slow.calls.pop().headers["X-Request-ID"].startswith("abc.")
 
         slow.answer = slow.hang
         for route in routes:  # its own timeout of 5 s would end in nginx's 504

@@ -1,6 +1,6 @@
 """One call, for either client: its place at the host, its time, its retries and its metrics."""
 
-import logging
+import secrets
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from math import inf
 from threading import Lock
@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import httpx2
 from prometheus_client import Counter, Histogram
 
+from headroom_runtime import redaction
 from headroom_runtime.admission import pools
 from headroom_runtime.logs import request_id
 from headroom_runtime.outbound import retries
@@ -18,6 +19,7 @@ P = TypeVar("P", bound=pools.Pool)
 
 CALLS_AT_ONCE = 100  # to each host, in each worker
 WAIT_FOR_A_PLACE = 1.0
+LONGEST_ID = 128  # that nginx keeps, if the other service is one of ours
 MOST_HOSTS = 50  # or URLs that users give would add a series each
 
 DURATION = Histogram(
@@ -28,8 +30,15 @@ DURATION = Histogram(
 )
 RETRIES = Counter("outbound_retries", "Tries after a call's first", ["host"])
 
-if not (_library_log := logging.getLogger("httpx2")).level:
-    _library_log.setLevel("WARNING")  # it logs each URL, with any key in its query
+
+class Response(httpx2.Response):
+    def raise_for_status(self) -> httpx2.Response:
+        """httpx2's error quotes the whole URL, and may go on to a span or to a client."""
+        try:
+            return super().raise_for_status()
+        except httpx2.HTTPStatusError as error:
+            redaction.scrub(error)
+            raise
 
 
 def client_options() -> dict[str, Any]:
@@ -75,8 +84,7 @@ class Call(Generic[P]):
         )
         self.ticket, self.retries, self.began = self.host.places.ticket(), 0, monotonic()
         self.deadline: float = self.began + request.extensions.get("time_limit", _requests_time())
-        if current := request_id.get():
-            request.headers.setdefault("X-Request-ID", current)
+        _give_id(request)
         self.host.budget.earn()
 
     def time_left(self) -> float:
@@ -106,6 +114,10 @@ class Call(Generic[P]):
     def end_try(self, outcome: retries.Outcome) -> float | None:
         """The pause before another, or None if this outcome stands."""
         self._observe(outcome)
+        if isinstance(outcome, httpx2.Response):
+            outcome.__class__ = Response
+        else:
+            redaction.scrub(outcome)
         if not retries.is_safe(self.request, outcome):
             return None
         if (pause := self.host.budget.pause(self.retries, self.time_left())) is not None:
@@ -117,6 +129,16 @@ class Call(Generic[P]):
         is_reply = isinstance(outcome, httpx2.Response)
         status = outcome.status_code if is_reply else type(outcome).__name__  # type: ignore[union-attr]
         DURATION.labels(self.host.name, status).observe(monotonic() - self.began)
+
+
+def _give_id(request: httpx2.Request) -> None:
+    """One of its own, as some APIs take a repeated id for a repeated call, and drop it."""
+    given = request.headers.get("X-Request-ID")
+    is_the_apps = given and given != request.extensions.get("given_id")  # it may be sent twice
+    if not is_the_apps and (current := request_id.get()):
+        suffix = f".{secrets.token_hex(6)}"
+        own = current[: LONGEST_ID - len(suffix)] + suffix
+        request.headers["X-Request-ID"] = request.extensions["given_id"] = own
 
 
 def _requests_time() -> float:

@@ -13,8 +13,17 @@ from opentelemetry import propagate, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from headroom_runtime.diagnosis.calls import CALLS
+from headroom_runtime.sql_text import without_literals
 
 Describe = Callable[[tuple[Any, ...]], AbstractContextManager[Span]]
+
+LONGEST_STATEMENT = 16384  # longer than a span keeps by default
+# Where OpenTelemetry's conventions differ from SQLAlchemy's or Django's.
+SYSTEM_NAMES = {
+    "mssql": "microsoft.sql_server",
+    "microsoft": "microsoft.sql_server",
+    "oracle": "oracle.db",
+}
 
 tracer = trace.get_tracer("headroom")
 # One library is often built on another, and only the outermost gets a span.
@@ -48,25 +57,41 @@ def mark_failed(span: Span, kind: str) -> None:
 
 
 def _query(position: int, args: tuple[Any, ...]) -> AbstractContextManager[Span]:
-    """Parameters are never recorded."""
+    """Neither parameters nor literals are recorded."""
     text = args[position] if position < len(args) and isinstance(args[position], str) else ""
-    verb = "".join(text[:100].split(maxsplit=1)[:1]).upper()
-    return _span(verb if verb.isalpha() else "query", {"db.query.text": text})
+    system = _system(args[0])
+    text = without_literals(text[:LONGEST_STATEMENT], system)
+    attributes = {"db.system.name": system, "db.query.text": text}
+    if (verb := "".join(text.split(maxsplit=1)[:1]).upper()).isalpha():
+        attributes["db.operation.name"] = verb
+    return _span(attributes.get("db.operation.name", system), attributes)
+
+
+def _system(sender: Any) -> str:
+    """Only SQLAlchemy's dialects and Django's cursors may be for another than PostgreSQL."""
+    if hasattr(sender, "driver"):
+        name = sender.name
+    else:
+        name = sender.db.vendor if hasattr(sender, "db") else "postgresql"
+    return str(SYSTEM_NAMES.get(name, name))
 
 
 def _command(args: tuple[Any, ...]) -> AbstractContextManager[Span]:
-    return _span(str(args[1]).partition(" ")[0], {"db.system.name": "redis"})
+    verb = str(args[1]).partition(" ")[0]
+    return _span(verb, {"db.system.name": "redis", "db.operation.name": verb})
 
 
 @contextmanager
 def _call(args: tuple[Any, ...]) -> Iterator[Span]:
     request = args[1]
     url = urlsplit(str(request.url))
+    path = "/REDACTED" if url.path.strip("/") else "/"
     attributes = {
         "http.request.method": request.method,
         "server.address": url.hostname or "",
-        # A password or a query may hold secrets.
-        "url.full": f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}",
+        "server.port": url.port or (443 if url.scheme == "https" else 80),
+        # Webhooks and bots have their secret in the path, and nothing marks it as one.
+        "url.full": f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}",
     }
     with _span(f"{request.method} {url.hostname}", attributes) as span:
         propagate.inject(request.headers)
