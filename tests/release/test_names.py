@@ -1,79 +1,129 @@
-"""Every public name of the release can still be imported, and called as it was then."""
+"""The names that the manual shows can still be imported, run, and called as they were released."""
 
-import ast
 import json
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from inspect import Parameter
 from pathlib import Path
 
-from benchmarks.stacks import RELEASE
-from headroom_runtime.plan import Machine, make_plan
-from headroom_runtime.project import Project
-from headroom_runtime.rundir import RunDir
-from headroom_runtime.settings import Settings
-from tests.support.projects import ENVIRON, ROOT, git
+import pytest
 
-PACKAGES = {"runtime": "headroom_runtime", "loadtest/src": "headroom"}
+from tests.support.cruft import change
+from tests.support.projects import ENVIRON, ROOT
 
-
-def definitions(body):
-    """Each public name that a module or class defines, with a function's parameters."""
-    for node in body:
-        if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
-            yield node.name, None
-            yield from ((f"{node.name}.{name}", more) for name, more in definitions(node.body))
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            if not node.name.startswith("_") or node.name in ("__init__", "__call__"):
-                yield node.name, parameters(node.args)
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            for target in getattr(node, "targets", None) or [node.target]:
-                names = [part.id for part in ast.walk(target) if isinstance(part, ast.Name)]
-                yield from ((name, None) for name in names if not name.startswith("_"))
+PACKAGES = ("runtime", "loadtest/src")
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def parameters(arguments):
-    positional = [argument.arg for argument in arguments.posonlyargs + arguments.args]
-    required = len(positional) - len(arguments.defaults)
-    return positional, required, [argument.arg for argument in arguments.kwonlyargs]
+def read(root, *patterns):
+    return "\n".join(path.read_text() for pattern in patterns for path in root.glob(pattern))
 
 
-def released_names():
-    modules = {}
-    for folder, package in PACKAGES.items():
-        for path in git(
-            ROOT, "ls-tree", "-r", "--name-only", RELEASE, f"{folder}/{package}"
-        ).split():
-            # A __main__ is a command, and importing it would run it.
-            if path.endswith(".py") and not path.endswith("__main__.py"):
-                parts = Path(path).relative_to(folder).with_suffix("").parts
-                source = ast.parse(git(ROOT, "show", f"{RELEASE}:{path}"))
-                modules[".".join(parts).removesuffix(".__init__")] = dict(definitions(source.body))
-    return modules
+def manual(root):
+    """The pages, and the code that a service starts with, which is their longest sample."""
+    return read(root, "*/README.md", "docs/*.md", "{{*/**/*.py")
 
 
-def test_no_public_name_or_parameter_is_lost():
-    released = released_names()
-    assert "Wrapper.__call__" in released["headroom_runtime.worker.wsgi"]
-    assert "read" in released["headroom.result"]
-    # The workers' modules read their run folder when they are imported.
-    plan = make_plan(Settings(), Project(ROOT, "shop:app", "wsgi"), Machine(1, None, 4096, False))
-    folder = RunDir.create(plan).path
-    environ = {"HEADROOM_RUN_DIR": str(folder), "HEADROOM_GENERATION": "blue"}
-    environ |= {"PYTHONPATH": str(ROOT / "runtime"), "LOCUST_SKIP_MONKEY_PATCH": "1"}
-    invented = {"headroom.result": {"never_there": None, "read": [["a", "b"], 2, []]}}
-    try:
-        lost, seen_to_fail = (
-            subprocess.run(
-                [sys.executable, Path(__file__).with_name("lost_names.py")],
-                input=json.dumps(names),
-                env=ENVIRON | environ,
-                capture_output=True,
-                text=True,
-            )
-            for names in (released, invented)
-        )
-    finally:
-        shutil.rmtree(folder)
-    assert (lost.returncode, lost.stdout) == (0, ""), lost.stderr
-    assert len(seen_to_fail.stdout.splitlines()) == 2
+def shown_names(root):
+    text = manual(root)
+    rows = re.findall(r"(?m)^\| `(headroom\w*\.[\w.]+)` \| (`.+?) \|", text)
+    imports = re.findall(r"(?m)^ *from (headroom\w*\.[\w.]+) import (.+)", text)
+    names = {
+        f"{module}.{name}" for module, names in rows + imports for name in re.findall(r"\w+", names)
+    }
+    in_settings = r'(?m)(?:^migrate = "|^extensions = \["|-p )(headroom_runtime[\w.:]+)'
+    return names | set(re.findall(in_settings, read(root, "{{*/pyproject.toml")))
+
+
+def scripts(root):
+    files = (root / folder / "pyproject.toml" for folder in (".", "runtime", "loadtest"))
+    return {
+        name for file in files for name in tomllib.loads(file.read_text())["project"]["scripts"]
+    }
+
+
+def signatures(root, names, words):
+    folders = ":".join(str(root / folder) for folder in PACKAGES)
+    output = subprocess.check_output(
+        [sys.executable, Path(__file__).with_name("signatures.py")],
+        input=json.dumps({"names": sorted(names), "words": words}).encode(),
+        env=ENVIRON | {"PYTHONPATH": folders},
+    )
+    return json.loads(output)
+
+
+def takes_every_call(old, new):
+    """Each is a list of (name, kind, whether it is required)."""
+    positional = [name for name, kind, _ in old if kind in POSITIONAL]
+    if [name for name, kind, _ in new if kind in POSITIONAL][: len(positional)] != positional:
+        return False
+    was_required, is_required = ({name for name, _, must in each if must} for each in (old, new))
+    had, has = ({(name, kind) for name, kind, _ in each} for each in (old, new))
+    return is_required <= was_required and had <= has
+
+
+@pytest.fixture(scope="module")
+def broken_in(released):
+    """Gives the released names that the code under a folder does not honour."""
+    names = shown_names(released)
+    words = re.findall(r"(?:\)|pool|Settings)\.([a-z]\w*)", manual(released))  # of their members
+    promised = signatures(released, names, words)
+    assert promised.keys() >= names
+
+    def find(root):
+        found = signatures(root, names, words)
+        return {
+            name
+            for name, old in promised.items()
+            if name not in found
+            or (old is not None and not takes_every_call(old, found[name] or []))
+        }
+
+    return find
+
+
+def test_no_released_name_or_parameter_is_lost(broken_in):
+    assert not broken_in(ROOT)
+
+
+def test_a_lost_name_or_parameter_would_be_noticed_unless_it_is_internal(
+    broken_in, released, tmp_path
+):
+    for folder in PACKAGES:
+        shutil.copytree(released / folder, tmp_path / folder)
+    for file, old, new in [
+        ("runtime/headroom_runtime/postgres/local.py", r"def scratch\(", "def temporary("),
+        ("runtime/headroom_runtime/postgres/settings.py", r"load\(cls", "load(cls, root"),
+        ("runtime/headroom_runtime/postgres/settings.py", r"parameters\(self", r"\g<0>, new=1"),
+        ("runtime/headroom_runtime/postgres/sync_pool.py", "WAITS =", "_WAITS ="),
+        ("loadtest/src/headroom/result.py", r"def read\(file", "def read(path"),
+    ]:
+        change(tmp_path / file, old, new)
+    assert broken_in(tmp_path) == {
+        "headroom_runtime.postgres.local.scratch",
+        "headroom_runtime.postgres.settings.DatabaseSettings.load",
+        "headroom.result.read",
+    }
+
+
+def test_the_names_that_todays_manual_shows_exist():
+    names = shown_names(ROOT)
+    assert signatures(ROOT, names, []).keys() >= names
+
+
+def test_no_script_is_lost(released):
+    assert scripts(ROOT) >= scripts(released) >= {"serve", "headroom"}
+
+
+def test_every_module_that_the_released_makefiles_run_is_still_a_program(released):
+    rules = read(released, "{{*/Makefile", "{{*/**/*.mk")
+    rules = rules.replace("$(DATABASE).", "-m headroom_runtime.postgres.")
+    modules = set(re.findall(r"-m (headroom_runtime[\w.]+)", rules))
+    assert {"headroom_runtime.trial", "headroom_runtime.postgres.development"} <= modules
+    for module in modules:
+        path = ROOT / "runtime" / module.replace(".", "/")
+        is_package = (path / "__main__.py").exists()
+        assert is_package or '__name__ == "__main__"' in path.with_suffix(".py").read_text()

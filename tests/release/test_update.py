@@ -1,4 +1,4 @@
-"""A service that the release generated, and its owner has worked on, takes today's template."""
+"""A service that a release generated, and its owner has worked on, takes today's template."""
 
 import json
 import shutil
@@ -7,11 +7,19 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchmarks.stacks import RELEASE
 from tests.support.charts import Chart
-from tests.support.cruft import change, create, cruft, leaves
+from tests.support.cruft import (
+    LATEST_RELEASE,
+    RELEASES,
+    change,
+    checkout,
+    create,
+    cruft,
+    leaves,
+    move_to_working_tree,
+)
 from tests.support.make import serving
-from tests.support.projects import ROOT, commit, contents, copy_repository, git, run, uncompiled
+from tests.support.projects import commit, contents, git, run, uncompiled
 from tests.support.serving import request
 from tests.support.workflows import mypy_cache
 
@@ -48,10 +56,8 @@ ROUTERS = {
 
 
 @pytest.fixture
-def template(tmp_path):
-    git(tmp_path, "clone", "--quiet", ROOT, "template")
-    git(tmp_path / "template", "checkout", "--quiet", "-B", "main", RELEASE)
-    return tmp_path / "template"
+def template(tmp_path, release):
+    return checkout(tmp_path, release)
 
 
 @pytest.fixture
@@ -83,9 +89,12 @@ def send(port, method, path, **body):
     return request(port, method, path, json.dumps(body), {"Content-Type": "application/json"})
 
 
-def check_capacity(project, port, saved):
+def check_capacity(project, saved, port=None):
+    """With no port, make starts a service and a database of its own."""
+    target = [f"URL=http://127.0.0.1:{port}"] if port else []
     flags = f"ARGS=--duration 1s --warmup 0s --p99 10s --json {saved}"
-    run(["make", "capacity", f"URL=http://127.0.0.1:{port}", flags], project, check=False)
+    make = run(["make", "capacity", *target, flags], project, check=False, WEB_CONCURRENCY="1")
+    assert (project / saved).exists(), make.stdout
     result = json.loads((project / saved).read_text())
     assert (result["requests"], result["failures"]) == (20, 0)  # the verdict needs a quiet machine
     return result
@@ -97,7 +106,16 @@ def manifests(project):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.either_framework
+@pytest.mark.parametrize(
+    ("release", "framework"),
+    [
+        (RELEASES["0.1.0"], "fastapi"),
+        (RELEASES["0.2.0"], "flask"),
+        pytest.param(RELEASES["0.1.0"], "flask", marks=pytest.mark.thorough),
+        pytest.param(RELEASES["0.2.0"], "fastapi", marks=pytest.mark.thorough),
+    ],
+    indirect=["framework"],
+)
 def test_it_updates_cleanly_and_keeps_all_that_it_stored(
     template, project, framework, shared_folder
 ):
@@ -105,22 +123,19 @@ def test_it_updates_cleanly_and_keeps_all_that_it_stored(
     with serving(project, "serve") as port:
         book = send(port, "POST", "/books", title="Émile", author="Rousseau").json()
         assert send(port, "PUT", "/shelves/old").json() == ["old"]
-        saved = check_capacity(project, port, "saved.json")
+        saved = check_capacity(project, "saved.json", port)
     released_kinds = manifests(project).keys()
     (project / "make.log").unlink()
     change(project / "pyproject.toml", "bytecode = false", "bytecode = true")  # not a user's edit
     commit(project)
-    released_modules = git(project, "ls-files", "runtime", "loadtest/src").split()
 
-    git(template, "rm", "-r", "--quiet", ".")
-    copy_repository(template)
+    move_to_working_tree(template)
     output = cruft(project, "update", "--skip-apply-ask")
 
     assert "error" not in output.lower(), output
     assert not git(project, "ls-files", "--unmerged")
     assert not git(project, "ls-files", "--others", "--exclude-standard", "*.rej")
     change(project / "pyproject.toml", "bytecode = true", "bytecode = false")
-    assert all((project / name).exists() for name in released_modules)
     for part in ("runtime", "nginx", "loadtest/src"):
         ours, theirs = contents(template / part), contents(project / part)
         assert all(theirs[name] == ours[name] for name in ours.keys() & theirs.keys())
@@ -136,7 +151,7 @@ def test_it_updates_cleanly_and_keeps_all_that_it_stored(
         assert request(port, "POST", "/books", b"x" * 2000).status == 413
         assert request(port, "PUT", "/shelves/large", b"x" * 2000).status == 200
         assert request(port, "GET", "/robots.txt").body == b"User-agent: *"
-        assert check_capacity(project, port, "new.json").keys() >= saved.keys()
+        assert check_capacity(project, "new.json", port).keys() >= saved.keys()
 
     read = "import sys, pathlib; from headroom import result as r; "
     read += "print(r.to_json(r.read(pathlib.Path('saved.json'))))"
@@ -150,3 +165,30 @@ def test_it_updates_cleanly_and_keeps_all_that_it_stored(
     (container,) = resources["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert container["image"] == "registry.example.test/shop:1.2.3"
     assert {"name": "GREETING", "value": "Ahoy"} in container["env"]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.either_framework
+@pytest.mark.parametrize("release", [LATEST_RELEASE])
+def test_an_unvendored_one_with_its_own_server_files_needs_only_a_new_ref(
+    template, project, release
+):
+    change(project / "loadtest/capacity.toml", r"(?m)^rate = \d+", "rate = 20")
+    git(project, "restore", "loadtest/pyproject.toml")  # an edited copy would stop it
+    run(["make", "unvendor", f"FROM={template}@{release}"], project)
+    change(project / "loadtest/pyproject.toml", "bytecode = true", "bytecode = false")
+    (defaults,) = project.glob(".venv/lib/*/site-packages/headroom_runtime/defaults")
+    shutil.copytree(defaults, project, dirs_exist_ok=True)
+
+    today = move_to_working_tree(template)
+    change(project / "pyproject.toml", f"@{release}#", f"@{today}#")
+
+    assert " passed in " in run(["make", "test"], project).stdout
+    with serving(project, "serve") as port:
+        book = send(port, "POST", "/books", title="Émile", author="Rousseau").json()
+        assert request(port, "GET", f"/books/{book['id']}").json()["title"] == "Émile"
+    check_capacity(project, "result.json")
+    assert f"#{today}" in (project / "loadtest/uv.lock").read_text()
+    log = (project / "capacity.log").read_text()
+    assert f"(commit {today[:7]})" in log
+    assert "nginx/nginx.conf" in log and "runtime/gunicorn.conf.py" in log

@@ -4,7 +4,23 @@ import json
 import re
 import sys
 
-from tests.support.projects import commit, run
+from tests.support.projects import ROOT, commit, copy_repository, git, run
+
+RELEASES = {"0.1.0": "50dfc05", "0.2.0": "91f3994"}
+LATEST_RELEASE = RELEASES["0.2.0"]
+
+
+def checkout(folder, release):
+    """A clone of the template in that folder, whose main branch is at a release."""
+    git(folder, "clone", "--quiet", ROOT, "template")
+    git(folder / "template", "checkout", "--quiet", "-B", "main", release)
+    return folder / "template"
+
+
+def move_to_working_tree(template):
+    """Commit the working tree on top of such a clone, and give the commit's hash."""
+    git(template, "rm", "-r", "--quiet", ".")
+    return git(copy_repository(template), "rev-parse", "HEAD").strip()
 
 
 def cruft(folder, *arguments):
