@@ -3,11 +3,7 @@
 Settings come from the environment and .env. SIGHUP loads new code; SIGTERM or Ctrl-C drains.
 """
 
-import logging
-
 from headroom_runtime.signals import Signals
-
-log = logging.getLogger("serve")
 
 
 def main() -> int:

@@ -46,20 +46,20 @@ class Plan:
     stop_time: float
     log_level: str
     log_format: str
-    start_timeout: float = Settings.start_timeout
-    max_worker_memory: int | None = None
-    measures_costs: bool = False
-    cpus_a_worker: float = 1
-    app_threads: int = THREADS["asgi"]
-    max_streams: int = IN_FLIGHT_PER_WORKER // 2
-    max_uploads: int = UPLOADS_PER_WORKER
-    max_body_memory: int = Settings.max_body_memory
-    stuck_after: float = Settings.request_timeout
-    worker_model: str | None = None  # an ASGI app has none
-    script_name: str = ""
-    name: str = Project.name
-    time_for_calls: float = Settings.request_timeout
-    slo_latency: float | None = None
+    start_timeout: float
+    max_worker_memory: int | None
+    measures_costs: bool
+    cpus_a_worker: float
+    app_threads: int
+    max_streams: int
+    max_uploads: int
+    max_body_memory: int
+    stuck_after: float
+    worker_model: str | None  # an ASGI app has none
+    script_name: str
+    name: str
+    time_for_calls: float
+    slo_latency: float | None
     traces: bool = False
 
 
