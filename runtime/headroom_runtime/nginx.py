@@ -4,11 +4,12 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from headroom_runtime.config import server_files
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.parsers import join_endpoint
+from headroom_runtime.parsers import FORWARDED_HEADERS, join_endpoint
 from headroom_runtime.plan import Plan
 from headroom_runtime.rundir import RunDir, point
 from headroom_runtime.settings import Settings
@@ -111,7 +112,7 @@ class Nginx:
             "user": "user root root;" if os.geteuid() == 0 else "",
             "nginx_workers": plan.nginx_workers,
             "nginx_connections": plan.nginx_connections,
-            "listen": listen,
+            "listen": f"include host.conf; {listen}",  # a project's own nginx.conf gets it too
             "worker_sockets": " ".join(
                 f"server unix:{live.socket(slot)} max_fails=0;" for slot in range(plan.workers)
             ),
@@ -128,7 +129,7 @@ class Nginx:
             "client_max_age": _time(settings.client_max_age or 86400),
             "graceful_timeout": _time(plan.graceful_timeout),
             "access_log": int(settings.access_log),
-            "real_ip_from": " ".join(f"set_real_ip_from {network};" for network in proxies),
+            "real_ip_from": " ".join(_trust_rules(settings)),
             "trusted_networks": " ".join(f"{network} 1;" for network in proxies),
             "cors": "include cors.conf;" * bool(origins),
             "cors_server": "include cors-server.conf;" * bool(origins),
@@ -138,6 +139,15 @@ class Nginx:
             "traces_server": f"if (-f {run.app_traces}) {{ set $app_traces 1; }}" * plan.traces,
             "trace_id": '"trace_id":"$trace_id",' * plan.traces,
         }
+
+
+def _trust_rules(settings: Settings) -> Iterator[str]:
+    """A header that does not count reads as empty in every file, including a project's own."""
+    if "for" in settings.trusted_headers:
+        yield from (f"set_real_ip_from {network};" for network in settings.trusted_proxies)
+    for name in FORWARDED_HEADERS:
+        if name not in ("for", *settings.trusted_headers):
+            yield f'map "" $http_x_forwarded_{name} {{ default ""; }}'
 
 
 def _origin_rule(origin: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 NUMBER = r"([0-9]{1,12}(?:\.[0-9]+)?|\.[0-9]+) ?"
 PREFIX = r"(?:/(?!\.\.?(?:/|$))[A-Za-z0-9._~@:+-]+)+"
+FORWARDED_HEADERS = ("for", "proto", "host", "port", "prefix")
 
 
 def _scaled(text: str, units: dict[str, float], complaint: str) -> float:
@@ -119,6 +120,15 @@ def networks(text: str) -> tuple[str, ...]:
         return tuple(str(ipaddress.ip_network(_without_zone(item), False)) for item in items)
     except ValueError:
         raise ValueError("is not a list of networks; write it like 10.0.0.0/8,::1") from None
+
+
+def forwarded_headers(text: str) -> tuple[str, ...]:
+    items = [] if text.lower() == "none" else text.lower().replace(",", " ").split()
+    names = {item.removeprefix("x-forwarded-") for item in items}
+    if not names.issubset(FORWARDED_HEADERS):
+        choices = ", ".join(FORWARDED_HEADERS)
+        raise ValueError(f"is not a list out of {choices}; write it like for,proto,host")
+    return tuple(name for name in FORWARDED_HEADERS if name in names)
 
 
 def origins(text: str) -> tuple[str, ...]:

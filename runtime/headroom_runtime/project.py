@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from dotenv.main import DotEnv
-
+from headroom_runtime.config import env_file
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.settings import Settings
 
@@ -58,13 +57,9 @@ def _defaults(table: Mapping[str, object], path: Path) -> dict[str, str]:
 
 def with_dotenv(root: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """The environment over `.env`. An empty value hides nothing."""
-    try:  # in a ${REFERENCE} too, the environment wins
-        stored = DotEnv(root / ".env", encoding="utf-8-sig", override=False).dict()
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"{root / '.env'} cannot be read as UTF-8 text: {error}") from None
-    return _over(environ, stored)
+    return _over(environ, env_file.read(root / ".env"))
 
 
-def _over(environ: Mapping[str, str], stored: Mapping[str, str | None]) -> dict[str, str]:
+def _over(environ: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
     unset = {name: value for name, value in stored.items() if value and not environ.get(name)}
     return {**environ, **unset}

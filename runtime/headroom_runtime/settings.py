@@ -1,15 +1,18 @@
 """Every setting of `serve`, with its default. The variable is the field's name in upper case."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self, TypeVar
 
 from headroom_runtime import parsers
-from headroom_runtime.config.setting_files import value_of
+from headroom_runtime.config.setting_files import file_for, from_file
 from headroom_runtime.errors import ConfigError
 
 T = TypeVar("T")
+# A URL with a login, or another line of .env that has run into this one.
+MAY_HOLD_A_SECRET = re.compile(r"[@=\n]")
 
 
 def setting(default: T, parse: Callable[[str], T]) -> T:
@@ -23,13 +26,25 @@ class FromEnvironment:
     def read(cls, environ: Mapping[str, str]) -> Self:
         values: dict[str, Any] = {}
         for spec in fields(cls):  # type: ignore[arg-type]
-            if text := value_of(spec.name.upper(), environ).strip():
-                try:
+            name = spec.name.upper()
+            text = environ.get(name, "").strip()
+            if path := file_for(name, environ):
+                text = from_file(name, path, text)
+            try:
+                if text:
                     values[spec.name] = spec.metadata["parse"](text)
-                except ValueError as error:
-                    shown = json.dumps(text, ensure_ascii=False)
-                    raise ConfigError(f"{spec.name.upper()}: {shown} {error}") from None
+            except ValueError as error:
+                raise ConfigError(f"{_subject(name, text, path)} {error}") from None
         return cls(**values)
+
+
+def _subject(name: str, text: str, path: str | None) -> str:
+    """How a complaint begins. It quotes the text only where that cannot be a secret."""
+    if path:
+        return f"{name}_FILE: this gives {name} from a file, and the file's content"
+    if name == "TLS_KEY_FILE" or MAY_HOLD_A_SECRET.search(text):
+        return f"{name}: its value"
+    return f"{name}: {json.dumps(text, ensure_ascii=False)}"
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,7 @@ class Settings(FromEnvironment):
     drain_delay: float = setting(0.0, parsers.duration)
     graceful_timeout: float = setting(30.0, parsers.duration)
     trusted_proxies: tuple[str, ...] = setting((), parsers.networks)
+    trusted_headers: tuple[str, ...] = setting(("for", "proto"), parsers.forwarded_headers)
     tls_cert_file: str | None = setting(None, parsers.file)
     tls_key_file: str | None = setting(None, parsers.file)
     log_level: str = setting(

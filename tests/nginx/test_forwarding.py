@@ -1,60 +1,70 @@
-import http.client
 import re
 
 import pytest
 
-from tests.support.serving import Reply, send_raw
-
-FORGED = {
-    "Host": "example.test:8443",
-    "X-Forwarded-For": "203.0.113.9, 198.51.100.7",
-    "X-Forwarded-Proto": "https",
-    "X-Forwarded-Host": "public.test",
-    "X-Forwarded-Port": "447",
-    "X-Forwarded-Prefix": "/shop",
-    "X-Forwarded-Ssl": "on",
-    "X-Real-IP": "203.0.113.9",
-    "Forwarded": "for=203.0.113.9;proto=https",
-    "X_Forwarded_For": "203.0.113.9",
-    "SCRIPT_NAME": "/evil",
-    "X-Request-Start": "t=1",
-}
+from tests.support.forwarding import (
+    FORGED,
+    FROM_THE_PROXY,
+    PROXY,
+    assert_only_the_proxy_decides,
+    seen_from,
+    send_from,
+)
+from tests.support.serving import send_raw
 
 
-def get_from(address, serve, path, headers):
-    connection = http.client.HTTPConnection("127.0.0.1", serve.port, source_address=(address, 0))
-    connection.request("GET", path, headers=headers)
-    return Reply.read(connection.getresponse())
-
-
+@pytest.mark.threads
 def test_by_default_no_forwarded_header_is_believed(running):
-    seen = get_from("127.0.0.5", running, "/echo/x", FORGED).json()
-    assert (seen["client"], seen["url"]) == ("127.0.0.5", "http://example.test:8443/echo/x")
-    assert seen["server"] == ["example.test", 8443]
-    assert not re.search(
-        "203|public|447|evil|shop|https|ssl",
-        str([v for k, v in seen["headers"] if "request" not in k]),
-    )
+    seen = seen_from(PROXY, running, FROM_THE_PROXY | FORGED)
+    assert seen == (PROXY, "http://example.test:8443/echo/x", [])
+    assert running.get("/echo/x", FROM_THE_PROXY).json()["server"] == ["example.test", 8443]
 
 
-def test_only_trusted_proxies_are_believed(serve):
-    serve.start(TRUSTED_PROXIES="127.0.0.2,198.51.100.0/24")
-    seen = get_from("127.0.0.2", serve, "/echo/x", FORGED).json()
-    assert (seen["client"], seen["url"]) == ("203.0.113.9", "https://public.test:447/shop/echo/x")
-    seen = get_from("127.0.0.3", serve, "/echo/x", FORGED).json()
-    assert (seen["client"], seen["url"]) == ("127.0.0.3", "http://example.test:8443/echo/x")
+@pytest.mark.parametrize("host", ["a.test?", "a.test#", "a.test/x", "a.test\\x", "a@b.test"])
+def test_a_host_header_cannot_change_the_path_that_a_guard_sees(running, host):
+    reply = running.get("/echo/x", {"Host": host})
+    assert reply.status == 400 and "malformed" in reply.json()["detail"]
 
-    # The client wrote the first address itself; the trusted proxy added the second.
-    spoofed = {"X-Forwarded-For": "10.0.0.1, 203.0.113.9"}
-    assert get_from("127.0.0.2", serve, "/echo/x", spoofed).json()["client"] == "203.0.113.9"
 
-    proxied = {"Host": "example.test:8443", "X-Forwarded-Proto": "https"}
-    redirect = get_from("127.0.0.2", serve, "/folder", proxied)
+@pytest.mark.threads
+def test_a_trusted_proxy_gives_only_the_address_and_the_scheme(serve):
+    (serve.folder / "nginx/custom/keys.conf").write_text("underscores_in_headers on;")
+    serve.start(TRUSTED_PROXIES=f"{PROXY},198.51.100.0/24", WEB_CONCURRENCY=1)
+    assert_only_the_proxy_decides(serve)
+
+    # The client wrote the first value of each list, and trusted proxies added the others.
+    lists = {"X-Forwarded-For": "10.0.0.1, 203.0.113.9, 198.51.100.7"}
+    lists["X-Forwarded-Proto"] = "https, http"
+    seen = seen_from(PROXY, serve, FROM_THE_PROXY | lists)
+    assert seen == ("203.0.113.9", "http://example.test:8443/echo/x", [])
+
+    redirect = send_from(PROXY, serve, "/folder", FROM_THE_PROXY | FORGED)
     assert redirect.headers["Location"] == "https://example.test:8443/folder/"
 
 
+@pytest.mark.threads
+def test_the_other_headers_count_once_they_are_named(serve):
+    settings = {"TRUSTED_HEADERS": "host,port,prefix", "SCRIPT_NAME": "/echo"}
+    serve.start(TRUSTED_PROXIES=PROXY, WEB_CONCURRENCY=1, **settings)
+
+    def url(host, port, prefix):
+        given = {"X-Forwarded-Host": host, "X-Forwarded-Port": port, "X-Forwarded-Prefix": prefix}
+        client, url, _ = seen_from(PROXY, serve, FROM_THE_PROXY | given)
+        assert client == PROXY
+        return url
+
+    # A proxy that names a prefix has removed it, so /echo here is a part of the route.
+    assert url("public.test", "447", "/shop") == "http://public.test:447/shop/echo/x"
+    assert url("a.test, b.test", "1, 2", "/a, /b") == "http://b.test:2/b/echo/x"
+    assert url("public.test", "80/forged.test", "/shop") == "http://public.test/shop/echo/x"
+    stranger = send_from("127.0.0.3", serve, "/echo/echo/x", FROM_THE_PROXY | FORGED).json()
+    assert stranger["url"] == "http://example.test:8443/echo/echo/x"
+
+
 def test_where_underscores_are_let_in_look_alikes_are_dropped_and_others_kept(serve):
-    (serve.folder / "nginx/custom/keys.conf").write_text("underscores_in_headers on;")
+    (serve.folder / "nginx/custom/keys.conf").write_text(
+        "underscores_in_headers on; proxy_set_header X-Auth-Target $http_x_original_url;"
+    )
     names = ["X_Forwarded_For", "x-forwarded_proto", "X_Real_IP", "X_Request_Start", "SCRIPT_NAME"]
     names += ["X_Request_Token", "Content_Length", "Transfer_Encoding"]
     headers = dict.fromkeys(names, "/forged") | {"api_key": "secret"}
@@ -63,6 +73,10 @@ def test_where_underscores_are_let_in_look_alikes_are_dropped_and_others_kept(se
         seen = serve.post("/echo/x", b"x" * size, headers).json()
         assert (seen["client"], seen["size"]) == ("127.0.0.1", size)
         assert "forged" not in str(seen) and "secret" in dict(seen["headers"]).values()
+    renamed = serve.get("/echo/x", {"X-Original-URL": "/a", "X-Forwarded-User": "ada"}).json()
+    assert {"x-auth-target": "/a", "x-forwarded-user": "ada"}.items() <= dict(
+        renamed["headers"]
+    ).items()
 
 
 def test_an_ipv6_client_and_host_reach_the_app(running):

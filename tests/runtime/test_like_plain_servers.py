@@ -16,6 +16,7 @@ def shop(project, framework, tmp_path_factory):
     recipe = re.search("```nginx\n(.*?)```", (ROOT / "nginx/custom/README.md").read_text(), re.S)
     (serve.folder / "nginx/custom/mine.conf").write_text(recipe[1].replace("/reports/", "/doc/"))
     settings = {"SCRIPT_NAME": "/shop/", "TRUSTED_PROXIES": "127.0.0.1", "WEB_CONCURRENCY": 1}
+    settings["TRUSTED_HEADERS"] = "prefix"
     yield serve.start(APP_MODULE=f"plain:{framework}()", **settings)
     serve.close()
 
@@ -94,7 +95,9 @@ def test_tests_do_not_read_dotenv(project, tmp_path):
         "import os, dotenv\nfrom shop.settings import Settings\ndef test():\n"
         "    dotenv.load_dotenv(), dotenv.load_dotenv('.env.test')\n"
         "    assert 'SENTRY_DSN' not in os.environ and os.environ['MODE'] == 'test'\n"
-        "    assert Settings().greeting == 'Hello'"
+        "    assert Settings().greeting == 'Hello'\n"
+        "    from headroom_runtime.project import find_project\n"
+        "    assert 'SENTRY_DSN' not in find_project().environ()"
     )
     assert (
         subprocess.run([project / ".venv/bin/pytest", "test_it.py"], cwd=tmp_path).returncode == 0

@@ -1,7 +1,8 @@
 import re
+from dataclasses import fields
 
 import pytest
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, ValidationError
 
 from headroom_runtime.config.app_settings import SettingsWithFiles
 from headroom_runtime.errors import ConfigError
@@ -44,6 +45,26 @@ def test_a_bad_file_is_named_and_its_content_is_not_shown(tmp_path, content, cau
     with pytest.raises(ConfigError, match=f"DATABASE_URL_FILE.*{re.escape(cause)}") as raised:
         DatabaseSettings.read({"DATABASE_URL_FILE": str(tmp_path / "url"), "DATABASE_URL": URL})
     assert "s3cr3t" not in str(raised.value)
+
+
+@pytest.mark.parametrize("kind", [Settings, DatabaseSettings])
+def test_a_file_that_is_no_value_of_its_setting_is_not_shown(tmp_path, kind):
+    (tmp_path / "app.log").write_text("a s3cr3t line")
+    for name in {spec.name.upper() for spec in fields(kind)} - {"LOG_LEVEL", "LOG_FORMAT"}:
+        with pytest.raises(ConfigError, match=f"^{name}") as raised:
+            settings = kind.read({f"{name}_FILE": str(tmp_path / "app.log")})
+            settings.parameters()  # which is where DATABASE_URL is checked
+        assert "s3cr3t" not in str(raised.value)
+
+
+def test_the_apps_settings_show_no_value_and_drop_no_reference(tmp_path):
+    (tmp_path / ".env").write_text('SHOP_HOSTS={"a": "s3cr3t"}')
+    with pytest.raises(ValidationError, match="hosts") as raised:
+        App(_env_file=tmp_path / ".env")
+    assert "s3cr3t" not in str(raised.value)
+    (tmp_path / ".env").write_text("SHOP_TOKEN=ab${x}cd")
+    with pytest.raises(ConfigError, match="SHOP_TOKEN refers to"):
+        App(_env_file=tmp_path / ".env")
 
 
 def test_any_field_of_the_app_takes_a_file_unless_that_name_is_a_field(tmp_path, monkeypatch):

@@ -93,6 +93,7 @@ def test_print_config_starts_nothing_and_shows_what_is_in_effect(serve):
     ("settings", "cause"),
     [
         ({"MAX_BODY_SIZE": "ten megs"}, 'MAX_BODY_SIZE: "ten megs" is not a size'),
+        ({"ACCESS_LOG_FILE": "common.py"}, "ACCESS_LOG_FILE: this gives ACCESS_LOG from a file"),
         ({"PATH": "/nonexistent"}, "nginx is not on the PATH"),
         ({"TLS_CERT_FILE": "common.py"}, "needs both"),
         ({"TLS_CERT_FILE": "common.py", "TLS_KEY_FILE": "common.py"}, "PEM"),
@@ -138,6 +139,34 @@ def test_a_failed_lifespan_ends_serve_with_the_reason(serve):
     status, output = serve.finish()
     assert status == 1
     assert "ValueError: no cache" in output
+
+
+LEAKY_START = """
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from pydantic_settings import BaseSettings
+
+class Settings(BaseSettings):
+    api_key: str
+    region: str
+
+OTLPSpanExporter().export([])
+Settings()
+"""
+
+
+@either_framework
+def test_what_libraries_say_of_bad_settings_has_no_value_in_it(serve):
+    serve.release(1, LEAKY_START)
+    status, output = serve.finish(
+        API_KEY="s3cr3t%",
+        OTEL_EXPORTER_OTLP_HEADERS="Authorization: s3cr3t,key=s3cr3t%0Awrapped",
+        OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{serve.metrics_port}",
+        LOG_LEVEL="debug",
+        WEB_CONCURRENCY=1,
+    )
+    assert status == 1 and "s3cr3t" not in output
+    assert "region Field required" in serve.logs()[-1]["message"]
+    assert "OTEL_EXPORTER_OTLP_HEADERS is ignored" in output and "Failed to export" in output
 
 
 @either_framework

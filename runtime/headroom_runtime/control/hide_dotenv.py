@@ -5,16 +5,17 @@ from pathlib import Path
 
 from dotenv.main import DotEnv
 
+from headroom_runtime.config.env_file import hidden
+
 _parse = DotEnv.parse
-_hidden: set[Path] = set()
 
 
 def _parse_unless_hidden(file: DotEnv) -> Iterator[tuple[str, str | None]]:
     """`load_dotenv`, Flask and pydantic-settings all read through this."""
-    is_hidden = file.dotenv_path and Path(file.dotenv_path).resolve() in _hidden
+    is_hidden = file.dotenv_path and Path(file.dotenv_path).resolve() in hidden
     return iter(()) if is_hidden else _parse(file)
 
 
 def pytest_load_initial_conftests(early_config: object) -> None:
-    _hidden.add(Path(early_config.rootpath, ".env").resolve())  # type: ignore[attr-defined]
+    hidden.add(Path(early_config.rootpath, ".env").resolve())  # type: ignore[attr-defined]
     DotEnv.parse = _parse_unless_hidden  # type: ignore[assignment,method-assign]

@@ -11,24 +11,31 @@ PREFIX_KEY = "headroom.prefix"
 
 @lru_cache(64)
 def _forwarded(header: str) -> str:
-    """It ends up in redirects, so anything but a plain path is ignored."""
-    found = re.match(rf"({PREFIX})/? *(,|$)", header)
+    """The last of a list is the proxy's. It ends up in redirects, so it must be a plain path."""
+    found = re.fullmatch(rf"({PREFIX})/?", header.rpartition(",")[2].strip())
     return found[1] if found else ""
 
 
-def _without(script_name: str, path: str) -> str:
-    return path.removeprefix(script_name) if f"{path}/".startswith(f"{script_name}/") else path
+def _prefixes(header: str, script_name: str) -> tuple[str, str]:
+    """The app's, and the one that the path may still have. A proxy that names one removed it."""
+    forwarded = _forwarded(header)
+    return (forwarded, "") if forwarded else (script_name, script_name)
+
+
+def _without(prefix: str, path: str) -> str:
+    return path.removeprefix(prefix) if f"{path}/".startswith(f"{prefix}/") else path
 
 
 def put_in_environ(environ: dict[str, Any], script_name: str) -> None:
-    prefix = _forwarded(environ.get("HTTP_X_FORWARDED_PREFIX", "")) or script_name
+    prefix, maybe_kept = _prefixes(environ.get("HTTP_X_FORWARDED_PREFIX", ""), script_name)
     environ["SCRIPT_NAME"] = environ[PREFIX_KEY] = prefix
-    environ["PATH_INFO"] = _without(script_name, environ["PATH_INFO"])
+    environ["PATH_INFO"] = _without(maybe_kept, environ["PATH_INFO"])
 
 
 def put_in_scope(scope: Any, script_name: str, header: bytes = b"") -> None:
     """As under uvicorn's --root-path, the path includes the prefix."""
-    prefix = scope["root_path"] = _forwarded(header.decode("latin-1")) or script_name
-    scope["path"] = prefix + _without(script_name, scope["path"])
-    raw_path = _without(script_name, scope["raw_path"].decode("latin-1"))
+    prefix, maybe_kept = _prefixes(header.decode("latin-1"), script_name)
+    scope["root_path"] = prefix
+    scope["path"] = prefix + _without(maybe_kept, scope["path"])
+    raw_path = _without(maybe_kept, scope["raw_path"].decode("latin-1"))
     scope["raw_path"] = (prefix + raw_path).encode("latin-1")
