@@ -7,7 +7,7 @@ import sys
 from tests.support.projects import ROOT, commit, copy_repository, git, run
 
 RELEASES = {"0.1.0": "50dfc05", "0.2.0": "91f3994"}
-LATEST_RELEASE = RELEASES["0.2.0"]
+LATEST_RELEASE = list(RELEASES.values())[-1]
 
 
 def checkout(folder, release):
