@@ -203,6 +203,10 @@ def main() -> None:
         for pattern in PLAIN_PARTS.get(part, [])
         for source, target in files(TEMPLATE, pattern)
     }
+    # The service may keep a CHANGELOG.md of its own, so the template's joins the manual.
+    changelog, updating = Path("docs/changelog.md"), Path("docs/updating.md")
+    plain[changelog] = content_of(TEMPLATE / "CHANGELOG.md").replace(b"](docs/", b"](")
+    plain[updating] = plain[updating].replace(b"](../CHANGELOG.md", b"](changelog.md")
     dashboard = Path("k8s/dashboard.json")  # Helm can read only what is in the chart
     place = dashboard if "kubernetes" in parts else Path(dashboard.name)
     plain[place] = content_of(TEMPLATE / dashboard)
