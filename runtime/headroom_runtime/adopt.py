@@ -8,28 +8,25 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
 from headroom_runtime import parsers
-from headroom_runtime.adoption import first_start
-from headroom_runtime.adoption.requirements import Requirements, name_of, uv
+from headroom_runtime.adoption import first_start, image
+from headroom_runtime.adoption.files import Files
+from headroom_runtime.adoption.origins import Origins
+from headroom_runtime.adoption.requirements import Requirements
+from headroom_runtime.adoption.sensitive import has_secret_in_code
 from headroom_runtime.adoption.undo import remove, restore_on
+from headroom_runtime.adoption.uv import name_of, uv
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import Project, find_project
 
-# Tools' files at the top, and what is built or fetched at any depth.
-NOT_THE_APP = re.compile(
-    r"\..*|requirements[^/]*\.(txt|in)|[^/]*\.lock|setup\.(py|cfg)"
-    r"|(.*/)?(__pycache__|node_modules|[^/]*\.egg-info)/.*"
-)
-SECRET = re.compile(r".*\.(env|key|pem)|\.env\..*")
 NOT_FOR_THE_IMAGE = re.compile(r"src|docs?|tests?|.*\.md")
 FRAMEWORKS = {"wsgi": "flask", "asgi": "fastapi"}
-PROBE = re.compile(rb"/(health|ready)z\b")
+PROBE = re.compile(r"/(health|ready)z\b")
 EXAMPLE_LOAD = re.compile(rb"/examples/greetings|SEED_BOOKS")
 APP_LINE = re.compile(r"(^\[tool\.headroom\].*?^)app *=[^\n]*", re.MULTILINE | re.DOTALL)
 
@@ -61,37 +58,40 @@ def adopt(source: Path, app: str, project: Project) -> None:
     root = project.root
     if not source.is_dir() or root.is_relative_to(source):
         raise ConfigError(f"{source} must be the app's folder, and must not hold this project")
-    found = _paths(source)
-    folders = {path for path in found if (source / path).is_dir()}
-    files = [path for path in found if path not in folders and not SECRET.fullmatch(path.name)]
-    entries = {_entry(file) for file in files}
-    taken = {entry for entry in entries if (root / entry).exists()}
-    if (home := _home(app, files)) in taken:
+    files = Files(source)
+    entries = {_entry(file) for file in files.wanted}
+    taken = {entry for entry in entries if os.path.lexists(root / entry)}
+    if (home := _home(app, files.wanted)) in taken:
         raise ConfigError(f"{home} exists here already; move it away, then try again")
     requirements = Requirements(source)
     frameworks = set(map(name_of, requirements.wanted)) & set(FRAMEWORKS.values())
     if frameworks and FRAMEWORKS[project.interface] not in frameworks:
         raise ConfigError(f"it needs a project generated with framework={frameworks.pop()}")
     requirements.check_python(root)
-    wanted = [file for file in files if _entry(file) not in taken]
-    code = {file: (source / file).read_bytes() for file in wanted if file.suffix == ".py"}
+    wanted = [file for file in files.wanted if _entry(file) not in taken]
+    code = {x: (source / x).read_text("utf-8", "replace") for x in wanted if x.suffix == ".py"}
+    origins = Origins(requirements.declared, root, wanted)
 
     with ExitStack() as undo:
-        for name in ("pyproject.toml", "uv.lock", ".dockerignore"):
+        for name in ("pyproject.toml", "uv.lock", "Dockerfile", ".dockerignore", ".gitignore"):
             restore_on(undo, root / name)
-        requirements.add_to(root)
         for entry in entries - taken:
             undo.callback(remove, root / entry)
         for file in wanted:
             (root / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source / file, root / file)
-        copied = sorted(map(str, entries - taken))
-        shipped = [name for name in copied if not NOT_FOR_THE_IMAGE.fullmatch(name.split("/")[0])]
-        _let_into_image(shipped, root / ".dockerignore")
+        requirements.add_to(root, origins)
+        copied = map(str, entries - taken)
+        shipped = {name for name in copied if not NOT_FOR_THE_IMAGE.fullmatch(name.split("/")[0])}
+        image.let_in(shipped | origins.inside, root)
+        private = files.sensitive | files.sensitive_and_ignored
+        image.keep_out({path for path in private if not (root / path).exists()}, root)
+        out_of_reach = origins.outside | image.install_from(origins.inside, root)
         _name_as_the_app(app, root / "pyproject.toml")
-        texts = (text.decode(errors="replace") for text in code.values())
-        first_start.settle_by_reading(project, [*requirements.wanted, *texts])
-        if complaint := uv(root, "sync", "--no-dev", "--inexact"):
+        first_start.settle_by_reading(project, [*requirements.wanted, *code.values()])
+        # uv would keep a public package that is installed already at the same version.
+        again = ["--reinstall"] if origins.has_indexes else []
+        if complaint := uv(root, "sync", "--no-dev", "--inexact", *again):
             print(complaint, file=sys.stderr)
             raise ConfigError("nothing was changed, as its requirements cannot be installed here")
         _set_aside(root / "loadtest/locustfile.py")
@@ -100,9 +100,15 @@ def adopt(source: Path, app: str, project: Project) -> None:
     print(f"`serve` now runs {app}")
     _mention("Copied", entries - taken)
     _mention("Not copied, as the name is in use here", taken)
-    _mention("Not copied, as it is a link to a folder or a repository of its own", folders)
-    secrets = {*found, *(path.relative_to(source) for path in source.glob(".env"))}
-    _mention("Not copied, as it may hold secrets", secrets - {*files, *folders})
+    _mention("Not copied, as it is a link to a folder or a repository of its own", files.folders)
+    _mention("Not copied, as it is a link to a file that is not copied", files.links)
+    _mention("Not copied, as it is a database or may hold secrets", files.sensitive)
+    in_code = [file for file, text in code.items() if has_secret_in_code(text)]
+    _mention("Before you commit or build, move what looks like a secret to .env, from", in_code)
+    _mention("Packages come first from these indexes", [index.url for index in origins.indexes])
+    _mention("No login was saved, so give uv those from now on in", origins.logins)
+    _mention("`make image` has no logins (see docs/containers.md), and must reach", origins.remote)
+    _mention("`make image` will fail, as its build cannot reach the packages in", out_of_reach)
     probes = [file for file, text in code.items() if PROBE.search(text)]
     _mention("`serve` answers /healthz and /readyz itself, which hides those in", probes)
 
@@ -116,39 +122,15 @@ def _name_as_the_app(app: str, pyproject: Path) -> None:
 def _set_aside(locustfile: Path) -> None:
     """The example's routes are gone, and `make scenario` overwrites no file."""
     aside = locustfile.with_name("example.py")
-    if locustfile.exists() and EXAMPLE_LOAD.search(locustfile.read_bytes()) and not aside.exists():
+    is_example = locustfile.exists() and EXAMPLE_LOAD.search(locustfile.read_bytes())
+    if is_example and not os.path.lexists(aside):
         locustfile.rename(aside)
         print("The example's load test is now loadtest/example.py")
 
 
-def _mention(what: str, paths: Iterable[Path]) -> None:
+def _mention(what: str, paths: Iterable[Path | str]) -> None:
     if names := ", ".join(sorted(map(str, paths))):
         print(f"{what}: {names}")
-
-
-def _paths(source: Path) -> list[Path]:
-    """The files, and the folders that are not entered: links, and git's submodules."""
-    found = _known_to_git(source) or [
-        path for path in source.rglob("*") if path.is_file() or path.is_symlink()
-    ]
-    environments = {path.parent for path in found if path.name == "pyvenv.cfg"}
-    paths = (path for path in found if path.exists() and environments.isdisjoint(path.parents))
-    relative = sorted(path.relative_to(source) for path in paths)
-    return [path for path in relative if not NOT_THE_APP.fullmatch(str(path))]
-
-
-def _known_to_git(source: Path) -> list[Path]:
-    """What git ignores may be secret, so it stays behind."""
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    try:
-        listed = subprocess.run(command, cwd=source, capture_output=True, check=True).stdout
-    except (FileNotFoundError, subprocess.CalledProcessError):
-        if (source / ".git").exists():
-            raise ConfigError(
-                f"git cannot say what {source} ignores; make `git status` work there first"
-            ) from None
-        return []
-    return [source / os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
 def _entry(file: Path) -> Path:
@@ -166,12 +148,3 @@ def _home(app: str, files: list[Path]) -> Path:
             if file in files:
                 return _entry(file)
     raise ConfigError(f'"{app}": that folder has no {module}.py, at its top or in src/')
-
-
-def _let_into_image(names: list[str], dockerignore: Path) -> None:
-    """Right after the `*`, so that the lines that keep secrets out still have the last word."""
-    lines = dockerignore.read_text("utf-8").splitlines() if dockerignore.exists() else []
-    if "*" in lines:
-        after = lines.index("*") + 1
-        lines[after:after] = ["!" + re.sub(r"[][*?\\]", r"\\\g<0>", name) for name in names]
-        dockerignore.write_text("\n".join(lines) + "\n", "utf-8")

@@ -1,5 +1,6 @@
 """An app from before the template is brought in with `adopt`, and served."""
 
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from headroom_runtime.source_watch import SourceWatch
+from tests.support.files import build_context, files_for_git, wheel, write
 from tests.support.projects import (
     QUICK_SYNC,
     commit,
@@ -25,13 +27,6 @@ NEWER_PYTHON = '[project]\nrequires-python = ">=3.19.1"'
 
 def adopt_command(project, *arguments):
     return [project / ".venv/bin/adopt", *arguments]
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -176,6 +171,44 @@ def test_a_refusal_names_its_cause_and_changes_nothing(
     result = adopt(tmp_path / folder, app)
     assert result.returncode == 2 and complaint in result.stdout
     assert contents(tmp_path) == before
+
+
+def test_a_link_that_leads_nowhere_is_a_name_in_use(adopt, tmp_path):
+    old = write(tmp_path / "old", {"app.py": "", "data.txt": "theirs"})
+    (tmp_path / "new/data.txt").symlink_to(tmp_path / "unmounted")
+    assert "in use here: data.txt\n" in adopt(old, "app:app").stdout
+    assert not (tmp_path / "unmounted").exists()
+
+
+def test_private_packages_are_installed_here_and_in_the_images_first_stage(tmp_path):
+    project = generate_uncompiled(tmp_path, framework="flask")
+    run(QUICK_SYNC, project)
+    version = run(["uv", "pip", "show", "blinker"], project).stdout.split("Version: ")[1].split()[0]
+    files = {
+        "requirements.txt": "--extra-index-url ./index\nflask\nblinker\n-e ./libs/own",
+        "libs/own/pyproject.toml": '[project]\nname = "own"\nversion = "1"\n'
+        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"',
+        "libs/own/own.py": "",
+        "uv.toml": "",
+        "data/orders": "SQLite format 3\0",
+        "app.py": "import blinker, own\nassert blinker.PRIVATE\napp = lambda *_: []",
+    }
+    old = write(tmp_path / "old", files)
+    wheel(old / "index/blinker", "blinker", version)  # the public one is installed already
+
+    assert "It starts." in run(adopt_command(project, old, "app:app"), project).stdout
+
+    write(project, {"data/orders": "made by the app"})
+    context, stage = build_context(project), tmp_path / "stage"
+    assert "data/orders" not in context | files_for_git(project)
+    dockerfile = (project / "Dockerfile").read_text()
+    copies = re.findall(r'COPY --from=sources \W*/app/([^" ]+)', dockerfile)
+    for name in context:
+        if name.startswith(("pyproject.toml", "uv.lock", *copies)):
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(project / name, stage / name)
+    run(["uv", "sync", "--locked", "--no-default-groups", "--no-install-project"], stage)
+    run([stage / ".venv/bin/python", "-c", "import blinker, own; blinker.PRIVATE"], stage)
 
 
 def test_a_failure_part_way_is_undone(adopt, tmp_path):

@@ -8,7 +8,7 @@ from importlib import import_module
 import pytest
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.vendoring.unvendor import git_address
+from headroom_runtime.vendoring.unvendor import git_address, unvendor
 from tests.support.cruft import change, create, cruft
 from tests.support.projects import ROOT, commit, contents, copy_repository, generate, git, run
 from tests.support.workflows import run_capacity_job
@@ -76,12 +76,21 @@ def test_from_takes_what_git_clone_does(given, address):
         'https://example.test/b@v1", "other',
         "https://example.test/b@--upload-pack",
         "https://ada:swordfish@example.test/b@v1",
+        "ssh://ada:swordfish@example.test/b@v1",
     ],
 )
 def test_any_other_from_is_refused_without_being_repeated(given):
     with pytest.raises(ConfigError, match=r"^FROM ") as refusal:
         git_address(given)
     assert "swordfish" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("linked", ["runtime", "nginx", "loadtest/src"])
+def test_copies_that_are_kept_elsewhere_are_not_deleted(tmp_path, linked):
+    project = generate(tmp_path)
+    (project / linked).symlink_to((project / linked).rename(tmp_path / "shared"))
+    with pytest.raises(ConfigError, match=f"kept elsewhere: {linked}"):
+        unvendor(f"{tmp_path}@v1", project)
 
 
 def tracked(project):

@@ -1,1 +1,1 @@
-"""The steps of `adopt` that come after finding the files."""
+"""The steps of `adopt`."""

@@ -1,22 +1,32 @@
 """Read what an app depends on, and add that to this project."""
 
 import re
-import subprocess
 import sys
 import tempfile
-import tomllib
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import requires
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from headroom_runtime.adoption.declared import Declared
+from headroom_runtime.adoption.origins import Origins
+from headroom_runtime.adoption.uv import name_of, read_toml, table, toml_or_empty, uv
 from headroom_runtime.errors import ConfigError
 
-INCLUDE = re.compile(r"(?:-r|--requirement|(-c|--constraint))[ =]*(.+?)(?:\s+#.*)?")
+INCLUDE = re.compile(r"(?:-r|--requirement|(-c|--constraint))[ =]*(.+)")
+EDITABLE = r"(?:-e|--editable)[ =]*"
+LOOKS_LIKE_A_PLACE = r"\.|(?<=-e )|(?!-)[^\s;<=>]*(/|\.(whl|tar\.gz|zip)(?![\w.-]))|file:"
+# A requirement that says where its package is: a URL or a path, with or without a name.
+DIRECT = re.compile(
+    rf"(?P<editable>{EDITABLE})?((?P<name>\w[\w.-]* *(\[.*?\])? *@ *)|(?={LOOKS_LIKE_A_PLACE}))"
+    r"(?P<place>[^\s;\[]+)(?P<rest>.*)"
+)
 THE_APP_ITSELF = re.compile(r"(-e|--editable)?\s*\./?(\[.*\])?")
+FORK = re.compile(r"[^;]*==[\w.]+\+")  # a local version, which no public package has
+HASH = re.compile(r"--hash[ =](sha256:\w+)")
 # What the template adds for its example. The runtime needs some version of the second group.
 EXAMPLE_ONLY = {"httpx2", "pydantic", "pydantic-settings", "spectree"}
 # An app's old protobuf may leave no room for this, and `serve` says so if traces are asked for.
@@ -28,24 +38,39 @@ class Requirements:
     def __init__(self, source: Path) -> None:
         self.wanted: list[str] = []
         self.constraints: list[str] = []
-        pyproject = source / "pyproject.toml"
-        project = read_toml(pyproject).get("project", {}) if pyproject.exists() else {}
+        self.declared = Declared(source)
+        pyproject = toml_or_empty(source / "pyproject.toml")
+        project = pyproject.get("project", {})
         self.python: str = project.get("requires-python", "")
         if (listed := source / "requirements.txt").exists():
             self._read(listed, self.wanted, ())
         else:
             self.wanted += project.get("dependencies", [])
+        # uv would take these from elsewhere only if the project itself depends on them.
+        keys = ("tool.uv.constraint-dependencies", "tool.uv.override-dependencies")
+        indirect = [*self.constraints, *(line for key in keys for line in table(pyproject, key))]
+        self.wanted += filter(self._has_a_place, indirect)
+        self.constraints = [line for line in self.constraints if not self._has_a_place(line)]
+
+    def _has_a_place(self, line: str) -> bool:
+        return bool(DIRECT.fullmatch(line)) or name_of(line) in self.declared.sources
 
     def _read(self, file: Path, into: list[str], within: tuple[Path, ...]) -> None:
         if file.resolve() in within:
             return
         raw = file.read_bytes()  # PowerShell writes UTF-16
         text = raw.decode("utf-16" if raw.startswith(b"\xff\xfe") else "utf-8-sig", "replace")
-        for line in map(str.strip, re.sub(r"\\\r?\n", " ", text).splitlines()):
-            if (include := INCLUDE.fullmatch(line)) and "://" not in line:
+        for written in re.sub(r"\\\r?\n", " ", text).splitlines():
+            line = re.sub(r"(^|\s)#.*", "", written).strip()
+            if include := INCLUDE.fullmatch(line):
+                if "://" in line:
+                    raise ConfigError(f"{file} includes a URL; include a saved copy instead")
                 target = self.constraints if include[1] else into
                 self._read(file.parent / include[2], target, (*within, file.resolve()))
-            elif line and not line.startswith("#") and not THE_APP_ITSELF.fullmatch(line):
+                continue
+            if line.startswith("-") and not re.match(EDITABLE, line):
+                line = self.declared.take_options(line, file)
+            if line and not THE_APP_ITSELF.fullmatch(line):
                 into.append(line)
 
     def check_python(self, root: Path) -> None:
@@ -65,7 +90,8 @@ class Requirements:
                     f"generate one with python_version=3.{newer}"
                 )
 
-    def add_to(self, root: Path) -> None:
+    def add_to(self, root: Path, origins: Origins) -> None:
+        origins.write(set(map(name_of, self.wanted)))
         if not self.wanted:
             print("It has no requirements.txt, so add what it imports with `uv add`")
             return
@@ -77,20 +103,45 @@ class Requirements:
         }
         if "gevent" in ours:
             ours.add("greenlet")  # gevent sets its version
+        # A fork of one of those is kept, so that it is either installed or refused.
+        forks = [line for line in self.wanted if self._has_a_place(line) or FORK.match(line)]
+        lines = [_relocated(line, origins) for line in forks]
+        lines += _adapted([line for line in self.wanted if line not in forks], ours)
+        hashes = {name_of(x): set(HASH.findall(x)) for x in self.wanted if HASH.search(x)}
+        hashes = {name: digests for name, digests in hashes.items() if name not in ours}
         with tempfile.TemporaryDirectory() as folder:
             wanted, constraints = Path(folder, "wanted.txt"), Path(folder, "constraints.txt")
-            wanted.write_text("\n".join(_adapted(self.wanted, ours)), "utf-8")
+            wanted.write_text("\n".join(lines), "utf-8")
             kept = (line for line in self.constraints if name_of(line) not in ours)
             constraints.write_text("\n".join(kept), "utf-8")
+            files = ("-r", str(wanted), "-c", str(constraints))
+            add = partial(uv, root, "add", "--no-sync", "--no-workspace", *files)
             for concession in _giving_way(settings["project"]["dependencies"], root):
-                complaint = uv(root, "add", "--no-sync", "-r", str(wanted), "-c", str(constraints))
-                if not complaint:
+                unlocked = (root / "pyproject.toml").read_text("utf-8")
+                if not (complaint := add()):
+                    origins.check(unlocked, add, hashes)
                     print(concession, end="")
                     return
         print(complaint, file=sys.stderr)
         if re.search(r"depends on Python ?>", " ".join(complaint.split())):
             raise ConfigError("nothing was changed; generate a project with a newer python_version")
+        if origins.indexes or origins.remote:
+            logins = ", ".join([*origins.logins, "~/.netrc"])
+            raise ConfigError(
+                "nothing was changed. Each package, the runtime's too, comes from the first of its "
+                "indexes that has that name. Check that they can be reached, and that uv has their "
+                f"logins, from {logins} or git's credential helper"
+            )
         raise ConfigError("nothing was changed; loosen that requirement, then try again")
+
+
+def _relocated(line: str, origins: Origins) -> str:
+    if not (direct := DIRECT.fullmatch(line)):
+        return line
+    place, mark, fragment = direct["place"].partition("#")
+    place = origins.locate(place, "a requirement")
+    editable = "-e " if direct["editable"] and "://" not in place else ""
+    return f"{editable}{direct['name'] or ''}{place}{mark}{fragment}{direct['rest']}"
 
 
 def _bounded_by_the_runtime(dependencies: list[str]) -> Iterator[str]:
@@ -124,20 +175,3 @@ def _giving_way(dependencies: list[str], root: Path) -> Iterator[str]:
     if dropped := sorted(bare.keys() & EXAMPLE_ONLY):
         uv(root, "remove", "--frozen", *dropped)
         yield f"Its pins leave no room for the example's {', '.join(dropped)}; delete its tests\n"
-
-
-def uv(root: Path, *arguments: str) -> str:
-    """What it complained of, if it failed."""
-    done = subprocess.run(["uv", "--quiet", *arguments], cwd=root, capture_output=True, text=True)
-    return (done.stderr.strip() or "uv failed") if done.returncode else ""
-
-
-def name_of(requirement: str) -> str:
-    return re.sub(r"[._]", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None

@@ -36,9 +36,15 @@ class Copies:
 
     def changes(self) -> list[str]:
         """What deleting them would lose."""
+        # Through a link, or a path that leads out, they would be another project's files.
+        root = self.root.resolve()
+        places = (*PACKAGES, *self.digests)
+        if elsewhere := [x for x in places if (root / x).resolve() != root / x.lstrip("/")]:
+            return [f"kept elsewhere: {elsewhere[0]}"]
         edited = [name for name in self.digests if self._is_edited(name)]
         paths = (path for package in PACKAGES for path in (self.root / package).rglob("*"))
-        present = {str(path.relative_to(self.root)) for path in paths if path.is_file()}
+        files = (path for path in paths if path.is_file() or path.is_symlink())
+        present = {str(path.relative_to(self.root)) for path in files}
         added = [x for x in present - set(self.digests) if not x.endswith((".pyc", ".DS_Store"))]
         return [f"edited: {name}" for name in edited] + [f"added: {x}" for x in sorted(added)]
 

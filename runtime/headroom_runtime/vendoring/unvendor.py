@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import tomlkit
 
-from headroom_runtime.adoption.requirements import name_of, read_toml, uv
 from headroom_runtime.adoption.undo import restore_on
+from headroom_runtime.adoption.uv import name_of, read_toml, uv
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project
 from headroom_runtime.vendoring import load_tool
@@ -35,7 +35,7 @@ def git_address(given: str) -> str:
             "FROM must be the template's git URL or folder, then @ and a tag, branch or commit; "
             "write it like FROM=https://git.example.com/team/headroom.git@v0.2.0"
         )
-    if url.startswith("http") and urlsplit(url).username:
+    if urlsplit(url).password or (url.startswith("http") and urlsplit(url).username):
         raise ConfigError(
             "FROM has a login in it, which would be saved in pyproject.toml; "
             "give that to git's credential helper, or use an ssh URL"
