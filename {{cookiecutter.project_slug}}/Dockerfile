@@ -7,6 +7,9 @@ ARG BASE_IMAGE=python:{{ cookiecutter.python_version }}-slim
 FROM ${BASE_IMAGE} AS sources
 COPY . /app
 RUN mkdir -p /app/runtime /app/.mirror
+# .dockerignore goes by names, and a key can have any.
+RUN if grep -rlPz 'PRIVATE KEY-----(\\n|\s)+([\w+/]{40}|Proc-Type)' /app; then \
+    echo "Those files hold private keys. Add them to .dockerignore, and mount them instead." >&2; exit 1; fi
 
 
 FROM ${BASE_IMAGE} AS dependencies
@@ -19,7 +22,7 @@ COPY pyproject.toml uv.loc[k] ./
 COPY --from=sources /app/runtime runtime
 COPY --from=sources /app/.mirror .mirror
 # hadolint ignore=DL3008,DL3009
-RUN if grep -q 'git+' pyproject.toml; then apt-get update && apt-get install -y --no-install-recommends git; fi \
+RUN if grep -qsE 'git\+|\bgit *=' pyproject.toml uv.lock; then apt-get update && apt-get install -y --no-install-recommends git; fi \
  && if [ -f uv.lock ]; then export UV_LOCKED=1; fi \
  && GIT_CONFIG_GLOBAL=/app/.mirror/redirect uv sync --no-default-groups --no-install-project --compile-bytecode \
  && rm -f /opt/venv/bin/adopt

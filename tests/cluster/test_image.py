@@ -13,6 +13,7 @@ from tests.support.containers import (
     make_image,
     requests_logged,
 )
+from tests.support.files import wheel, write
 from tests.support.projects import ROOT, copy_repository, git, run
 from tests.support.releases import eventually
 from tests.support.remote_traffic import EXAMPLES, RemoteTraffic
@@ -101,7 +102,9 @@ def test_a_change_to_the_code_keeps_the_dependencies_and_no_env_file_gets_in(bui
     service = built("flask", "none")
     project = service.copy(tmp_path)
     edit(project / "src/shop/settings.py", '"Hello"', '"Good day"')
-    for name in (".env", ".env.production", "src/shop/.env", "src/prod.env", "key.pem"):
+    names = [".env", ".env.production", "src/shop/.env", "src/prod.env", "key.pem"]
+    names += ["nginx/custom/tls.key", "src/shop/credentials.json", "src/shop/db.sqlite3"]
+    for name in names:
         (project / name).write_text("PASSWORD=swordfish")
     (project / "src/shop/settings.py").chmod(0o600)  # as under umask 077
     image = build(project)
@@ -112,6 +115,24 @@ def test_a_change_to_the_code_keeps_the_dependencies_and_no_env_file_gets_in(bui
     # A second install would differ in its files' times, and so in its digest.
     before, after = (inspect(name)["RootFS"]["Layers"] for name in (service.image, image))
     assert before[:-2] == after[:-2] and before[-1] != after[-1]
+
+
+def test_a_private_key_under_any_name_stops_the_build(built, tmp_path):
+    project = built("flask", "none").copy(tmp_path)
+    run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", "nginx/custom/site"], project)
+    _, refusal = make_image(project, check=False)
+    assert refusal.returncode != 0 and "/app/nginx/custom/site" in refusal.stdout
+
+
+@pytest.mark.thorough
+def test_an_adopted_apps_own_index_gets_in_and_its_database_does_not(built, tmp_path):
+    project = built("flask", "none").copy(tmp_path)
+    files = {"app.py": "app = lambda *_: []", "data/orders": "SQLite format 3\0"}
+    old = write(tmp_path / "old", files | {"requirements.txt": "--extra-index-url ./index\nsix"})
+    wheel(old / "index/six", "six", "1.17.0")
+    run(["uv", "run", "--no-dev", "--no-compile-bytecode", "adopt", old, "app:app"], project)
+    check = "test ! -e data/orders; python -c 'import six; print(six.PRIVATE)'"
+    assert shell(build(project), check) == "six"
 
 
 @pytest.mark.thorough
