@@ -1,6 +1,7 @@
 """Both clients, against a real server, outside any request."""
 
 import asyncio
+import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -147,3 +148,15 @@ def test_each_call_has_an_id_of_its_own_that_begins_with_the_requests(send, stub
     assert first != second and first.startswith("abc.") and second.startswith("abc.")
     assert own == "mine"
     assert len(copy_context().run(calls, "a" * 128)[0]) == 128
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_use_its_parents_connection(stub):
+    with Client(trust_env=False) as held:
+        held.get(stub.url)
+        child = multiprocessing.get_context("fork").Process(target=held.get, args=[stub.url])
+        child.start()
+        child.join()
+        held.get(stub.url)
+    before, childs, after = (call.port for call in stub.calls)
+    assert before == after != childs

@@ -6,6 +6,7 @@ from importlib import import_module
 from inspect import getsource, signature
 from unittest.mock import Mock
 
+import httpx2
 import pytest
 from fastapi import FastAPI
 from gunicorn.http.wsgi import Response
@@ -20,7 +21,12 @@ from tests.support.projects import ROOT
 
 OVERRIDDEN = {
     "asyncio:tasks": "_leave_task",
+    "concurrent.futures.thread:threading": "_shutdown",
+    "multiprocessing.pool:util": "_exit_function",
+    "multiprocessing.process:BaseProcess": "run",
     "dotenv.main:DotEnv": "parse",
+    "dotenv:parser": "Binding parse_stream",
+    "dotenv:variables": "Variable parse_variables",
     "fastapi:routing": "iter_route_contexts",
     "gunicorn.workers.ggevent:GeventWorker": "init_process init_signals load_wsgi run",
     "gunicorn.http.wsgi:Response": (
@@ -61,6 +67,9 @@ def test_the_private_attributes_that_we_read_are_still_set(tmp_path):
     options = {"_autocommit", "_isolation_level", "_read_only", "_deferrable", "_begin_statement"}
     assert options | {"_num_transactions", "_tpc", "_pipeline"} <= set(vars(BaseConnection(Mock())))
     assert "parent_listeners" in dir(Session().dispatch.after_begin)
+    for client in (httpx2.Client(), httpx2.AsyncClient()):
+        assert "_mounts" in vars(client)
+        assert {"_connections", "_requests"} <= set(vars(client._transport._pool))
     assert "env_vars" in vars(EnvSettingsSource(BaseSettings))
 
 

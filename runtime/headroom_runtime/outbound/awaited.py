@@ -9,16 +9,18 @@ import httpx2
 
 from headroom_runtime.admission.tasks import AsyncPool
 from headroom_runtime.diagnosis.accounts import Waiting
+from headroom_runtime.outbound import forks
 from headroom_runtime.outbound.call import Call, Hosts, client_options
 
 
 class AsyncClient(httpx2.AsyncClient):
     def __init__(self, **options: Any) -> None:
         super().__init__(**client_options() | options)
-        self._hosts = Hosts(AsyncPool)
+        self.hosts = Hosts(AsyncPool)
+        forks.clients.add(self)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        call = Call(request, self._hosts, self.timeout)
+        call = Call(request, self.hosts, self.timeout)
         places, ticket = call.host.places, call.ticket
         try:
             with Waiting("outbound"):

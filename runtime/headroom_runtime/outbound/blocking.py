@@ -12,6 +12,7 @@ import httpx2
 from headroom_runtime.admission import pools
 from headroom_runtime.admission.pools import BlockingPool
 from headroom_runtime.diagnosis.accounts import Waiting
+from headroom_runtime.outbound import forks
 from headroom_runtime.outbound.call import Call, Hosts, client_options
 
 
@@ -37,10 +38,11 @@ class InTime(httpx2.SyncByteStream):
 class Client(httpx2.Client):
     def __init__(self, **options: Any) -> None:
         super().__init__(**client_options() | options)
-        self._hosts = Hosts(BlockingPool, pools.app_threads)
+        self.hosts = Hosts(BlockingPool, pools.app_threads)
+        forks.clients.add(self)
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        call = Call(request, self._hosts, self.timeout)
+        call = Call(request, self.hosts, self.timeout)
         places = call.host.places
         try:
             with Waiting("outbound"):

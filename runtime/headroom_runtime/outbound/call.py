@@ -61,7 +61,11 @@ class Hosts(Generic[P]):
     def __init__(self, new_pool: type[P], threads: float = inf) -> None:
         """One host cannot take the last quarter of the threads that its callers run on."""
         self._size = max(int(min(CALLS_AT_ONCE, threads * 0.75)), 1)
-        self._new_pool, self._known, self._lock = new_pool, dict[str, Host[P]](), Lock()
+        self._new_pool = new_pool
+        self.clear()
+
+    def clear(self) -> None:
+        self._known, self._lock = dict[str, Host[P]](), Lock()
 
     def of(self, url: httpx2.URL) -> Host[P]:
         name = url.netloc.decode()
