@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TextIO
 
-from headroom_runtime.redaction import without_values
+from headroom_runtime.redaction import masked, without_values
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 trace_id: Callable[[], str | None] | None = None  # set when traces are on
@@ -26,7 +26,7 @@ CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 def json_line(level: str, logger: str, message: str, extra: dict[str, Any] | None = None) -> str:
     now = time.time()
     stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03}Z"
-    entry = {"time": stamp, "level": level, "logger": logger, "message": message}
+    entry = {"time": stamp, "level": level, "logger": logger, "message": masked(message)}
     # First for the order of the keys, and last so that nothing overwrites them.
     return json.dumps({**entry, **(extra or {}), **entry}, default=_as_text, separators=(",", ":"))
 
@@ -84,6 +84,14 @@ def configure(level: str, handler: logging.Handler) -> None:
     threading.excepthook = _log_failed_thread  # Python's own would print the error as it is
     for name in HTTP_CLIENT_LOGGERS:
         logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
+    logging.getLogger("opentelemetry.util.re").addFilter(_without_otel_header)
+
+
+def _without_otel_header(record: logging.LogRecord) -> bool:
+    """The SDK logs an entry that it cannot parse, and these hold the collector's key."""
+    record.msg = "an entry of OTEL_EXPORTER_OTLP_HEADERS is ignored; write each as name=value"
+    record.args = ()
+    return True
 
 
 def _log_failed_thread(failure: threading.ExceptHookArgs) -> None:

@@ -16,20 +16,23 @@ HIDDEN = "[hidden]"
 _STATES_WITHOUT_VALUES = re.compile("08|0A|23|25|28|2B|3D|3F|40|42(?!601)|53|55|57")
 _FIRST_VALUE = re.compile(r"""(?s)(?:["':\n]|(?<![\w$])-?\d).*""")
 _QUOTED = re.compile(r"""(?s)b?['"].*['"]""")
-_HTTP_LIBRARIES = {"aiohttp", "h11", "httpcore", "httpcore2", "httpx", "httpx2", "requests"}
-_HTTP_LIBRARIES |= {"http", "urllib", "urllib3"}
+_HTTP_LIBRARIES = re.compile("aiohttp|h11|httpcore2?|httpx2?|requests|urllib3")
 _CALLED_PATH = re.compile(r"""(url:? '?|url='|url=URL\(')(\w+://[^/\s']*)?/[^\s]*[^\s',)]""")
-_HEADER_VALUE = re.compile(r"(?is)(header value:?) .*")
+_REFUSED_HEADER = re.compile(r"""(header value:? )b?['"].*""")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
 _QUERY_IN_URL = re.compile(r"""((?:://|(?<![^\s"'=(])/)[^\s?]{0,2048}\?)[^\s"]*[^\s"',.)]""")
 _GROUP_MARGIN = re.compile(r"(?m)^ +\| ")  # in the traceback of an exception group
-_VALIDATED_INPUT = re.compile(r"(?s)(?<=input_value=).*?(?=, input_type=)")
+# pydantic's, which for one missing setting is all the others. It is cut to about 50 characters.
+_VALIDATED_INPUT = re.compile(r"(?s)input_value=.{0,400}?, (?=input_type=)")
 
 
-def without_url_secrets(text: str) -> str:
+def masked(text: str) -> str:
+    """Less what any text shows to be a secret: a URL's query and login, and quoted inputs."""
     if "?" in text:
         text = _QUERY_IN_URL.sub(rf"\1{HIDDEN}", text)
-    return _LOGIN_IN_URL.sub("", text) if "@" in text else text
+    if "@" in text:
+        text = _LOGIN_IN_URL.sub("", text)
+    return _REFUSED_HEADER.sub(rf"\1{HIDDEN}", _VALIDATED_INPUT.sub("", text))
 
 
 def without_values(text: str, *quoted: object) -> str:
@@ -38,7 +41,7 @@ def without_values(text: str, *quoted: object) -> str:
         for margin in {"", *_GROUP_MARGIN.findall(text)}:
             text = text.replace(unsafe.replace("\n", f"\n{margin}"), safe)
         text = text.replace(repr(unsafe)[1:-1], safe)
-    return without_url_secrets(text)
+    return masked(text)
 
 
 def scrub(error: BaseException) -> None:
@@ -86,11 +89,8 @@ def _safe_message(error: Any) -> str | None:
     if library == "asyncpg":
         source = getattr(error, "server_source_function", None)
         return _database_message(error, error.args[0], getattr(error, "sqlstate", None), source)
-    if library in _HTTP_LIBRARIES or _raised_in(error) == "http.client":
-        text = _CALLED_PATH.sub(rf"\1\2/{HIDDEN}", str(error))
-        return without_url_secrets(_HEADER_VALUE.sub(rf"\1 {HIDDEN}", text))
-    if library == "pydantic_core":
-        return _VALIDATED_INPUT.sub(HIDDEN, str(error))
+    if _HTTP_LIBRARIES.fullmatch(library):
+        return masked(_CALLED_PATH.sub(rf"\1\2/{HIDDEN}", str(error)))
     if library == "fastapi" and hasattr(error, "errors"):
         return "; ".join(f"{each['loc']}: {each['msg']}" for each in error.errors())
     if _raised_in(error) == "sqlalchemy.sql.sqltypes":  # a value that does not fit its column

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from psycopg import sql
 
-from headroom_runtime.redaction import without_url_secrets
+from headroom_runtime.redaction import masked
 from headroom_runtime.sql_text import split, without_literals
 
 
 @pytest.mark.parametrize(
-    ("statement", "masked"),
+    ("statement", "expected"),
     [
         ('SELECT t1.a2, "it\'s 1" FROM t1 LIMIT $1', None),
         ("SELECT %(id_1)s::INTEGER, %s, :1, a$1", None),
@@ -20,8 +20,8 @@ from headroom_runtime.sql_text import split, without_literals
         ("a = 'cut sho", "a = ?"),
     ],
 )
-def test_a_statement_loses_its_literals_and_keeps_its_names(statement, masked):
-    assert without_literals(statement) == (masked or statement)
+def test_a_statement_loses_its_literals_and_keeps_its_names(statement, expected):
+    assert without_literals(statement) == (expected or statement)
 
 
 def test_mysql_has_other_strings():
@@ -36,14 +36,19 @@ def test_whatever_a_string_holds_stays_inside_it(values):
 
 
 @pytest.mark.parametrize(
-    ("text", "masked"),
+    ("text", "expected"),
     [
         ("GET /reset?token=a&b=c failed", "GET /reset?[hidden] failed"),
         ("for url 'https://ada:p@ss@h/a?k=it's'.", "for url 'https://h/a?[hidden]'."),
         ("redis://:secret@cache:6379/0", "redis://cache:6379/0"),
         ("Is /tmp full? Ask ada@example.test, yes/no?", None),
         ("Is it in /tmp?", None),
+        (
+            "[type=missing, input_value={'a': 'b,\nc'}, input_type=dict]",
+            "[type=missing, input_type=dict]",
+        ),
+        ("Invalid header value b'Bearer a\\n'", "Invalid header value [hidden]"),
     ],
 )
-def test_a_url_loses_its_query_and_its_login(text, masked):
-    assert without_url_secrets(text) == (masked or text)
+def test_any_text_loses_what_it_shows_to_be_a_secret(text, expected):
+    assert masked(text) == (expected or text)

@@ -42,18 +42,11 @@ PYTHONS_HANDLERS: dict[int, Any] = {
     signal.SIGINT: signal.default_int_handler,
     signal.SIGALRM: signal.SIG_DFL,
 }
-# What pydantic was given, inside a JSON string. For a missing setting, that is all the others.
-PYDANTIC_INPUT = re.compile(r'input_value=(?:[^"\\]|\\.)*?, (?=input_type=)')
 
 
-class Formatter(logs.JsonFormatter):
-    def __init__(self, is_text: bool) -> None:
-        super().__init__()
-        self.is_text = is_text
-
+class TextFormatter(logs.JsonFormatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = PYDANTIC_INPUT.sub("", super().format(record))
-        return logs.text_line(line) if self.is_text else line
+        return logs.text_line(super().format(record))
 
 
 class Stop:
@@ -171,8 +164,8 @@ def _take_back_logging(settings: Settings) -> None:
     log.setLevel(settings.log_level.upper())
     is_text = settings.log_format == "text" or (not settings.log_format and os.isatty(1))
     for handler in logging.root.handlers:
-        if isinstance(handler.formatter, logs.JsonFormatter):
-            handler.setFormatter(Formatter(is_text))
+        if is_text and isinstance(handler.formatter, logs.JsonFormatter):
+            handler.setFormatter(TextFormatter())
 
 
 def _start_traces(project: Project, cleanup: ExitStack) -> None:
