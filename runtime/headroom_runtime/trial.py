@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,14 +12,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from headroom_runtime.config.setting_files import value_of
 from headroom_runtime.control import placement
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.logs import text_line
 from headroom_runtime.preflight import is_listening
-from headroom_runtime.project import find_project
+from headroom_runtime.project import find_project, with_dotenv
 
 LOG = Path("capacity.log")
 HOST = "127.0.0.1"
+DATABASE_SETTINGS = ("DATABASE_URL", "DATABASE_URL_FILE")
 
 
 class Private:
@@ -55,6 +58,39 @@ class Private:
         self.process.wait()
 
 
+def stored_database(root: Path) -> dict[str, str]:
+    """What `.env` says of the database. It is for development, and its rows may matter."""
+    others = {name: value for name, value in os.environ.items() if name not in DATABASE_SETTINGS}
+    return {k: v for k, v in with_dotenv(root, others).items() if k in DATABASE_SETTINGS}
+
+
+def dotenv_guard(root: Path) -> dict[str, str]:
+    """Keeps an app's own `load_dotenv(override=True)` from bringing that database back."""
+    return {"PYTHON_DOTENV_DISABLED": "1"} if stored_database(root) else {}
+
+
+def announce_database(root: Path, has_scratch: bool) -> None:
+    """Names one that the environment gives, and refuses to fall back on that of `.env`."""
+    if url := value_of("DATABASE_URL", os.environ).strip():
+        message = f"Loading the database in the environment's DATABASE_URL, {_address(url)}"
+        print(f"{message}; what the load writes stays in it", file=sys.stderr)
+    elif stored_database(root) and not has_scratch:
+        raise ConfigError(
+            "the load would overload the database that .env names, and write to it; name one that "
+            "can take that on the command line, as in `make find DATABASE_URL=...`"
+        )
+
+
+def _address(url: str) -> str:
+    """Any kind of database's. A password may hold any character, so it runs to the last "@"."""
+    scheme, is_url, rest = url.partition("://")
+    if not is_url or not re.fullmatch(r"[\w+]+", scheme) or re.search(r"\?\w+=.*@", rest):
+        return "which cannot be shown without its password"
+    place, *parameters = re.split(r"[?&;]", rest.rpartition("@")[2])
+    shown = [each for each in parameters if each.startswith(("host=", "port=", "dbname="))]
+    return f"{scheme}://{'***@' if '@' in rest else ''}{place}?{'&'.join(shown)}".rstrip("?")
+
+
 def run_load(command: list[str], flags: list[str], environ: Mapping[str, str]) -> int:
     end = command.index("--") if "--" in command else len(command)  # the rest is the locustfile's
     load = subprocess.Popen([*command[:end], *flags, *command[end:]], env={**os.environ, **environ})
@@ -68,7 +104,10 @@ def run_load(command: list[str], flags: list[str], environ: Mapping[str, str]) -
 def main(command: list[str]) -> int:
     serve = str(Path(sys.executable).with_name("serve"))
     try:
-        service = Private(os.environ, LOG)
+        root = find_project().root
+        if placement.LOCAL_DATABASE not in os.environ:
+            announce_database(root, has_scratch=False)
+        service = Private(os.environ | dotenv_guard(root), LOG)
     except ConfigError as error:
         print(f"serve: {error}", file=sys.stderr)
         return 2

@@ -13,7 +13,7 @@ import yaml
 
 from tests.support.drills import Command
 from tests.support.make import is_running_in, serving
-from tests.support.projects import QUICK_SYNC, generate_uncompiled, run
+from tests.support.projects import QUICK_SYNC, commit, generate_uncompiled, run
 from tests.support.serving import request
 
 
@@ -72,6 +72,28 @@ def test_make_test_leaves_a_given_databases_data_alone(project, postgres):
     run(["make", "test"], project, DATABASE_URL=postgres.url())
     assert postgres.query("SELECT title FROM books") == [("Mine",)]
     assert postgres.query("SELECT datname FROM pg_database") == before
+
+
+def test_a_load_takes_no_database_from_dotenv_and_names_the_environments(own_project, empty):
+    run(["make", "migrate"], own_project, DATABASE_URL=empty.url())
+    (file := own_project.parents[1] / "url").write_text(empty.url())
+    stored = f"DATABASE_URL='{empty.url()}'\nDATABASE_URL_FILE={file}\nWEB_CONCURRENCY=1\n"
+    (own_project / ".env").write_text(stored)
+    app = own_project / "src/shop/app.py"
+    app.write_text(f"{app.read_text()}\nimport dotenv\ndotenv.load_dotenv('.env', override=True)\n")
+    (own_project / ".gitignore").write_text(".venv\n")  # so that the base has a .env too
+    commit(own_project)
+
+    compare = ["make", "compare", "BASE=HEAD", "ARGS=--rate 5 --duration 1s --warmup 0"]
+    output = run(compare, own_project, check=False).stdout
+    assert "GET /books" in output, output
+    assert empty.query("SELECT count(*) FROM books") == [(0,)]
+
+    capacity = ["make", "capacity", "ARGS=--rate 5 --duration 1s --warmup 0"]
+    output = run(capacity, own_project, check=False, DATABASE_URL=empty.url()).stdout
+    before_load = output.partition("Starting the service")[0]
+    assert f"postgres://***@127.0.0.1:{empty.port}/{empty.name}" in before_load
+    assert "s3cr3t" not in output and empty.query("SELECT id FROM books")
 
 
 @pytest.mark.alone

@@ -47,6 +47,7 @@ def _install(root: Path, commit: str, scratch: Path) -> Path:
     base = scratch / "base" / root.resolve().relative_to(top)
     if not (base / "pyproject.toml").exists():
         raise ConfigError(f"BASE: commit {commit[:7]} does not have this project yet")
+    (base / ".env").unlink(missing_ok=True)  # if one was committed
     if (root / "uv.lock").exists() and not (base / "uv.lock").exists():
         shutil.copy(root / "uv.lock", base)  # or newer libraries would count as a change
     sync = ["uv", "sync", "--quiet", "--no-dev", "--python", sys.executable]
@@ -54,12 +55,23 @@ def _install(root: Path, commit: str, scratch: Path) -> Path:
     return base
 
 
+def _shared_environ(root: Path) -> dict[str, str]:
+    """Both sides get the working tree's `.env`, but nothing in it that leads to its database."""
+    stored = trial.stored_database(root).values()
+    environ = with_dotenv(root, os.environ) | trial.dotenv_guard(root)
+    return {
+        name: value
+        for name, value in environ.items()
+        if os.environ.get(name) or not any(database in value for database in stored)
+    }
+
+
 def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack) -> int:
     root = find_project().root
     if os.environ.get("BASE") == ref:  # make passes it on, and the app may have such a setting
         del os.environ["BASE"]
-    # `.env` is in no commit, so both get the working tree's.
-    environ = with_dotenv(root, os.environ)
+    trial.announce_database(root, has_scratch="--scratch" in serve)
+    environ = _shared_environ(root)
     place = placement.divide(cpus := Settings.read(environ).app_cpus or 1)
     commit = _find_commit(root, ref)
     name = f"{ref} ({commit[:7]})"

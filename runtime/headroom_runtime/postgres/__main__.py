@@ -3,6 +3,9 @@
 import argparse
 import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from headroom_runtime.control.beside import exit_on_errors, run
@@ -10,28 +13,45 @@ from headroom_runtime.control.placement import LOCAL_DATABASE
 from headroom_runtime.postgres import local
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.project import find_project
+from headroom_runtime.trial import dotenv_guard, stored_database
+
+
+@contextmanager
+def _in_place_of_dotenv(url: str, root: Path) -> Iterator[dict[str, str]]:
+    """The variables under which a command finds this database, whatever `.env` says."""
+    given = {"DATABASE_URL": url, **dotenv_guard(root)}
+    with tempfile.NamedTemporaryFile("w") as file:
+        if "DATABASE_URL_FILE" in stored_database(root):  # an empty value would not hide it
+            print(url, file=file, flush=True)
+            given["DATABASE_URL_FILE"] = file.name
+        yield given
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m headroom_runtime.postgres", description=__doc__
     )
-    parser.add_argument("--scratch", action="store_true", help="an empty one, deleted afterwards")
+    parser.add_argument(
+        "--scratch", action="store_true", help="an empty one, deleted afterwards; never .env's"
+    )
     parser.add_argument("--migrate", action="store_true", help="migrate the local one first")
     parser.add_argument("program")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
     command = [options.program, *options.arguments]
     with exit_on_errors():
-        if DatabaseSettings.load().database_url:
+        root = find_project().root
+        if not options.scratch and DatabaseSettings.load().database_url:
             os.execvp(command[0], command)
-        folder = find_project().root / ".postgres"
-        with local.scratch() if options.scratch else local.kept(folder) as url:
+        if url := DatabaseSettings.read(os.environ).database_url:
+            with _in_place_of_dotenv(url, root) as given:
+                return run(command, given)
+        server = local.scratch() if options.scratch else local.kept(root / ".postgres")
+        with server as url, _in_place_of_dotenv(url, root) as given:
             print(f"Local PostgreSQL: {url}", file=sys.stderr)
             if options.scratch:
                 os.environ[LOCAL_DATABASE] = local.server_process(url)
             migrate = [str(Path(sys.executable).with_name("migrate"))]
-            given = {"DATABASE_URL": url}
             return (options.migrate and run(migrate, given)) or run(command, given)
 
 
