@@ -59,7 +59,7 @@ class Limiter:
 class Fleet:
     def __init__(self, server, timeout):
         self.server, self.timeout, self.now, self.watchers = server, timeout, 0.0, []
-        self.observer = Observer()
+        self.observer = Observer([])
 
     @contextlib.contextmanager
     def watched_by(self, watcher):

@@ -13,7 +13,9 @@ It prints its port. A request's query says how to answer it:
     drip=1          send a body that never ends
     flood=body      send a body, or headers, without end and at full speed
     bomb=gzip       send a small body that unpacks to 300 MB; or br
-    detail=text     give this as the reason for the status
+    detail=text     give this as the reason for the status, with spaces for its underscores
+    echo=1          give the request's values as the reason for the status
+    to=URL          name this in Location
     cookie=a        set the cookie session=a
     binary=1        send a body that is not UTF-8
 
@@ -40,6 +42,7 @@ class Stub:
         self.addresses = Counter()
         self.times = []
         self.headers = {}
+        self.values = {}
         self.connections = 0
         self.busy_until = 0.0
         self.frozen = False
@@ -56,15 +59,16 @@ class Stub:
     async def request(self, reader, writer):
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
         headers = {k.lower(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
-        await reader.readexactly(int(headers.get("content-length", 0)))
+        self.body = await reader.readexactly(int(headers.get("content-length", 0)))
         path, _, query = first.split()[1].partition("?")
         if path == "/seen":
-            names = ("paths", "addresses", "times", "headers", "connections")
+            names = ("paths", "addresses", "times", "headers", "values", "connections")
             return reply(writer, 200, json.dumps({n: getattr(self, n) for n in names}).encode())
         self.paths[path] += 1
         self.addresses[writer.get_extra_info("sockname")[0]] += 1
         self.times.append(time.monotonic())
         self.headers = headers
+        self.values[path] = list(headers.values())
         return await self.answer(writer, dict(parse_qsl(query)), headers)
 
     async def answer(self, writer, ask, headers):
@@ -93,7 +97,12 @@ class Stub:
         if kind := ask.get("bomb"):
             return reply(writer, 200, bomb(kind), f"Content-Encoding: {kind}\r\n")
         if "detail" in ask:
-            return reply(writer, int(ask["status"]), json.dumps({"detail": ask["detail"]}).encode())
+            detail = ask["detail"].replace("_", " ")
+            return reply(writer, int(ask["status"]), json.dumps({"detail": detail}).encode())
+        if "echo" in ask:
+            own = [value for name, value in headers.items() if name.startswith(("x-", "cookie"))]
+            detail = " ".join(["refused:", *ask.values(), *own, self.body.decode()])
+            return reply(writer, int(ask["status"]), json.dumps({"detail": detail}).encode())
         if "capacity" in ask:
             if self.busy_until - now > float(ask.get("shed", "inf")):
                 return reply(writer, 503, b"busy")
@@ -103,7 +112,8 @@ class Stub:
             await asyncio.sleep(float(ask["delay"]))
         body = b"\xff\xfe" if "binary" in ask else json.dumps({"hello": headers}).encode()
         cookie = f"Set-Cookie: session={ask['cookie']}\r\n" if "cookie" in ask else ""
-        return reply(writer, int(ask.get("status", 200)), body, f"Location: /moved\r\n{cookie}")
+        location = f"Location: {ask.get('to', '/moved')}\r\n"
+        return reply(writer, int(ask.get("status", 200)), body, location + cookie)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headroom import sizing, timetable
+from headroom.histogram import bucket
 from headroom.stalls import Stalls
 from headroom.tally import Ledger, Tally
 
@@ -38,7 +39,7 @@ def test_merged_percentiles_are_within_one_per_cent(samples_by_worker):
     for worker, samples in enumerate(samples_by_worker):
         tally = Tally()
         for ms in samples:
-            tally.succeed("route", 0, ms, ms)
+            tally.add_successes("route", 0, bucket(ms), bucket(ms), 1)
         ledger.add(str(worker), msgspec.json.decode(msgspec.json.encode(tally), type=Tally))
 
     exact = sorted(ms for samples in samples_by_worker for ms in samples)
@@ -51,7 +52,7 @@ def test_a_long_run_keeps_every_second_and_no_warm_up_in_its_totals():
     ledger = Ledger(timeout=1)
     for second in range(-5, 300):
         tally = Tally()
-        tally.succeed("route", second + 0.5, 10, 10)
+        tally.add_successes("route", second, bucket(10), bucket(10), 1)
         tally.fail("route", second - 0.5 + (second == -5), "late", False)
         ledger.add("worker", tally)
 

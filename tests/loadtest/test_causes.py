@@ -29,7 +29,7 @@ def test_a_followed_redirect_is_named_with_where_it_ended(headroom, server, user
 
 @pytest.mark.parametrize("command", ["check", "find"])
 def test_a_route_that_always_fails_is_named_with_its_detail(headroom, server, command):
-    broken = "/pay?status=422&detail=card+[hidden-token]+<b>expired"
+    broken = "/pay?status=422&detail=card_[hidden-token]_<b>expired"
     locustfile = getting(headroom, "FastHttpUser", "/home", broken)
     flags = ["--rate=20", "--duration=1s", "--warmup=0", "-H", "X-Key: hidden-token"]
     run = headroom(command, server.url, "-f", locustfile, *flags, "--markdown=summary.md")
@@ -46,7 +46,7 @@ def test_a_refused_login_is_named_and_the_locustfile_is_not_blamed(headroom, ser
     locustfile = headroom.locustfile(f"""
         class Visitor(HttpUser):
             def {where}(self):
-                self.client.post("/login?status=401&detail=bad+token", name="/login").json()["id"]
+                self.client.post("/login?status=401&detail=bad_token", name="/login").json()["id"]
             tasks = [{where}]
     """)
     run = headroom.quick(server.url, "-f", locustfile, "--duration=1s")

@@ -60,20 +60,6 @@ def test_a_token_in_place_of_a_user_name_is_sent_and_masked(headroom, server):
     assert run.result["url"] == server.url.replace("://", "://***@")
 
 
-def test_a_query_string_is_shown_unless_the_request_has_a_name(headroom, server):
-    locustfile = headroom.locustfile("""
-        class Visitor(FastHttpUser):
-            @task
-            def visit(self):
-                self.client.get("/plain?page=2")
-                self.client.get("/named?token=swordfish", name="named")
-    """)
-    run = headroom.quick(server.url, "-f", locustfile, "--duration=1s")
-
-    assert set(run.routes) == {"GET /plain?page=2", "GET named"}
-    assert "swordfish" not in f"{run.out}{run.err}{run.result}"
-
-
 def test_a_server_that_answers_500_fails(headroom, server, user_class):
     run = headroom.quick(server.url, "-f", get(headroom, user_class, "/?status=500&binary=1"))
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from headroom import search
 from headroom.drill import curve, judge
+from headroom.histogram import bucket
 from headroom.result import Curve, Error, Latency, Limits, Phase, Point, Step
 from headroom.tally import Ledger, Tally
 
@@ -109,7 +110,7 @@ def test_the_limits_hold_again_only_after_the_last_relapse(slow, since):
     ledger, tally = Ledger(timeout=1, keep_seconds=True), Tally()
     for second in range(100):
         ms = 900 if second in slow else 5
-        tally.succeed("GET /", second, ms, ms)
+        tally.add_successes("GET /", second, bucket(ms), bucket(ms), 1)
     ledger.add("worker", tally)
 
     assert judge.holding_since(ledger, LIMITS, 10, 100, window=5) == since

@@ -63,7 +63,8 @@ def test_a_pod_runs_the_files_it_is_sent_and_ends_when_the_command_falls_silent(
         "load/locustfile.py": b"from visitor import Visitor",
         "load/visitor.py": b"import locust\nclass Visitor(locust.HttpUser): tasks = [print]",
     }
-    said = pod(60, 15, Bundle(files, messages.edition()), Boot("local", "load/locustfile.py"))
+    boot = Boot("local", "load/locustfile.py", None, ("127.0.0.1", 0), [])
+    said = pod(60, 15, Bundle(files, messages.edition()), boot)
 
     assert [type(message) for message in said] == [Beat, Hello]
 

@@ -211,8 +211,8 @@ def test_the_commands_on_a_page_are_understood(page):
     found = list(examples(page))
     assert found
     for name, arguments in found:
-        given = COMMANDS[name].make_context(name, arguments).params
-        cli._settings({key: value for key, value in given.items() if key not in ("file", "master")})
+        with COMMANDS[name].make_context(name, arguments) as context:
+            cli._settings({k: v for k, v in context.params.items() if k not in ("file", "master")})
 
 
 @pytest.mark.parametrize("page", [REFERENCE, GUIDE], ids=["headroom", "capacity"])

@@ -4,6 +4,7 @@ import dataclasses
 import re
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -21,8 +22,9 @@ from headroom.peak import peak
 from headroom.progress import Progress
 from headroom.result import Result
 from headroom.settings import OPTIONS, Settings, parse_switch
-from headroom.text import printable
+from headroom.text import masked, printable
 from headroom.units import show_rate
+from headroom.urls import MASK, route_name
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _COULD_NOT_RUN = 2
@@ -114,10 +116,10 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except CannotRun as error:
-            click.echo(f"headroom: {printable(str(error))}", err=True)
+            click.echo(f"headroom: {printable(masked(str(error)))}", err=True)
             sys.exit(_INTERRUPTED if interrupt.requested.is_set() else _COULD_NOT_RUN)
         except Exception:
-            traceback.print_exc()
+            click.echo(masked(traceback.format_exc()), err=True, nl=False)
             sys.exit(_COULD_NOT_RUN)
 
 
@@ -263,8 +265,7 @@ def _settings(
     if file := file or (config.discover() if discover else None):
         Progress().say(f"reading {file}")
     given = {k.replace("_", "-"): v for k, v in flags.items() if v not in (None, (), False)}
-    context = click.get_current_context(silent=True)
-    arguments = context.meta.get("arguments", ()) if context else ()
+    arguments = click.get_current_context().meta.get("arguments", ())
     return dataclasses.replace(config.load(given, file, defaults), arguments=arguments)
 
 
@@ -306,4 +307,10 @@ def _baseline(file: Path, settings: Settings, command: str) -> Result:
             f"{file} was measured at {show_rate(baseline.offered_rate or 0)}, not "
             f"{show_rate(settings.rate)}; latencies compare only at the same --rate"
         )
+    # An older result has its routes' queries unmasked. Those that are now one cannot be compared.
+    for route in baseline.routes:
+        if MASK not in route.name:
+            route.name = route_name(route.name, settings.routes)
+    names = Counter(route.name for route in baseline.routes)
+    baseline.routes = [route for route in baseline.routes if names[route.name] == 1]
     return baseline

@@ -33,7 +33,7 @@ from headroom.progress import Progress
 from headroom.result import Check, Note, Result
 from headroom.settings import AUTO, MOST_PROCESSES, Settings
 from headroom.tally import Ledger
-from headroom.text import without_password
+from headroom.urls import masked_url
 
 _TIME_TO_JOIN = 120.0
 _SILENCE = 10.0
@@ -73,10 +73,8 @@ def _resolved(locustfile: Path | None) -> str | None:
 class Fleet:
     """The same workers serve every run, so a search pays for their start once."""
 
-    def __init__(
-        self, settings: Settings, processes: Processes, observer: Observer | None = None
-    ) -> None:
-        self.observer = observer or Observer()
+    def __init__(self, settings: Settings, processes: Processes, observer: Observer) -> None:
+        self.observer = observer
         self._settings = settings
         self._processes = processes
         self._locustfile = _resolved(settings.locustfile)
@@ -99,7 +97,7 @@ class Fleet:
     ) -> Measurement:
         self._duration = duration
         settings = self._settings
-        url = without_password(settings.address or "")
+        url = masked_url(settings.address or "")
         measurement = Measurement(url, Ledger(settings.timeout, keep_seconds))
         try:
             self._workers = self._workers or self._assemble()
@@ -119,6 +117,7 @@ class Fleet:
                 expect=settings.expect,
                 tags=self._tags,
                 arguments=list(settings.arguments),
+                routes_with_limits=list(settings.routes),
             )
             self._master.send(job)
             ready = self._gather(Ready, len(job.workers), settings.timeout + _TIME_TO_JOIN)

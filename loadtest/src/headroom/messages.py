@@ -15,9 +15,9 @@ class Boot(Struct, tag=True):
 
     role: str
     locustfile: str | None
-    url: str | None = None
-    master: tuple[str, int] = ("127.0.0.1", 0)
-    arguments: list[str] = []
+    url: str | None
+    master: tuple[str, int]
+    arguments: list[str]
 
 
 class Tags(Struct):
@@ -44,10 +44,11 @@ class Job(Struct, tag=True):
     arrivals: str
     seed: int
     # Another rate, and the time until which it is sent first.
-    lead_in: tuple[float, float] | None = None
-    expect: str | None = None
-    tags: list[Tags] = []
-    arguments: list[str] = []
+    lead_in: tuple[float, float] | None
+    expect: str | None
+    tags: list[Tags]
+    arguments: list[str]
+    routes_with_limits: list[str]
 
     def stretches(self) -> list[tuple[float, float, float]]:
         """Each is a rate, its start and its end."""
@@ -139,7 +140,8 @@ def fingerprint(locustfile: str | None) -> str:
 def edition() -> str:
     """Shows whether an image's headroom would understand this one, and count as it does."""
     here = Path(__file__).parent
-    shared = [here / f"{name}.py" for name in ("messages", "pod", "tally", "histogram")]
+    names = ("messages", "pod", "tally", "histogram", "text", "urls")
+    shared = [here / f"{name}.py" for name in names]
     sources = (path.read_text() for path in [*shared, *sorted(here.glob("engine/*.py"))])
     return hashlib.sha256("".join(sources).encode()).hexdigest()
 

@@ -18,7 +18,8 @@ from headroom.errors import CannotRun
 from headroom.progress import Progress
 from headroom.result import Check, Error, Latency, Limits, Note, Result, Route
 from headroom.settings import Settings
-from headroom.text import Redactor, basic_credentials, printable, without_password
+from headroom.text import Redactor, printable
+from headroom.urls import basic_credentials, masked_url, without_login
 
 _CLOSED_LOOP = Note(
     "closed_loop",
@@ -60,7 +61,7 @@ def peak(settings: Settings, progress: Progress) -> Result:
     successes = figures["requests"] - figures["failures"]
     result = Result(
         command="peak",
-        url=without_password(url),
+        url=masked_url(url),
         started_at=started_at,
         duration_s=round(totals.seconds, 3),
         limits=Limits(max_errors=0.0),
@@ -138,8 +139,7 @@ def _command(url: str, settings: Settings) -> list[str]:
     # wrk drops the connections that do not divide evenly among its threads.
     cpus = min(len(machine.usable_cpus()), _MOST_THREADS)
     threads = max(n for n in range(1, cpus + 1) if connections % n == 0)
-    parts = urlsplit(url)
-    without_user = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=parts.path or "/")
+    parts = urlsplit(without_login(url))
     return [
         wrk,
         f"--threads={threads}",
@@ -147,7 +147,7 @@ def _command(url: str, settings: Settings) -> list[str]:
         f"--duration={settings.duration:.0f}s",
         f"--timeout={settings.timeout:.0f}s",
         f"--script={Path(__file__).with_suffix('.lua')}",
-        quote(without_user.geturl(), safe="%/:?=&@[]+,;!$'()*"),
+        quote(parts._replace(path=parts.path or "/").geturl(), safe="%/:?=&@[]+,;!$'()*"),
     ]
 
 

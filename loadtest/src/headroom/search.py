@@ -26,8 +26,8 @@ class Bracket:
     high: float | None
     passes: int
     # The highest rate below `high` that passed, and whether `low` has its margin.
-    top: float = 0.0
-    has_margin: bool = False
+    top: float
+    has_margin: bool
 
 
 def bracket(steps: Sequence[Step]) -> Bracket:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from headroom import units
 from headroom.result import Limits
+from headroom.urls import masked_url, route_name
 
 MOST_PROCESSES = 128
 AUTO = -1
@@ -27,7 +28,7 @@ class Option:
 def parse_url(text: str) -> str:
     text = text.strip()
     # In a malformed URL there is no telling where a password ends, so mask generously.
-    shown = re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", text)
+    shown = masked_url(re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", text))
     if "://" not in text:
         raise ValueError(f"the scheme is missing; write http://{shown}, or the same with https")
     try:
@@ -239,12 +240,12 @@ class Settings:
 
     routes: dict[str, Limits]
 
-    tags: Annotated[Sequence[list[str]] | None, _tags("Run only the tasks with these tags.")] = None
-    exclude_tags: Annotated[Sequence[list[str]] | None, _tags("Leave these tasks out.")] = None
+    tags: Annotated[Sequence[list[str]] | None, _tags("Run only the tasks with these tags.")]
+    exclude_tags: Annotated[Sequence[list[str]] | None, _tags("Leave these tasks out.")]
     metrics: Annotated[
         Sequence[str] | None,
         Option(parse_url, "URL", "An instance's metrics port, for the diagnosis.", repeats=True),
-    ] = None
+    ]
     arguments: Sequence[str] = ()
     """The locustfile's own, typed after --."""
 
@@ -254,7 +255,8 @@ class Settings:
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.p50, self.p95, self.p99, self.max_errors, self.routes)
+        routes = {route_name(name, self.routes): own for name, own in self.routes.items()}
+        return Limits(self.p50, self.p95, self.p99, self.max_errors, routes)
 
     @property
     def address(self) -> str | None:

@@ -24,7 +24,7 @@ class Counts(Struct):
     def empty(cls) -> "Counts":
         return cls(Histogram(), Histogram())
 
-    def succeed(self, key: int, best_key: int, count: int = 1) -> None:
+    def succeed(self, key: int, best_key: int, count: int) -> None:
         self.latency.add(key, count)
         self.best_case.add(best_key, count)
 
@@ -81,9 +81,6 @@ class Tally(Struct):
     # One path that each route asked for, by which the server's name for it is found.
     paths: dict[str, str] = {}
 
-    def succeed(self, route: str, due: float, ms: float, best_case_ms: float) -> None:
-        self.add_successes(route, math.floor(due), bucket(ms), bucket(best_case_ms), 1)
-
     def add_successes(self, route: str, second: int, key: int, best_key: int, count: int) -> None:
         _counts(self.seconds, second).succeed(key, best_key, count)
         if second >= 0:
@@ -97,7 +94,7 @@ class Tally(Struct):
 
     def own_event(self, name: str, ms: float, why: str | None) -> None:
         if why is None:
-            _counts(self.own, name).succeed(bucket(ms), bucket(ms))
+            _counts(self.own, name).succeed(bucket(ms), bucket(ms), 1)
         else:
             _counts(self.own, name).fail(1, False)
             self._count_error(name, why, 1)

@@ -21,8 +21,8 @@ from headroom.replica import project
 from headroom.result import Check, Limits, Note, Result, Server, Service
 from headroom.settings import Settings
 from headroom.tally import Counts, Ledger
-from headroom.text import without_password
 from headroom.units import show_rate
+from headroom.urls import masked_url
 
 _TURN = 1.0
 # While a route is too close to call, the turns go on, up to this many times --duration.
@@ -139,7 +139,7 @@ def _summarise(base: _Side, new: _Side, rate: float, started_at: str, cut: Note 
     found = _judge(base, new, count)
     result = Result(
         command="compare",
-        url=without_password(settings.address or ""),
+        url=masked_url(settings.address or ""),
         started_at=started_at,
         duration_s=count * _TURN,
         limits=Limits(max_errors=settings.max_errors),
@@ -147,7 +147,7 @@ def _summarise(base: _Side, new: _Side, rate: float, started_at: str, cut: Note 
         achieved_rate=round(total.latency.total / (count * _TURN or 1), 2),
         changes=found.changes,
         warnings=found.warnings,
-        conditions={"base": without_password(base.settings.address or "")},
+        conditions={"base": masked_url(base.settings.address or "")},
         **total.figures(),
     )
     result.conditions |= {"turns": f"{count} of {_TURN:g} s each"} | common_conditions(settings)

@@ -16,7 +16,7 @@ from headroom import interrupt
 from headroom.diagnosis.profile import Line, Profile
 from headroom.errors import CannotRun
 from headroom.result import Note
-from headroom.text import basic_credentials, without_password
+from headroom.urls import basic_credentials, masked_url, without_login
 
 # It runs in a replica, and ends with its input.
 _RELAY = """
@@ -45,7 +45,7 @@ class _Source:
 class Observer:
     """With nothing to read, it does nothing. Given addresses, it follows those alone."""
 
-    def __init__(self, urls: Sequence[str] = ()) -> None:
+    def __init__(self, urls: Sequence[str]) -> None:
         self._urls = list(dict.fromkeys(map(_profile_url, urls)))
         self._sources: dict[str, _Source] = {}
         self._relays: list[subprocess.Popen[bytes]] = []
@@ -54,7 +54,7 @@ class Observer:
 
     def __enter__(self) -> Self:
         for url in self._urls:
-            self._read(without_password(url), _open(url))
+            self._read(masked_url(url), _open(url))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -157,11 +157,9 @@ def _profile_url(url: str) -> str:
 
 def _open(url: str) -> IO[bytes] | None:
     """None for a server that is not ours."""
-    parts, credentials = urlsplit(url), basic_credentials(url)
-    request = urllib.request.Request(
-        parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(),
-        headers={"Authorization": f"Basic {credentials}"} if credentials else {},
-    )
+    request = urllib.request.Request(without_login(url))
+    if credentials := basic_credentials(url):
+        request.add_unredirected_header("Authorization", f"Basic {credentials}")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         reply: http.client.HTTPResponse = opener.open(request, timeout=_TIMEOUT)
@@ -169,7 +167,7 @@ def _open(url: str) -> IO[bytes] | None:
         if getattr(error, "code", None) == 404:
             return None
         raise CannotRun(
-            f"--metrics: cannot read {without_password(url)} ({getattr(error, 'reason', error)}); "
+            f"--metrics: cannot read {masked_url(url)} ({getattr(error, 'reason', error)}); "
             "give the address in the service's METRICS_BIND"
         ) from None
     if reply.headers.get_content_type() == "application/x-ndjson":

@@ -28,8 +28,8 @@ from headroom.replica.subjects import Deployed
 from headroom.result import Note, Result
 from headroom.settings import Settings
 from headroom.target import Target
-from headroom.text import without_password
 from headroom.units import show_rate
+from headroom.urls import masked_url
 
 _DRILLS: dict[str, Callable[[Stage], Script | scale.Scale]] = {
     "scale": scale.Scale,
@@ -96,7 +96,7 @@ def _first_count(kind: str, settings: Settings, target: Target) -> int:
 def _plan(kind: str, settings: Settings, target: Target, count: int) -> list[str]:
     """Also refuses all that can be refused before anything is changed."""
     fleet.validate(settings)
-    url = without_password(settings.address or "")
+    url = masked_url(settings.address or "")
     scales = kind == "scale" or count != target.count
     target.refuse_unless_able(scales, restart=kind == "rollout", kill=kind == "kill")
     steps = []
@@ -125,6 +125,8 @@ def _plan(kind: str, settings: Settings, target: Target, count: int) -> list[str
         steps += [f"scale it to {replicas(count)}"] * scales
         steps.append(f"send {show_rate(required_rate(settings))} to {url}")
         steps += _replacing(settings, target) if kind == "rollout" else ["KILL one replica"]
+    if settings.locustfile:
+        steps.append(f"leave whatever {settings.locustfile.name} writes in the service's database")
     if scales:
         by_hand = shlex.join(target.scale_command(target.count))
         steps.append(f"scale it back to {target.count}; if this command is killed, run: {by_hand}")

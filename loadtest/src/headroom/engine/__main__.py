@@ -16,7 +16,7 @@ from locust.env import Environment
 from locust.exception import RPCError
 
 from headroom import messages
-from headroom.engine import locustfile, stats
+from headroom.engine import locustfile, stats, stderr
 from headroom.engine.lifecycle import Lifecycle
 from headroom.engine.listener import Listener
 from headroom.engine.master import Master
@@ -103,6 +103,7 @@ def serve(channel: Channel, boot: Boot) -> None:
 
 
 def main() -> None:
+    stderr.mask()
     logging.basicConfig(level=logging.WARNING, format="%(name)s: %(message)s")
     channel = Channel(int(sys.argv[1]))
     boot = messages.decode(line) if (line := next(iter(channel), None)) else None

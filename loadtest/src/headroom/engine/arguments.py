@@ -12,6 +12,7 @@ from locust.user.task import filter_tasks_by_tags
 from headroom.errors import CannotRun
 from headroom.messages import Job, Tags
 from headroom.result import Note
+from headroom.text import without
 
 _NOT_IGNORED = ("tags", "exclude_tags", "num_users", "user_classes", "config", "host", "headless")
 
@@ -24,6 +25,9 @@ def parse(arguments: list[str]) -> Any:
             options = parser.parse_args(arguments)
     except SystemExit:
         problem = " ".join(said.getvalue().partition("error: ")[2].split()) or "see above"
+        if problem.startswith("unrecognized"):  # it quotes them, and a value may be a key
+            words = (word for each in arguments for word in each.split("=", 1))
+            problem = without(problem, (word for word in words if not word.startswith("-")))
         raise CannotRun(
             f"the locustfile's arguments: {problem}; they come last, after --, "
             "as in `headroom check ... -- --tenant blue`"

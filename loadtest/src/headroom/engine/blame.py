@@ -16,7 +16,8 @@ def fatal_problem(seat: Seat, error: BaseException, recorder: Recorder) -> str |
     name = seat.pool.user_class.__name__
     if isinstance(error, TooLarge):
         return f"{seat.route}: {error}, which is headroom's limit; read it with stream=True"
-    raised = f"{name} raised {locustfile.explain(error)}"
+    explained = locustfile.explain(error, seat.reply)
+    raised = f"{name} raised {explained}"
     if not (setback := seat.setback):
         if seat.redirect:
             return f"{seat.redirect}, and then {raised}; check the address and the login"
@@ -26,7 +27,7 @@ def fatal_problem(seat: Seat, error: BaseException, recorder: Recorder) -> str |
         return f"{story}; {_MEND.get(setback.status, 'that request must succeed first')}"
     if seat.has_begun and not seat.has_excuse:
         # It may follow from that failure, or it may be a check that the service did not pass.
-        recorder.own_event(f"TASK {name}", 0, locustfile.explain(error))
+        recorder.own_event(f"TASK {name}", 0, explained)
     seat.has_excuse = False
     recorder.note("task_raised", story)
     return None

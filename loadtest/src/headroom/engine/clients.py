@@ -15,7 +15,6 @@ import warnings
 from collections.abc import Callable
 from http.cookiejar import CookieJar
 from typing import Any
-from urllib.parse import urlsplit
 
 import gevent
 import gevent.socket
@@ -28,28 +27,29 @@ from geventhttpclient.response import HTTPResponse, HTTPSocketResponse
 from locust import FastHttpUser, TaskSet
 from locust.clients import HttpSession
 from locust.contrib import fasthttp
-from locust.contrib.fasthttp import FastHttpSession, FastResponse, LocustUserAgent
+from locust.contrib.fasthttp import FastHttpSession, FastRequest, FastResponse, LocustUserAgent
 
 from headroom import machine
 from headroom.engine import addresses, sizes
+from headroom.engine.credentials import credentials, keeping_login, rebuilding, redirecting
 from headroom.engine.deadlines import deadlines
 from headroom.engine.lean import LeanAgent
 from headroom.engine.pool import current_seat
 from headroom.engine.recorder import Slot
 from headroom.engine.run import OFF_THE_TIMETABLE, TICKET
 from headroom.messages import Job
-from headroom.text import basic_credentials
 
 _poll = monkey.get_original("select", "poll")
 _tasks_done = itertools.count()
-_headers: dict[str, str] = {}
 
 
 def install(job: Job) -> None:
-    use(job)
     deadlines.start()
     for session in (HttpSession, FastHttpSession):
         _replace(session, "request", _paced(session.request, job))
+        _replace(session, "__init__", keeping_login(session.__init__))
+    _replace(FastRequest, "redirect", redirecting(FastRequest.redirect))
+    _replace(HttpSession, "rebuild_auth", rebuilding(HttpSession.rebuild_auth))
     _replace(TaskSet, "run", _with_unpaced_first_start(TaskSet.run))
     _replace(TaskSet, "wait", _yield_now_and_then)
 
@@ -81,15 +81,6 @@ def install(job: Job) -> None:
     _replace(requests.Response, "content", sizes.content(vars(requests.Response)["content"].fget))
 
 
-def use(job: Job) -> None:
-    """Takes what may differ from one run to the next."""
-    _headers.clear()
-    # Locust sends the credentials of a URL only if it has both parts.
-    if (credentials := basic_credentials(job.url or "")) and not urlsplit(job.url or "").password:
-        _headers["Authorization"] = f"Basic {credentials}"
-    _headers.update(job.headers)
-
-
 def _replace(owner: object, name: str, value: object) -> None:
     getattr(owner, name)  # fails loudly if a new release has moved it
     setattr(owner, name, value)
@@ -99,11 +90,8 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
     verify = False if job.insecure else os.environ.get("SSL_CERT_FILE")
 
     def paced(session: Any, method: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
-        if _headers:
-            own = kwargs.get("headers") or {}
-            named = {name.lower() for name in own}
-            kwargs["headers"] = {k: v for k, v in _headers.items() if k.lower() not in named}
-            kwargs["headers"].update(own)
+        url = url.decode() if type(url) is bytes else url
+        credentials.add(session, url, kwargs)
         if verify is not None and getattr(session, "verify", None) is True:
             kwargs.setdefault("verify", verify)
         if kwargs.get("stream"):
@@ -112,9 +100,10 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
         reply = None
         if seat := current_seat():
             name = kwargs.get("name") or (args and args[0]) or session.request_name or url
-            seat.route = route = f"{method} {name}"
+            seat.reply = None  # thousands of users may be waiting, and replies may be large
+            seat.route = route = seat.run.recorder.name(f"{method} {name}")
             if route not in seat.run.recorder.with_path:
-                whole = f"{session.base_url}{url}" if str(url).startswith("/") else str(url)
+                whole = f"{session.base_url}{url}" if url.startswith("/") else url
                 seat.run.recorder.note_path(route, whole)
             if seat.paced and not seat.run.over:
                 ticket, slot = seat.run.claim(seat, route)

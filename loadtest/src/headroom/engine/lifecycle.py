@@ -16,7 +16,7 @@ from locust.env import Environment
 from locust.exception import StopTest
 
 from headroom import verdict
-from headroom.engine import locustfile, pool
+from headroom.engine import locustfile, pool, stderr
 from headroom.errors import CannotRun
 from headroom.messages import Halted, Job, Message
 from headroom.result import Check
@@ -57,6 +57,7 @@ class Lifecycle:
         """
         environment, runner = self._environment, self._environment.runner
         self._redact = Redactor(job.url, job.headers)
+        stderr.hide_too(self._redact)
         if self._started and self._prepares_users:
             self._stop()
         environment.stats.clear_all()

@@ -6,6 +6,7 @@ from typing import Any
 import locust
 from locust.exception import CatchResponseError
 
+from headroom.engine import replies
 from headroom.engine.pool import current_seat
 from headroom.engine.run import TICKET, Run
 
@@ -25,7 +26,7 @@ class Listener:
         if self._errors_heard:
             self._errors_heard -= 1
         else:
-            self._on_own_event(f"{method} {name}", None, error or "failed")
+            self._on_own_event(f"{method} {name}", None, error or "failed", None)
 
     def _on_request(
         self,
@@ -45,15 +46,15 @@ class Listener:
             return
         # What a user sends off the timetable is not judged, unless the locustfile marks it.
         if ticket is None or isinstance(exception, CatchResponseError):
-            self._on_own_event(f"{request_type} {name}", response_time, exception)
+            self._on_own_event(f"{request_type} {name}", response_time, exception, response)
 
-    def _on_own_event(self, name: str, ms: float | None, error: object) -> None:
-        why = None
+    def _on_own_event(self, name: str, ms: float | None, error: object, reply: Any) -> None:
+        why, seat = None, current_seat()
         if error:
             is_plain = isinstance(error, str | CatchResponseError)
             why = str(error) if is_plain else f"{type(error).__name__}: {error}"
+            why = replies.quoted(why, seat.reply if seat and reply is None else reply)
         if self.run and not self.run.closed:
-            seat = current_seat()
             if not (seat and seat.paced and self.run.is_warming_up):
                 self.run.recorder.own_event(name, ms or 0, why)
         elif why:

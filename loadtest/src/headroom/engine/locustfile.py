@@ -12,15 +12,13 @@ from locust.env import Environment
 from locust.user.users import PytestUser
 from locust.util.load_locustfile import load_locustfile, load_locustfile_pytest
 
-from headroom.engine import arguments
-from headroom.engine.pool import CROWD, shares
+from headroom.engine import arguments, replies
+from headroom.engine.pool import CROWD
 from headroom.engine.repeat import repeat
 from headroom.errors import CannotRun
 from headroom.messages import Boot
 from headroom.result import Note
 from headroom.text import Redactor
-
-__all__ = ["PlainGet", "explain", "load", "notices", "shares"]
 
 
 class PlainGet(FastHttpUser):
@@ -81,9 +79,9 @@ def _user_classes(path: Path, boot: Boot) -> list[type[User]]:
     return classes
 
 
-def explain(error: BaseException) -> str:
+def explain(error: BaseException, last_reply: Any = None) -> str:
     """The error, and the last place in the user's own code that it passed through."""
-    text = f"{type(error).__name__}: {error}"
+    text = f"{type(error).__name__}: {replies.quoted(str(error), last_reply)}"
     libraries = (sys.prefix + "/lib", sys.base_prefix + "/lib", str(Path(__file__).parent))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(libraries) and Path(frame.filename).is_file():

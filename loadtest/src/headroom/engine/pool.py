@@ -118,6 +118,7 @@ class Seat:
     # What it did lately, in case its code raises.
     has_begun: bool = False
     route: str = ""
+    reply: Any = None
     redirect: str | None = None
     setback: Slot | None = None
     has_excuse: bool = False

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import math
 import re
 from collections import Counter
@@ -16,9 +17,11 @@ from headroom.histogram import bucket
 from headroom.messages import Job
 from headroom.result import Note
 from headroom.tally import NOT_SENT, Tally
-from headroom.text import Redactor
+from headroom.text import Redactor, explanation
+from headroom.urls import route_name
 
 _MOST_NAMES = 100
+_NAMES_CACHED = 4096
 _MOST_NOTES_OF_A_KIND = 5
 _UNANSWERED = "no answer by the end of the run"
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
@@ -63,10 +66,13 @@ def is_outage(status: int) -> bool:
 class Recorder:
     def __init__(self, job: Job, notes: list[Note]) -> None:
         self.redact = Redactor(job.url, job.headers)
+        self.name = functools.lru_cache(_NAMES_CACHED)(
+            lambda route: self.redact(route_name(route, job.routes_with_limits))
+        )
         self._no_answer = f"no answer within {job.timeout:g} s"
         self._tally = Tally(notes=list(notes))
         self._noted: dict[str, set[str]] = {}
-        self._routes: dict[str, str] = {}
+        self._routes: set[str] = set()
         # Most successes fall in the same few buckets, so they are added up in one go.
         self._successes: list[tuple[str, int, int, int]] = []
         self._errors: set[str] = set()
@@ -91,15 +97,16 @@ class Recorder:
         if len(self.with_path) < _MOST_NAMES:
             self.with_path.add(route)
             with contextlib.suppress(ValueError):  # the request will fail for it, too
-                self._tally.paths[self.redact(route)] = urlsplit(url).path
+                self._tally.paths[route] = urlsplit(url).path
 
     def own_event(self, name: str, ms: float, why: str | None) -> None:
-        self._tally.own_event(self._route(name), ms, why and self._bounded(self.redact(why)))
+        why = why and self._bounded(self.redact(why))
+        self._tally.own_event(self._route(self.name(name)), ms, why)
 
     def in_words(self, slot: Slot) -> str:
         error = slot.error or getattr(slot.reply, "error", None)
         detail = self._detail(slot)
-        return self.describe(slot.status, error) + (f" ({detail})" if detail else "")
+        return self.describe(slot, error) + (f" ({detail})" if detail else "")
 
     def succeed(self, slot: Slot, now: float) -> None:
         took = now - slot.due
@@ -114,7 +121,7 @@ class Recorder:
     def fail(self, slot: Slot, now: float, error: BaseException | None) -> None:
         """With neither an error nor a status, the run ended before the reply came."""
         cause = _root_cause(error) if error else None
-        why = self.describe(slot.status, error)
+        why = self.describe(slot, error)
         by_generator = getattr(cause, "errno", None) in _OUT_OF_RESOURCES or (
             why in (self._no_answer, _UNANSWERED) and slot.lost > (now - slot.due) / 2
         )
@@ -128,20 +135,25 @@ class Recorder:
         why = "the generator was behind" if by_generator else "every user was still waiting"
         self._tally.fail(NOT_SENT, due, f"never sent: {why}", by_generator, count)
 
-    def describe(self, status: int, error: BaseException | None) -> str:
+    def describe(self, slot: Slot, error: BaseException | None) -> str:
         if isinstance(error, CatchResponseError):
-            return self.redact(str(error))
-        if status >= 400:
-            return f"HTTP {status}"
+            return self.redact(replies.quoted(str(error), slot.reply))
+        if slot.status >= 400:
+            return f"HTTP {slot.status}"
         if error is None:
             return _UNANSWERED
         if isinstance(cause := _root_cause(error), NoAnswer):
             return self._no_answer
-        text = getattr(cause, "strerror", None) or re.sub(r" at 0x\w+", "", str(cause))
+        text = getattr(cause, "strerror", None) or replies.quoted(
+            re.sub(r" at 0x\w+", "", str(cause)), slot.reply
+        )
         return self.redact(f"{type(cause).__name__}: {text}")
 
     def _detail(self, slot: Slot) -> str:
-        return self.redact(replies.detail(slot.reply)) if slot.status >= 400 else ""
+        if slot.status < 400:
+            return ""
+        said = explanation(slot.status, slot.reply.content or b"")
+        return self.redact(replies.quoted(said, slot.reply))
 
     def _bounded(self, why: str) -> str:
         if why not in self._errors and len(self._errors) >= _MOST_NAMES:
@@ -150,10 +162,9 @@ class Recorder:
         return why
 
     def _route(self, name: str) -> str:
-        if known := self._routes.get(name):
-            return known
-        if len(self._routes) < _MOST_NAMES:
-            return self._routes.setdefault(name, self.redact(name))
+        if name in self._routes or len(self._routes) < _MOST_NAMES:
+            self._routes.add(name)
+            return name
         self.note("many_routes", f"over {_MOST_NAMES} routes; group similar URLs with name=")
         return "(other routes)"
 

@@ -1,37 +1,22 @@
 """What a reply says of itself, beyond its status."""
 
-import contextlib
 from typing import Any
 from urllib.parse import urlsplit
 
-import msgspec
-
 from headroom.engine.lean import LeanResponse
+from headroom.text import without_echoes
 
-_LARGEST_EXPLANATION = 20_000
 _WITHOUT_BODY = (204, 205, 304)
 
 
-def detail(reply: Any) -> str:
-    """The reason that an error's body gives, in the usual JSON forms or as short text."""
-    body = reply.content or b""
-    if len(body) > _LARGEST_EXPLANATION:
-        return ""
-    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        if isinstance(said := msgspec.json.decode(body), dict):
-            said = next(filter(None, map(said.get, ("detail", "message", "error", "title"))), said)
-        if isinstance(said, list):
-            return "; ".join(map(_mistake, said))
-        return str(said or "")
-    text: str = body.decode(errors="ignore").strip()
-    return "" if text.startswith("<") else text
-
-
-def _mistake(item: Any) -> str:
-    """One of pydantic's, without the input that it repeats."""
-    if isinstance(item, dict) and isinstance(item.get("loc"), list):
-        return f"{'.'.join(map(str, item['loc']))}: {item.get('msg')}"
-    return str(item)
+def quoted(text: str, reply: Any) -> str:
+    """Text about a reply, without anything that its request carried."""
+    for each in (*(getattr(reply, "history", None) or ())[:1], reply):
+        if (request := getattr(each, "request", None)) is not None:
+            # A locustfile may report the replies of any other client.
+            url, headers, body = (getattr(request, n, None) for n in ("url", "headers", "body"))
+            text = without_echoes(text, str(url), headers or {}, body)
+    return text
 
 
 def redirected_to(reply: Any) -> str | None:

@@ -55,7 +55,7 @@ class Run:
     def is_warming_up(self) -> bool:
         return self._clock.now() < 0
 
-    def prepare(self, on_spawned: Callable[[], None] | None = None) -> None:
+    def prepare(self, on_spawned: Callable[[], None] | None) -> None:
         """Starts the first users and lets them log in."""
         self._environment.events.user_error.add_listener(self._on_user_error)
         for pool in self._pools:
@@ -134,7 +134,7 @@ class Run:
     def answer(self, seat: Seat, slot: Slot, reply: Any) -> None:
         """The client has returned. A with-block has yet to report the reply."""
         self.stamp(slot)
-        slot.reply = reply
+        slot.reply = seat.reply = reply
         seat.has_excuse, seat.redirect = False, None
         if reply is None:
             return  # the call itself raised, as it does when it is given a wrong argument

@@ -12,6 +12,7 @@ from locust.runners import WorkerRunner
 
 from headroom import machine, messages
 from headroom.engine import arguments, clients, locustfile, stats
+from headroom.engine.credentials import credentials
 from headroom.engine.lifecycle import Lifecycle
 from headroom.engine.listener import Listener
 from headroom.engine.run import Run
@@ -33,7 +34,7 @@ from headroom.messages import (
 from headroom.result import Note
 from headroom.settings import parse_url
 from headroom.tally import Tally
-from headroom.text import without_password
+from headroom.urls import masked_url, origin
 
 TO_WORKER = "headroom_to_worker"
 TO_MASTER = "headroom_to_master"
@@ -41,19 +42,12 @@ TO_MASTER = "headroom_to_master"
 
 class Worker:
     def __init__(
-        self,
-        environment: Environment,
-        boot: Boot,
-        lifecycle: Lifecycle | None = None,
-        listener: Listener | None = None,
+        self, environment: Environment, boot: Boot, lifecycle: Lifecycle, listener: Listener
     ) -> None:
         self._environment = environment
         self._runner = runner = cast(Any, environment.runner)
         self._has_master = isinstance(runner, WorkerRunner)
-        self._lifecycle = lifecycle or Lifecycle(
-            lambda message: runner.send_message(TO_MASTER, {"line": messages.encode(message)})
-        )
-        self._listener = listener or Listener(self._lifecycle.note_failure)
+        self._lifecycle, self._listener = lifecycle, listener
         self._send = self._lifecycle.send
         self._name: str = runner.client_id
         self._notes: list[Note] = []
@@ -101,7 +95,7 @@ class Worker:
     def _prepare(self, job: Job) -> None:
         if not self._url:
             self._set_up(job)
-        clients.use(job)
+        credentials.headers = job.headers
         is_new_test = self._lifecycle.begin_run(job)
         if self._lifecycle.halted:
             return
@@ -154,8 +148,15 @@ class Worker:
                 parts = urlsplit(host)
                 locustfile.PlainGet.host = f"{parts.scheme}://{parts.netloc}"
                 locustfile.PlainGet.path = host.removeprefix(cls.host) or "/"
+        if job.headers and len(set(map(origin, hosts))) > 1:
+            raise CannotRun(
+                "-H is for one service, but the locustfile's users have several hosts: "
+                f"{', '.join(sorted(set(map(masked_url, hosts))))}; set each header in the class "
+                "that needs it, or send all the load to one host with --base-url"
+            )
+        credentials.target = hosts[0]
         self._notes += locustfile.notices(classes)
         for host in set(hosts):
             self._notes += machine.probe(host, job.insecure)
-        self._url = without_password(hosts[0])
+        self._url = masked_url(hosts[0])
         clients.install(job)

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from headroom import verdict
 from headroom.errors import CannotRun
 from headroom.report import helm, junit, markdown, terminal
 from headroom.result import Result, read, to_json
 from headroom.settings import Settings
+from headroom.text import masked
 
 
 def _html(result: Result) -> str:
@@ -61,8 +64,18 @@ def spare_finished(settings: Settings, default_names: list[str]) -> Settings:
     return dataclasses.replace(settings, **beside)
 
 
+def _masked(value: Any) -> Any:
+    """A saved result may hold whole URLs, anywhere."""
+    if isinstance(value, dict):
+        return {_masked(key): _masked(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_masked, value))
+    return masked(value) if isinstance(value, str) else value
+
+
 def publish(result: Result, settings: Settings) -> None:
     """One file that cannot be written does not stop the others."""
+    result = msgspec.convert(_masked(msgspec.to_builtins(result)), Result)
     problems = []
     for flag, path in _files(settings).items():
         if (text := _RENDERERS[flag](result)) is None:
