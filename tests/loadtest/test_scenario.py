@@ -84,7 +84,7 @@ def test_text_stays_text_secrets_stay_out_and_only_its_own_is_deleted(depot, tmp
     assert {name: reason[:28] for name, reason in left_out.items()} == {
         "DELETE /v2/parts": "not sent, as it could delete",
         "DELETE /v2/audits/{id}": "not sent, as it could delete",
-        "GET /v2/broken": "GET /v2/broken gave 500  [31",
+        "GET /v2/broken": "GET /v2/broken gave 507  [31",
         "POST /v2/broken": "its description cannot be us",
         "GET /v2/events": "it is an event stream, which",
     }

@@ -49,7 +49,7 @@ def say(text):
 
 @app.get("/v2/broken")
 def broken():
-    return f"\x1b[31mno disk for {request.headers['X-Key']}", 500
+    return f"\x1b[31mno disk for {request.headers['X-Key']}", 507
 
 
 @app.get("/v2/events")

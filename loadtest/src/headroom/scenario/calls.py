@@ -11,6 +11,8 @@ from urllib.parse import quote, urlencode
 from headroom.scenario import script
 from headroom.scenario.client import Client, Unusable
 from headroom.scenario.description import PARAMETER, Operation, schema_of
+from headroom.scenario.effects import Effect, effect, says_delete
+from headroom.scenario.replies import names_item
 from headroom.scenario.script import Ids, Piece
 from headroom.scenario.values import STYLES, Style, Values, literal
 
@@ -27,6 +29,7 @@ class Target:
     variables: list[str] = field(default_factory=list)
     fields: dict[str, str] = field(default_factory=dict)  # that must agree with the path
     item: Ids | None = None  # the list of its last parameter
+    new_keys: set[str] = field(default_factory=set)  # fields that will name what a POST makes
 
 
 @dataclass
@@ -48,12 +51,15 @@ def calls(
     operation: Operation, target: Target, find: Callable[[str], Ids | None]
 ) -> Iterator[Call]:
     """Each way to send it, the likeliest first. `find` gives the ids that a field refers to."""
-    seen = set()
+    seen, may_delete = set(), effect(operation) == Effect.DELETES
     for style in (*STYLES, None):
         call = _call(operation, target, find, style)
-        if (text := (call.code, *call.piece.lines)) not in seen:
+        text = "\n".join([*call.piece.lines, call.code])
+        if text not in seen and (may_delete or not says_delete(text)):
             seen.add(text)
             yield call
+    if not seen:
+        raise Unusable("not sent, as its values could ask for something to be deleted")
 
 
 def _call(
@@ -85,10 +91,12 @@ def _call(
     if body := operation.body():
         kind, media = body
         schema = schema_of(media)
-        if not style and "example" in schema:
+        # The ids and keys in an example may be those of real items.
+        if not style and "example" in schema and not _has_ids(schema["example"], target):
             code = literal(schema["example"])
         else:
-            code = Values(style or Style(), True, id_for).code(schema or {"type": "object"})
+            values = Values(style or Style(), True, id_for, target.new_keys)
+            code = values.code(schema or {"type": "object"})
         piece.lines.append(f"body = {code}")
         if "json" in kind:
             arguments.append("json=body")
@@ -103,6 +111,11 @@ def _call(
         pairs = ", ".join(f"{name!r}: {code}" for name, code in headers.items())
         arguments.append(f"headers={{{pairs}}}")
     return Call(piece, f"self.client.{operation.method.lower()}({', '.join(arguments)})")
+
+
+def _has_ids(example: Any, target: Target) -> bool:
+    names = re.findall(r"'(\w+)':", literal(example))
+    return any(name in target.new_keys or names_item(name) for name in names)
 
 
 def _query(operation: Operation, values: Values, piece: Piece) -> str:

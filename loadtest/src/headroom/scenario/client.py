@@ -12,8 +12,10 @@ import urllib3
 
 from headroom import interrupt
 from headroom.errors import CannotRun
+from headroom.scenario.effects import path_deletes
 from headroom.settings import Settings
-from headroom.text import Redactor
+from headroom.text import Redactor, explanation, without_echoes
+from headroom.urls import is_within, origin
 
 LARGEST_REPLY = 32 * 2**20
 MOST_REDIRECTS = 8
@@ -25,11 +27,6 @@ class Unusable(Exception):
     def __init__(self, reason: str, status: int = 0) -> None:
         super().__init__(reason)
         self.status = status
-
-
-def _origin(url: str) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port
 
 
 class Client:
@@ -46,25 +43,29 @@ class Client:
     def request(self, method: str, path: str, name: str = "", **options: Any) -> Any:
         """Raises Unusable unless it succeeds. Redirects are followed, within the service."""
         url, deadline = self.url + path, time.monotonic() + self.settings.timeout
+        mount = urlsplit(self.url).path
+        asked, path = f"{method} {name or path}", path.partition("?")[0]
         try:
             for _ in range(MOST_REDIRECTS):
                 with self._send(method, url, **options) as reply:
                     if not reply.is_redirect:
-                        self.last = _finished(reply, deadline, f"{method} {path}")
+                        self.last = Reply(reply, path, _content(reply, deadline, asked))
                         return self.last
                 url = urljoin(url, reply.headers["Location"])
-                if _origin(url) != _origin(self.url):
+                if origin(url) != origin(self.url):
                     raise Unusable(f"it redirects to another site, {urlsplit(url).hostname}")
+                if path_deletes(urlsplit(url).path.removeprefix(mount)) and not path_deletes(path):
+                    raise Unusable("it redirects to a path that may delete something")
                 if reply.status_code < 307 and method != "HEAD":
                     method, options = "GET", {}
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise Unusable(f"{method} {path} got no reply: {_cause(error)}") from None
+            raise Unusable(f"{asked} got no reply: {_cause(error)}") from None
         raise Unusable("it redirects without end")
 
     def open(self, url: str) -> IO[bytes]:
         """Raises Unusable for an error status."""
         try:
-            reply = self._send("GET", url, follow=_origin(url) != _origin(self.url))
+            reply = self._send("GET", url, follow=not is_within(url, self.url))
         except OSError as error:
             raise CannotRun(self.redact(f"cannot reach {url}: {_cause(error)}")) from None
         if reply.status_code != 200:
@@ -75,7 +76,7 @@ class Client:
 
     def _send(self, method: str, url: str, follow: bool = False, **options: Any) -> Any:
         interrupt.pause(0)
-        own = self.settings.headers if _origin(url) == _origin(self.url) else {}
+        own = self.settings.headers if is_within(url, self.url) else {}
         with requests.Session() as session:  # no task may lean on another's cookies
             session.trust_env, session.verify = False, not self.settings.insecure
             options["headers"] = options.get("headers", {}) | own
@@ -86,9 +87,9 @@ class Client:
 class Reply:
     """As much of Locust's as a scenario reads."""
 
-    def __init__(self, reply: Any, content: bytes) -> None:
+    def __init__(self, reply: Any, path: str, content: bytes) -> None:
         self.status_code, self.headers, self.url = reply.status_code, reply.headers, reply.url
-        self.content = content
+        self.path, self.content = path, content
 
     def json(self) -> Any:
         try:
@@ -97,7 +98,7 @@ class Reply:
             return None
 
 
-def _finished(reply: Any, deadline: float, request: str) -> Reply:
+def _content(reply: Any, deadline: float, request: str) -> bytes:
     if reply.headers.get("Content-Type", "").startswith("text/event-stream"):
         raise Unusable("it is an event stream, which never ends and so cannot be timed")
     content = bytearray()
@@ -106,9 +107,10 @@ def _finished(reply: Any, deadline: float, request: str) -> Reply:
         if len(content) > LARGEST_REPLY or time.monotonic() > deadline:
             raise Unusable("its reply does not end within 10 s and 32 MB")
     if reply.status_code >= 400:
-        text = " ".join(content[:2000].decode(errors="replace").split())
-        raise Unusable(f"{request} gave {reply.status_code} {text}", reply.status_code)
-    return Reply(reply, bytes(content))
+        sent, text = reply.request, explanation(reply.status_code, bytes(content))
+        text = without_echoes(text, sent.url, sent.headers, sent.body)
+        raise Unusable(f"{request} gave {reply.status_code} {text}".strip(), reply.status_code)
+    return bytes(content)
 
 
 def _cause(error: BaseException) -> str:

@@ -39,7 +39,7 @@ def write_scenario(
     traffic = _traffic(client, log, operations) if log else None
 
     seen = [each for each in operations if not traffic or traffic.counts[each]]
-    wanted = [each for each in seen if writes or each.is_read]
+    wanted = [each for each in seen if writes or each.is_get]
     tasks = Tasks(operations, writes, Rehearsal(client))
     for operation in wanted:
         tasks.attempt(operation)

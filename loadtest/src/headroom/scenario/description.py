@@ -39,7 +39,7 @@ class Operation:
         return f"{self.method} {self.path}"
 
     @property
-    def is_read(self) -> bool:
+    def is_get(self) -> bool:
         return self.method in ("GET", "HEAD")
 
     def parameters(self, place: str) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class Operation:
 
     def body(self) -> tuple[str, Any] | None:
         """A media type, JSON for choice, and what is said of it."""
-        content = {} if self.is_read else (self.spec.get("requestBody") or {}).get("content", {})
+        content = {} if self.is_get else (self.spec.get("requestBody") or {}).get("content", {})
         kinds = sorted(content, key=lambda kind: ("json" not in kind, "form" not in kind))
         return (kinds[0], content[kinds[0]] or {}) if kinds else None
 
@@ -91,6 +91,9 @@ def _parse(stream: IO[bytes], name: str) -> Any:
             return json.loads(raw)
         except ValueError:
             return yaml.safe_load(raw)
+    except yaml.MarkedYAMLError as error:  # its own text quotes the file, which may be any file
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise CannotRun(f"{name} is neither JSON nor YAML: {error.problem}, line {line}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise CannotRun(
             f"{name} is neither JSON nor YAML: {' '.join(str(error).split())}"

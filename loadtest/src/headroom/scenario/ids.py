@@ -11,38 +11,41 @@ from headroom.scenario import replies
 from headroom.scenario.calls import Call, Rehearsal, Target, calls, constant
 from headroom.scenario.client import Unusable
 from headroom.scenario.description import MALFORMED, PARAMETER, Operation, schema_of, shape_of
+from headroom.scenario.effects import Effect, effect
+from headroom.scenario.ownership import Collection, Creation
 from headroom.scenario.replies import noun_of, plain
 from headroom.scenario.script import Ids, Piece, identifier
 from headroom.scenario.values import Style, Values
 
 PEOPLE = ("owner", "author", "assignee", "creator", "reporter", "member")
-DESTROYS = re.compile(
-    r"(?i)(?<![a-z])(delete|remove|destroy|purge|wipe|drop|truncate|clear|reset|flush"
-    r"|log.?out|sign.?out|shutdown)(?!(?-i:[a-z]))"
-)
-
-
-def destroys(operation: Operation) -> bool:
-    """Some APIs delete with a GET or a POST."""
-    return operation.method == "DELETE" or bool(DESTROYS.search(shape_of(operation.path)))
 
 
 def _parents(shape: str) -> str:
     return shape.rpartition("{}")[0]
 
 
+def _gives_ids_safely(operation: Operation, writes: bool) -> bool:
+    """A PUT is sent only to an id that is made up at random."""
+    allowed = {"GET": Effect.READS}
+    if writes:
+        allowed |= {"POST": Effect.ADDS, "PUT": Effect.CHANGES}
+    try:
+        return effect(operation) == allowed.get(operation.method)
+    except MALFORMED:  # its own task reports it
+        return False
+
+
 class Finder:
     def __init__(self, operations: list[Operation], writes: bool, rehearsal: Rehearsal) -> None:
-        self.operations = [
-            each for each in operations if (writes or each.is_read) and not destroys(each)
-        ]
+        self.operations = [each for each in operations if _gives_ids_safely(each, writes)]
+        self.paths = {each.path for each in operations}
         self.rehearsal, self.nouns = rehearsal, set[str]()
         self.known: dict[tuple[Operation, str], Ids | None] = {}
         self.made_by: dict[Operation, Ids] = {}
 
     def target(self, operation: Operation, fresh: bool = False, depth: int | None = None) -> Target:
         """With `fresh`, the item is made for this one request. `depth` counts parameters."""
-        target = Target()
+        target = Target(new_keys=self._new_keys(operation))
         for match in reversed(list(PARAMETER.finditer(operation.path))[:depth]):
             name, shape = match[1], shape_of(operation.path[: match.start()])
             schema = schema_of(operation.parameters("path").get(name, {}))
@@ -67,6 +70,13 @@ class Finder:
             if has_parents:
                 break
         return target
+
+    def _new_keys(self, operation: Operation) -> set[str]:
+        if operation.method != "POST":
+            return set()
+        item, noun = f"{shape_of(operation.path)}/{{}}", noun_of(operation.path)
+        in_paths = {PARAMETER.findall(path)[-1] for path in self.paths if shape_of(path) == item}
+        return in_paths | {*replies.SURE_KEYS, f"{noun}_id", f"{noun}Id"}
 
     def for_field(self, field: str) -> Ids | None:
         """For a field of a body or a query, such as author_id."""
@@ -139,7 +149,7 @@ class Finder:
         referred = replies.referred_to(field)
         is_own = referred and referred[0] == plain(noun_of(operation.path))
         is_own = is_own or any(each.path.startswith(own) for each in self.operations)
-        return None if is_own and not operation.is_read else self.for_field(field)
+        return None if is_own and not operation.is_get else self.for_field(field)
 
     def _created(self, operation: Operation, target: Target, parameter: str, call: Call) -> Ids:
         body = self.rehearsal.run(call.then(call.code, "return locals().get('body')"))
@@ -154,21 +164,33 @@ class Finder:
             code = f"body[{key!r}]"
         else:
             raise Unusable("its reply has no id")
+        sending = f"created({call.code}, {reply.status_code})"
+        sending = f"reply = {sending}" if code.startswith("reply") else sending
+
+        def create() -> Creation:
+            made = self.rehearsal.run(call.then(sending, f"return locals().get('body'), {code}"))
+            return Creation(made[0], self.rehearsal.client.last, made[1])
+
+        collection = Collection(self.rehearsal.client, operation, self.operations, parameter)
+        first = create()
+        before = collection.listed(first)
+        is_proven = collection.is_proven(create(), first, before)
+        ids = self._new(operation, target, key, first.given_id)
+        # What is inside an item of its own was made by it too.
+        ids.is_proven = is_proven or bool(target.item and target.item.is_proven)
         result = ", ".join([*target.variables, code])
-        sending = f"{'reply = ' * ('reply' in code[:5])}checked({call.code})"
-        return self._made(operation, target, key, call.then(sending, f"return {result}"))
+        return self._made(operation, ids, call.then(sending, f"return {result}"))
 
     def _put(self, operation: Operation, target: Target, parameter: str, call: Call) -> Ids:
         result = ", ".join([*target.variables, "new_id"])
         parents = Target(target.choosing, target.fragments[:-1], target.variables)
         maker = call.then(f"checked({call.code})", f"return {result}")
-        return self._made(operation, parents, parameter, maker)
+        sample, _ = self.rehearsal.run(maker), self.rehearsal.run(maker)
+        ids = self._new(operation, parents, parameter, sample)
+        ids.is_proven = True
+        return self._made(operation, ids, maker)
 
-    def _made(self, operation: Operation, parents: Target, key: str, maker: Piece) -> Ids:
-        first, second = self.rehearsal.run(maker), self.rehearsal.run(maker)
-        if first == second:
-            raise Unusable("it returns the same id each time, which may belong to real data", 409)
-        ids = self._new(operation, parents, key, first)
+    def _made(self, operation: Operation, ids: Ids, maker: Piece) -> Ids:
         ids.maker = maker
         ids.filling.lines = [f"{ids.name}.extend(self.new_{ids.noun}() for _ in range(SEEDS))"]
         self.made_by.setdefault(operation, ids)

@@ -28,6 +28,11 @@ def referred_to(field: str) -> tuple[str, str] | None:
     return (plain(found[1]), found[2]) if found else None
 
 
+def names_item(field: str) -> bool:
+    """Whether a field holds the id of something, or several."""
+    return singular(plain(field)) in SURE_KEYS or bool(referred_to(field))
+
+
 def key_in(item: Any, parameter: str, noun: str, usual: tuple[str, ...] = USUAL_KEYS) -> str | None:
     """Which of an item's fields a path's parameter stands for."""
     if not isinstance(item, dict):

@@ -36,7 +36,13 @@ HELPERS = {
     "checked(": '''def checked(reply: Any) -> Any:
     """A failure has been counted already, and ends the task."""
     if not 200 <= reply.status_code < 300:
-        raise RescheduleTask(f"{reply.url} gave {reply.status_code}")
+        raise RescheduleTask(f"the reply has status {reply.status_code}")
+    return reply
+''',
+    "created(": '''def created(reply: Any, status: int) -> Any:
+    """With another status, the id may be that of a job, or of an item that was there before."""
+    if reply.status_code != status:
+        raise RescheduleTask(f"expected {status}, not {reply.status_code}")
     return reply
 ''',
 }
@@ -62,6 +68,7 @@ class Ids:
     filling: Piece
     maker: Piece | None = None  # if the scenario makes them itself
     key: str = ""
+    is_proven: bool = False  # that each is the id of what `maker` made
 
     @property
     def name(self) -> str:

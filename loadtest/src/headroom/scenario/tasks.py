@@ -1,18 +1,21 @@
 """Make a task of each operation, try it, and give it a weight."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 
 from headroom.scenario.calls import Rehearsal, Target, calls
 from headroom.scenario.client import Unusable
 from headroom.scenario.description import MALFORMED, PARAMETER, Operation, shape_of
-from headroom.scenario.ids import Finder, destroys
-from headroom.scenario.replies import noun_of
-from headroom.scenario.script import Piece, Task, identifier
+from headroom.scenario.effects import Effect, adds_to_collection, collection_acted_on, effect
+from headroom.scenario.ids import Finder
+from headroom.scenario.replies import names_item, noun_of, plain, referred_to, singular
+from headroom.scenario.script import Ids, Piece, Task, identifier
 
 READ_WEIGHT = 5
 # Locust keeps a task in its list as many times as its weight.
 TOTAL_WEIGHT = 1000
+NOT_OURS = "not sent, as it could delete or change something that was not made here"
 
 
 class Tasks:
@@ -33,12 +36,12 @@ class Tasks:
     def _working_piece(self, operation: Operation) -> Piece:
         refusals = []
         for target in self._targets(operation):
-            for call in calls(operation, target, partial(self.finder.for_body_of, operation)):
+            for call in calls(operation, target, partial(self._ids_for, operation)):
                 piece = call.then(call.code)
                 try:
                     self.rehearsal.prepare(piece)
                     # A write may work only once, and ids may fit together by chance.
-                    is_plain = operation.is_read and len(piece.needs) < 2
+                    is_plain = effect(operation) == Effect.READS and len(piece.needs) < 2
                     for _ in range(1 if is_plain else 2 * max(len(piece.needs), 1)):
                         self.rehearsal.run(piece)
                     return piece
@@ -51,20 +54,51 @@ class Tasks:
         raise Unusable(f"{hint}. {refusals[0]}" if is_guess else refusals[0])
 
     def _targets(self, operation: Operation) -> Iterator[Target]:
+        does = effect(operation)
+        if operation.is_get and does > Effect.READS and not self.writes:
+            raise Unusable("not sent without --writes, as its name says that it writes")
         target = self.finder.target(operation)
-        is_made = bool(target.item and target.item.maker)
-        if not destroys(operation):
+        if self._may_alter(operation) and not self._is_surely_ours(operation, target):
+            raise Unusable(NOT_OURS)
+        if does < Effect.DELETES:
             yield target
-        elif not (is_made and self._is_surely_ours(operation, target)):
-            raise Unusable("not sent, as it could delete or end something that was not made here")
-        if is_made and (destroys(operation) or not operation.is_read):
+        if does > Effect.READS and target.item and target.item.maker:
             yield self.finder.target(operation, fresh=True)
+
+    def _may_alter(self, operation: Operation) -> bool:
+        """Whether it could change an item that exists."""
+        does = effect(operation)
+        if does != Effect.ADDS or self._adds_an_item(operation):
+            return does > Effect.ADDS
+        collection = collection_acted_on(operation)
+        return "{" in operation.path or bool(collection and self._has_items(collection))
+
+    def _adds_an_item(self, operation: Operation) -> bool:
+        return adds_to_collection(operation) or self._has_items(shape_of(operation.path))
+
+    def _has_items(self, shape: str) -> bool:
+        return f"{shape}/{{}}" in map(shape_of, self.finder.paths)
+
+    def _ids_for(self, operation: Operation, field: str) -> Ids | None:
+        """Refuses a field that would aim a write at other items than the one in its path."""
+        ids, does = self.finder.for_body_of(operation, field), effect(operation)
+        if does == Effect.READS or (ids and ids.is_proven and does < Effect.DELETES):
+            return ids
+        if does == Effect.DELETES and (ids or names_item(field)):
+            raise Unusable(NOT_OURS)
+        if does == Effect.ADDS and not self._adds_an_item(operation) and names_item(field):
+            nouns = [plain(singular(part)) for part in re.split("[/:]", operation.path)]
+            if not (referred := referred_to(field)) or referred[0] in nouns:
+                raise Unusable(NOT_OURS)
+        return ids
 
     def _is_surely_ours(self, operation: Operation, target: Target) -> bool:
         """An id from another collection could be that of something real in this one."""
         collection = shape_of(operation.path).rpartition("/{}")[0]
-        if not target.item or target.item.shape == collection:
-            return bool(target.item)
+        if not (target.item and target.item.is_proven):
+            return False
+        if target.item.shape == collection:
+            return True
         noun = noun_of(target.item.shape)
         makers = [
             o for o in self.finder.operations if o.method == "POST" and noun_of(o.path) == noun
@@ -73,7 +107,9 @@ class Tasks:
         return is_shallow and noun_of(collection) == noun and len(makers) == 1
 
     def weighted(self, traffic: Mapping[Operation, float] | None) -> list[Task]:
-        weights = {each: READ_WEIGHT if each.is_read else 1 for each in self.working}
+        weights = {
+            each: READ_WEIGHT if effect(each) == Effect.READS else 1 for each in self.working
+        }
         if traffic is not None:
             scale = min(TOTAL_WEIGHT / sum(traffic[each] for each in weights), 1)
             weights = {each: max(round(traffic[each] * scale), 1) for each in weights}

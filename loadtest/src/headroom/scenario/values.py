@@ -4,7 +4,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -62,12 +62,20 @@ def literal(value: object) -> str:
 
 
 class Values:
-    def __init__(self, style: Style, is_fresh: bool, id_for: Callable[[str], str | None]) -> None:
+    def __init__(
+        self,
+        style: Style,
+        is_fresh: bool,
+        id_for: Callable[[str], str | None],
+        new_keys: Collection[str] = (),
+    ) -> None:
         """Fresh text differs with each request, as a field may have to be unique.
 
-        `id_for` gives the code for a real id, if a field of that name wants one.
+        `id_for` gives the code for a real id, if a field of that name wants one. `new_keys` name
+        what is being made, and are random: a POST may replace an item that has the same key.
         """
         self.style, self.is_fresh, self.id_for, self.made = style, is_fresh, id_for, 0
+        self.new_keys = new_keys
 
     def code(self, schema: Any, name: str = "", depth: int = 0) -> str:
         self.made += 1
@@ -86,6 +94,9 @@ class Values:
             return f"[{', '.join(self.code(each, name, depth + 1) for each in items)}]"
         if real := self.id_for(name):
             return f"str({real})" if schema.get("type") == "string" else real
+        if name in self.new_keys and depth == 1:
+            random = Style(trusts_examples=False, random_numbers=True)
+            return Values(random, True, self.id_for)._scalar(schema, name)
         return self._scalar(schema, name)
 
     def _flat(self, given: Any, depth: int) -> dict[str, Any]:
