@@ -13,6 +13,8 @@ from headroom.urls import MASK, basic_credentials, masked_url
 
 # A shorter value is masked only where it is a whole word, and only in what a request brought back.
 _SHORTEST_SECRET = 6
+# Masking every "0" would garble messages and protect nothing.
+_SHORTEST_WORD = 3
 _ORDINARY_HEADERS = ("accept", "content-", "connection", "host", "user-agent")
 _LARGEST_BODY = 100_000
 _LARGEST_EXPLANATION = 20_000
@@ -74,7 +76,7 @@ def without_echoes(text: str, url: str, headers: Mapping[str, Any], body: object
 
 
 def without(text: str, secrets: Iterable[str]) -> str:
-    for secret in _spellings(each for each in secrets if each.strip()):
+    for secret in _spellings(each for each in secrets if len(each.strip()) >= _SHORTEST_WORD):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, MASK)
         elif secret in text:
