@@ -16,6 +16,16 @@ from tests.support.make import is_running_in, serving
 from tests.support.projects import QUICK_SYNC, commit, generate_uncompiled, run
 from tests.support.serving import request
 
+# Stands in for the load tool, which would take a minute to write as much as matters here.
+ONE_BOOK_EACH = """
+import sys, urllib.request
+for flag, url in zip(sys.argv, sys.argv[1:]):
+    if url.startswith("http") and flag != "--metrics":
+        book, kind = b'{"title": "Load", "author": "Test"}', {"Content-Type": "application/json"}
+        urllib.request.urlopen(urllib.request.Request(f"{url}/books", book, kind))
+        print("stored a book")
+"""
+
 
 @pytest.fixture
 def own_project():
@@ -83,14 +93,14 @@ def test_a_load_takes_no_database_from_dotenv_and_names_the_environments(own_pro
     app.write_text(f"{app.read_text()}\nimport dotenv\ndotenv.load_dotenv('.env', override=True)\n")
     (own_project / ".gitignore").write_text(".venv\n")  # so that the base has a .env too
     commit(own_project)
+    (own_project / "load.py").write_text(ONE_BOOK_EACH)
+    make = ["make", "--old-file=install-loadtest", "HEADROOM=.venv/bin/python load.py"]
 
-    compare = ["make", "compare", "BASE=HEAD", "ARGS=--rate 5 --duration 1s --warmup 0"]
-    output = run(compare, own_project, check=False).stdout
-    assert "GET /books" in output, output
+    assert run([*make, "compare", "BASE=HEAD"], own_project).stdout.count("stored a book") == 2
+    assert "stored a book" in run([*make, "find"], own_project).stdout
     assert empty.query("SELECT count(*) FROM books") == [(0,)]
 
-    capacity = ["make", "capacity", "ARGS=--rate 5 --duration 1s --warmup 0"]
-    output = run(capacity, own_project, check=False, DATABASE_URL=empty.url()).stdout
+    output = run([*make, "find"], own_project, DATABASE_URL=empty.url()).stdout
     before_load = output.partition("Starting the service")[0]
     assert f"postgres://***@127.0.0.1:{empty.port}/{empty.name}" in before_load
     assert "s3cr3t" not in output and empty.query("SELECT id FROM books")
