@@ -25,6 +25,7 @@ services:
       TRUSTED_PROXIES: 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16 # the balancer is in one of these
 {%- if postgres %}
       DATABASE_URL: &database postgresql://app:local-only@postgres/app
+      DATABASE_URL_FILE: ""
 {%- endif %}
     cpus: ${APP_CPUS:-1}
     stop_grace_period: 40s # above DRAIN_DELAY + GRACEFUL_TIMEOUT + 5s
@@ -51,6 +52,7 @@ services:
     env_file: [{path: .env, required: false}]
     environment:
       DATABASE_URL: *database
+      DATABASE_URL_FILE: ""
     healthcheck: {disable: true}
     depends_on:
       postgres: {condition: service_healthy}

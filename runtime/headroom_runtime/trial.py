@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from headroom_runtime.config.setting_files import value_of
+from headroom_runtime.config.setting_files import from_file
 from headroom_runtime.control import placement
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.logs import text_line
@@ -22,6 +22,10 @@ from headroom_runtime.project import find_project, with_dotenv
 LOG = Path("capacity.log")
 HOST = "127.0.0.1"
 DATABASE_SETTINGS = ("DATABASE_URL", "DATABASE_URL_FILE")
+STORE_URL = re.compile(
+    r"(postgres(ql)?|postgis|mysql|mariadb|mssql|oracle|sqlite|mongodb|rediss?|valkeys?|amqps?)"
+    r"(\+\w+)?://"
+)
 
 
 class Private:
@@ -71,7 +75,10 @@ def dotenv_guard(root: Path) -> dict[str, str]:
 
 def announce_database(root: Path, has_scratch: bool) -> None:
     """Names one that the environment gives, and refuses to fall back on that of `.env`."""
-    if url := value_of("DATABASE_URL", os.environ).strip():
+    url = os.environ.get("DATABASE_URL", "").strip()
+    if path := os.environ.get("DATABASE_URL_FILE"):
+        url = from_file("DATABASE_URL", path, url)
+    if url:
         message = f"Loading the database in the environment's DATABASE_URL, {_address(url)}"
         print(f"{message}; what the load writes stays in it", file=sys.stderr)
     elif stored_database(root) and not has_scratch:
@@ -79,6 +86,18 @@ def announce_database(root: Path, has_scratch: bool) -> None:
             "the load would overload the database that .env names, and write to it; name one that "
             "can take that on the command line, as in `make find DATABASE_URL=...`"
         )
+
+
+def refuse_other_stores(root: Path) -> None:
+    """Such as the app's own SQLALCHEMY_DATABASE_URI, which no scratch database stands in for."""
+    replaced = [*stored_database(root).values(), os.environ.get("DATABASE_URL")]
+    for name, value in with_dotenv(root, os.environ).items():
+        is_replaced = os.environ.get(name) or any(url and url in value for url in replaced)
+        if STORE_URL.match(value) and not is_replaced:
+            raise ConfigError(
+                f"the load would write to the store in .env's {name}; name one that can take that "
+                f"on the command line, as in `make find {name}=...`"
+            )
 
 
 def _address(url: str) -> str:
@@ -105,6 +124,7 @@ def main(command: list[str]) -> int:
     serve = str(Path(sys.executable).with_name("serve"))
     try:
         root = find_project().root
+        refuse_other_stores(root)
         if placement.LOCAL_DATABASE not in os.environ:
             announce_database(root, has_scratch=False)
         service = Private(os.environ | dotenv_guard(root), LOG)

@@ -3,7 +3,7 @@
 import pytest
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.trial import DATABASE_SETTINGS, announce_database
+from headroom_runtime.trial import DATABASE_SETTINGS, announce_database, refuse_other_stores
 
 
 @pytest.fixture(autouse=True)
@@ -38,3 +38,14 @@ def test_the_environments_is_named_without_its_password(tmp_path, monkeypatch, c
 
     said = capsys.readouterr().err
     assert shown in said and "HUSH" not in said
+
+
+def test_another_store_in_dotenv_is_refused_until_the_environment_names_one(tmp_path, monkeypatch):
+    lines = ["DATABASE_URL=mysql://db.test/shop", "SAME=${DATABASE_URL}?a=b", "API=https://a.test"]
+    (tmp_path / ".env").write_text("\n".join([*lines, "OWN_URI=mongodb+srv://a:HUSH@db.test"]))
+
+    with pytest.raises(ConfigError, match=r"\.env's OWN_URI; name one") as refusal:
+        refuse_other_stores(tmp_path)
+    assert "HUSH" not in str(refusal.value)
+    monkeypatch.setenv("OWN_URI", "mongodb://127.0.0.1")
+    refuse_other_stores(tmp_path)

@@ -70,6 +70,7 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
     root = find_project().root
     if os.environ.get("BASE") == ref:  # make passes it on, and the app may have such a setting
         del os.environ["BASE"]
+    trial.refuse_other_stores(root)
     trial.announce_database(root, has_scratch="--scratch" in serve)
     environ = _shared_environ(root)
     place = placement.divide(cpus := Settings.read(environ).app_cpus or 1)

@@ -125,7 +125,8 @@ def describe(app: Any) -> Any:
     for rule, method, view in routes:
         body = {} if method == "GET" else _model_body(view, schemas)
         operations = paths.setdefault(PLACEHOLDER.sub(r"{\3}", rule), {})
-        operations.setdefault(method.lower(), body | _operation(rule, _fields(view)))
+        named = {"operationId": getattr(view, "__name__", "")}  # it may say that a GET deletes
+        operations.setdefault(method.lower(), named | body | _operation(rule, _fields(view)))
     return {"openapi": "3.1.0", "paths": paths, "$defs": schemas}
 
 
