@@ -20,6 +20,12 @@ volumes:
   {{- prepend .Values.volumes (dict "name" "tmp" "emptyDir" dict) | toYaml | nindent 2 }}
 {{- end }}
 
+{{/* For pods other than the server. The rest of `affinity` is about where the replicas go. */}}
+{{- define "service.nodeAffinity" -}}
+affinity:
+  {{- pick (.Values.affinity | default dict) "nodeAffinity" | toYaml | nindent 2 }}
+{{- end }}
+
 {{/* What all their containers share. */}}
 {{- define "service.container" -}}
 image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}

@@ -39,10 +39,7 @@ metadata:
   {{- include "service.taskMetadata" . | nindent 2 }}
 spec:
   {{- include "service.appPod" .root | nindent 2 }}
-  {{- with (.root.Values.affinity).nodeAffinity }}
-  affinity:
-    {{- dict "nodeAffinity" . | toYaml | nindent 4 }}
-  {{- end }}
+  {{- include "service.nodeAffinity" .root | nindent 2 }}
   terminationGracePeriodSeconds: {{ include "service.gracePeriod" $view }}
   restartPolicy: {{ eq .component "worker" | ternary "Always" "Never" }}
   containers:
@@ -53,8 +50,15 @@ spec:
         {{- end }}
       {{- include "service.container" $view | nindent 6 }}
       {{- include "service.environment" $view | nindent 6 }}
-    {{- /* Beside a Job, a container that never ends would keep it from completing. */}}
     {{- if eq .component "worker" }}
+      # Or it would be ready at once, and a deploy could succeed just before it crashes.
+      startupProbe:
+        exec: {command: ["true"]}
+        initialDelaySeconds: {{ dig "startupSeconds" 15 .own | int }}
+        periodSeconds: 2
+        timeoutSeconds: 10
+        failureThreshold: 60
+    {{- /* Beside a Job, a container that never ends would keep it from completing. */}}
     {{- include "service.yourContainers" (dict "root" .root "containers" .root.Values.extraContainers) | trim | nindent 4 }}
     {{- end }}
 {{- end }}

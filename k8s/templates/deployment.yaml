@@ -1,19 +1,33 @@
 {{- $settings := include "service.settings" . | fromJson }}
 {{- if not (atoi $settings.PORT) }}
 {{- fail (printf "env.PORT: %q is not a port; write it like \"8000\"" $settings.PORT) }}
-{{- end -}}
+{{- end }}
+
+{{- /* Under an autoscaler the count is left out, or each upgrade would set it back. But Kubernetes
+resets it to 1 when an upgrade removes it. So a release that has stated it repeats the live one. */}}
+{{- $name := include "service.fullname" . }}
+{{- $live := and .Values.autoscaling.enabled (lookup "apps/v1" "Deployment" .Release.Namespace $name) }}
+{{- $keepsCount := and $live (or
+  (dig "metadata" "annotations" "headroom/keeps-replicas" "" $live)
+  (not (lookup "autoscaling/v2" "HorizontalPodAutoscaler" .Release.Namespace $name))) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "service.metadata" . | nindent 2 }}
-  {{- with .Values.database }}
+  {{- if or .Values.database $keepsCount }}
   annotations:
+    {{- if $keepsCount }}
+    headroom/keeps-replicas: "true"
+    {{- end }}
+    {{- with .Values.database }}
     headroom/database-max-connections: {{ int .maxConnections | quote }} # for the drills
     headroom/database-other-connections: {{ include "service.otherConnections" $ | quote }}
+    {{- end }}
   {{- end }}
 spec:
-  {{- /* Under an autoscaler, each upgrade would set the count back. */}}
-  {{- if not .Values.autoscaling.enabled }}
+  {{- if $keepsCount }}
+  replicas: {{ max $live.spec.replicas .Values.autoscaling.minReplicas }}
+  {{- else if not .Values.autoscaling.enabled }}
   replicas: {{ int .Values.replicaCount }}
   {{- end }}
   strategy:

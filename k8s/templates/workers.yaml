@@ -11,11 +11,15 @@ metadata:
     {{- include "service.labels" $ | nindent 4 }}
     app.kubernetes.io/component: worker
 spec:
-  replicas: {{ dig "replicaCount" 1 $own | int }}
-  minReadySeconds: 5 # it has no probe, so this is how a rollout notices one that crashes
+  {{- $replicas := dig "replicaCount" 1 $own | int }}
+  replicas: {{ $replicas }}
   strategy:
+    {{- if le $replicas 1 }}
+    type: Recreate # a rolling update starts the new pod while the old one is still finishing
+    {{- else }}
     type: RollingUpdate
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1} # so that no spare connections are needed
+    {{- end }}
   selector:
     matchLabels:
       {{- include "service.taskLabels" $task | nindent 6 }}

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from datetime import datetime
 
 from tests.support.releases import eventually, is_ready, names
 
@@ -16,7 +17,7 @@ AWKWARD = {
 }
 SIDECAR = ["sh", "-c", "trap exit TERM; echo beside; sleep 3600 & wait"]
 JOBS = """
-import logging, sqlalchemy
+import asyncio, logging, sqlalchemy
 from shop.db import fetch
 
 async def count():
@@ -25,7 +26,12 @@ async def count():
 async def work(stop):
     await count()
     await stop.wait()
+    await asyncio.sleep(3)
     logging.info("cleaned up")
+
+async def crash():
+    await asyncio.sleep(6)
+    raise RuntimeError("a bad worker")
 """
 
 
@@ -79,25 +85,27 @@ def test_a_worker_a_cronjob_and_a_sidecar_run_from_values_alone(built, cluster):
     release = cluster.release(service.project, service.image, postgres)
     namespace = release.namespace
     jobs = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "jobs"}}
-    release.deploy(
-        replicaCount=1,
-        existingSecrets=[],
-        env={
+    values = {
+        "replicaCount": 1,
+        "existingSecrets": [],
+        "env": {
             "WEB_CONCURRENCY": "1",
             "PYTHONPATH": "/jobs",
             "DATABASE_URL_FILE": "/secret/DATABASE_URL",
         },
-        serviceAccount={"annotations": {"cloud/role": "shop"}},
-        extraObjects=[jobs | {"data": {"jobs.py": JOBS}}],
+        "serviceAccount": {"annotations": {"cloud/role": "shop"}},
+        "extraObjects": [jobs | {"data": {"jobs.py": JOBS}}],
         # The migration runs before that ConfigMap exists.
-        volumes=[
+        "volumes": [
             {"name": "jobs", "configMap": {"name": "jobs", "optional": True}},
             {"name": "secret", "secret": {"secretName": "shop"}},
         ],
-        volumeMounts=[{"name": name, "mountPath": f"/{name}"} for name in ("jobs", "secret")],
-        workers={"mail": {"command": ["job", "jobs:work"]}},
-        cronJobs={"count": {"command": ["job", "jobs:count"], "schedule": "* * * * *"}},
-        extraContainers=[{"name": "sidecar", "image": service.image, "command": SIDECAR}],
+        "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in ("jobs", "secret")],
+        "cronJobs": {"count": {"command": ["job", "jobs:count"], "schedule": "* * * * *"}},
+        "extraContainers": [{"name": "sidecar", "image": service.image, "command": SIDECAR}],
+    }
+    release.deploy(
+        workers={"mail": {"command": ["job", "jobs:work"], "startupSeconds": 1}}, **values
     )
 
     def pods(component):
@@ -114,33 +122,51 @@ def test_a_worker_a_cronjob_and_a_sidecar_run_from_values_alone(built, cluster):
     assert {each["targetRef"]["name"] for each in addresses["endpoints"]} == names([server])
     assert log(server, "sidecar") == log(worker, "sidecar") == "beside"
 
-    ran = eventually(
-        lambda: [p for p in pods("cron") if p["status"]["phase"] == "Succeeded"], "cron"
-    )
-    assert "books: [(0,)]" in [json.loads(line)["message"] for line in log(ran[0]).splitlines()]
     eventually(lambda: "books: [(0,)]" in log(worker), "the worker's query")
     follow = [*namespace.kubectl_command, "logs", "--follow", "--container=app", *names([worker])]
     with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as following:
         following.stdout.readline()
-        namespace.kubectl("delete", "pod", *names([worker]), "--wait=false")
-        assert "cleaned up" in following.stdout.read()
+        crashing = {"mail": {"command": ["job", "jobs:crash"]}}
+        arguments = "ARGS=--no-hooks --timeout=25s"
+        failed = release.deploy(arguments, workers=crashing, check=False, **values)
+        assert failed.returncode != 0 and "shop-mail" in failed.stdout, failed.stdout
+        (last_words,) = (json.loads(line) for line in following.stdout if "cleaned up" in line)
+    (successor,) = eventually(lambda: pods("worker"), "the new worker")
+    created = datetime.fromisoformat(successor["metadata"]["creationTimestamp"])
+    assert created >= datetime.fromisoformat(last_words["time"]).replace(microsecond=0)
+    eventually(lambda: "a bad worker" in json.dumps(pods("worker")[0]["status"]), "its crash")
+
+    ran = eventually(
+        lambda: [p for p in pods("cron") if p["status"]["phase"] == "Succeeded"], "cron"
+    )
+    assert "books: [(0,)]" in [json.loads(line)["message"] for line in log(ran[0]).splitlines()]
 
 
-def test_an_upgrade_keeps_the_autoscalers_count(built, cluster):
+def test_no_pod_goes_when_autoscaling_is_turned_on_or_in_a_later_upgrade(built, cluster):
     service = built("flask", "none")
     release = cluster.release(service.project, service.image)
     namespace = release.namespace
     values = {
         "env": {"WEB_CONCURRENCY": "1", "DRAIN_DELAY": "0"},
-        "autoscaling": {"enabled": True, "minReplicas": 3, "maxReplicas": 3},
         "ingress": {"enabled": True},
         "networkPolicy": {"enabled": True},
     }
-    release.deploy(**values)
-    eventually(lambda: len(release.pods()) == 3, "the autoscaler's minimum")
-    before = namespace.get("deployment", "shop")["metadata"]["generation"]
 
-    release.deploy(service={"annotations": {"changed": "yes"}}, **values)
+    def deploy(**more):
+        release.deploy(**values, **more)
+        return namespace.get("deployment", "shop")
+
+    fixed = {"enabled": True, "minReplicas": 2, "maxReplicas": 2}
+    deploy(autoscaling=fixed)
+    first = names(release.settled(2))
+    before = namespace.get("deployment", "shop")["metadata"]["generation"]
     # The autoscaler would soon fix a count that was set back, but not the generation.
-    deployment = namespace.get("deployment", "shop")
-    assert (deployment["spec"]["replicas"], deployment["metadata"]["generation"]) == (3, before)
+    upgraded = deploy(autoscaling=fixed, service={"annotations": {"changed": "yes"}})
+    assert upgraded["metadata"]["generation"] == before
+
+    free = {"enabled": True, "minReplicas": 1, "maxReplicas": 3}
+    deploy(replicaCount=2)
+    assert deploy(autoscaling=free)["spec"]["replicas"] == 2
+    namespace.kubectl("scale", "deployment/shop", "--replicas=3")  # as the autoscaler would
+    assert deploy(autoscaling=free)["spec"]["replicas"] == 3
+    assert first < names(release.settled(3))

@@ -63,6 +63,30 @@ def test_every_pod_is_the_servers_kin_and_only_the_server_is_selected(database_c
     run(["kubernetes-validate", "--strict", "-k", "1.27", "all.yaml"], tmp_path)
 
 
+def test_every_pod_goes_to_the_nodes_that_the_values_choose(database_chart):
+    term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+    nodes = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
+    shared = {
+        "nodeSelector": {"disk": "ssd"},
+        "tolerations": [{"key": "pool", "operator": "Exists"}],
+        "priorityClassName": "high",
+    }
+    affinity = {"nodeAffinity": nodes, "podAntiAffinity": apart}
+    resources = database_chart.render(**TASKS, **shared, affinity=affinity)
+    (helm_test,) = (r for r in resources if r["kind"] == "Pod")
+    for name, pod in (templates(resources) | {"test": helm_test}).items():
+        wanted = affinity if name == "server" else {"nodeAffinity": nodes}
+        assert pod["spec"].items() >= (shared | {"affinity": wanted}).items(), name
+
+
+@pytest.mark.parametrize(("count", "strategy"), [(1, "Recreate"), (2, "RollingUpdate")])
+def test_only_a_lone_worker_is_stopped_outright_in_a_deploy(chart, count, strategy):
+    resources = chart.render(workers={"mail": {"command": COMMAND, "replicaCount": count}})
+    (worker,) = (r["spec"] for r in resources if r["metadata"]["name"] == "shop-mail")
+    assert worker["strategy"]["type"] == strategy
+
+
 def test_they_count_in_the_budget_and_in_a_sizing(database_chart, tmp_path, monkeypatch):
     env = {"DB_MAX_CONNECTIONS": "14"}
     hungry = TASKS | {"workers": {"mail": TASKS["workers"]["mail"] | {"env": env}}}

@@ -7,6 +7,7 @@ template:
     {{- include "service.taskMetadata" (dict "root" . "own" .Values.migration "component" "migration") | nindent 4 }}
   spec:
     {{- include "service.appPod" . | nindent 4 }}
+    {{- include "service.nodeAffinity" . | nindent 4 }}
     restartPolicy: Never
     containers:
       - name: migrate

@@ -11,6 +11,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
   {{- include "service.pod" . | nindent 2 }}
+  {{- include "service.nodeAffinity" . | nindent 2 }}
   restartPolicy: Never
   containers:
     - name: test
