@@ -4,6 +4,7 @@ Reading never waits for writing: a stalled log reader costs log lines, never req
 """
 
 import fcntl
+import json
 import logging
 import os
 import re
@@ -17,6 +18,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from headroom_runtime import nginx_errors
 from headroom_runtime.admission.episodes import REASONS, Episodes
 from headroom_runtime.logs import json_line, text_line
 from headroom_runtime.rundir import RunDir
@@ -27,6 +29,9 @@ NGINX_LINE = re.compile(r"(?:[\d/]{10} [\d:]{8}|nginx:) \[(\w+)\] (?:\d+#\d+: )?
 SUPERVISOR_LINE = re.compile(r"[\d-]{10} [\d:,]{12} (INFO|WARN|ERRO|CRIT) (.*)")
 # Ended without its clean-up. SIGQUIT, as in a reload, is not among these.
 NGINX_DEATH = re.compile(r"worker process \d+ exited on signal|\(SIG(TERM|INT)\) received")
+# An access line whose path is more than a path, as it is for a malformed request.
+ODD_PATH = re.compile(r'"path":"(?!/[^"#\\]*")')
+PATH = re.compile(r"(?:https?://[^/#]*)?(/[^#]*)")
 SMALLEST_PIPE = 2**13  # as on macOS, which cannot say
 LEVELS = {"info": "info", "notice": "info", "warn": "warning", "error": "error", "erro": "error"}
 
@@ -96,7 +101,7 @@ class Relay:
 
     def __init__(self, run: RunDir, output: Output) -> None:
         self.output = output
-        self.proxy_errors = Counter({"502": 0, "503": 0, "504": 0})
+        self.proxy_errors = Counter({"500": 0, "502": 0, "503": 0, "504": 0})
         self.episodes = Episodes(run.shedding, time.monotonic)
         self.selector = selectors.DefaultSelector()
         self.unfinished: dict[int, bytes] = {}
@@ -185,15 +190,40 @@ class Relay:
     def _log(self, lines: str) -> None:
         # If all are JSON already, each newline joins two objects. The padding covers both ends.
         padded = "}\n" + lines + '{"'
-        if padded.count('}\n{"') != padded.count("\n"):
-            lines = "".join(_as_json(line) + "\n" for line in lines.split("\n") if line)
+        if padded.count('}\n{"') != padded.count("\n") or ODD_PATH.search(lines):
+            lines = "".join(self._as_json(line) + "\n" for line in lines.split("\n") if line)
         self.output.put(lines)
 
+    def _as_json(self, line: str) -> str:
+        if line.startswith('{"') and line.endswith("}"):
+            return _with_plain_path(line) if ODD_PATH.search(line) else line
+        if match := NGINX_LINE.match(line):
+            level, message = _level(match[1]), match[2]
+            if message.startswith("*"):  # the number of a connection
+                if level == "error" and (status := nginx_errors.status_of_cut_off(message)):
+                    self.proxy_errors[status] += 1
+                message = nginx_errors.without_secrets(message)
+            return json_line(level, "nginx", message)
+        if match := SUPERVISOR_LINE.match(line):
+            return json_line(_level(match[1]), "supervisor", match[2])
+        if nginx_errors.CONTEXT.search(line):  # the rest of one that quoted a newline
+            return json_line("error", "nginx", nginx_errors.without_secrets(line))
+        return json_line("info", "stdout", line)
 
-def _as_json(line: str) -> str:
-    if line.startswith('{"') and line.endswith("}"):
+
+def _level(name: str) -> str:
+    return LEVELS.get(name.lower(), "critical")
+
+
+def _with_plain_path(line: str) -> str:
+    """Drop a URL's password and fragment, and whatever was sent in place of a request line."""
+    try:
+        entry = json.loads(line)
+        if entry["logger"] != "access":
+            return line
+        path = PATH.match(entry["path"])
+        entry["method"], entry["path"] = (entry["method"], path[1]) if path else ("", "")
+        entry["message"] = f"{entry['method']} {entry['path']} {entry['status']}"
+    except (ValueError, KeyError, TypeError, RecursionError):  # JSON that the app printed itself
         return line
-    for logger, pattern in (("nginx", NGINX_LINE), ("supervisor", SUPERVISOR_LINE)):
-        if match := pattern.match(line):
-            return json_line(LEVELS.get(match[1].lower(), "critical"), logger, match[2])
-    return json_line("info", "stdout", line)
+    return json.dumps(entry, ensure_ascii=False, separators=(",", ":"))

@@ -21,6 +21,7 @@ HELD = "http_request_held_seconds"
 QUERIES = "http_request_queries"
 WORKER_CPU = "worker_cpu_seconds"
 WORKER_MEMORY = "worker_memory_bytes"
+HEARTBEAT = "worker_heartbeat"  # not exported: when a worker's loop last ran
 
 
 def claim(folder: Path) -> str:

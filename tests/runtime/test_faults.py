@@ -123,4 +123,5 @@ def test_an_exception_outside_any_framework_is_a_json_500(serve, framework):
         "request_id": reply.headers["X-Request-ID"],
     }
     wait_for(lambda: serve.logged("a crash outside any framework"))
-    assert serve.metric("http_request_duration_seconds_count", status="500") == 1
+    wait_for(lambda: serve.metric("proxy_errors_total", status="500") == 1)
+    assert serve.metric("http_request_duration_seconds_count") == 0

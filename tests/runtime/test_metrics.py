@@ -52,4 +52,4 @@ def test_random_urls_and_methods_add_no_series(running):
         ("404", "GET", "unmatched"),
         ("404", "other", "unmatched"),
     }
-    assert len(running.samples("proxy_errors_total")) <= 4
+    assert len(running.samples("proxy_errors_total")) <= 5

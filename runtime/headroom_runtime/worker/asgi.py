@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from contextvars import Context
 from functools import lru_cache, partial
 from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, unwrap
@@ -9,7 +10,7 @@ from time import monotonic, time
 from typing import Any
 
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headroom_runtime import metric_files as names
 from headroom_runtime.admission import pools
@@ -17,14 +18,14 @@ from headroom_runtime.admission import threads as thread_queue
 from headroom_runtime.admission.door import Door
 from headroom_runtime.admission.handlers import LARGE_BODY, Handlers
 from headroom_runtime.admission.line import Ticket
-from headroom_runtime.admission.pools import Handler, unreported
+from headroom_runtime.admission.pools import unreported
 from headroom_runtime.admission.tasks import AsyncPool
 from headroom_runtime.diagnosis import tasks, threads
 from headroom_runtime.diagnosis.accounts import open_account
 from headroom_runtime.diagnosis.budget import budget
 from headroom_runtime.logs import request_id
 from headroom_runtime.worker import attempts, django_routes, forks, metrics, prefix
-from headroom_runtime.worker.asgi_connection import Cycle
+from headroom_runtime.worker.asgi_connection import LONG_SILENCE, Cycle
 from headroom_runtime.worker.asyncio_jobs import current
 from headroom_runtime.worker.base import PLAN
 from headroom_runtime.worker.protocol import (
@@ -40,6 +41,7 @@ log = logging.getLogger("worker")
 MAX_QUEUE_TIME = PLAN.max_queue_time or float("inf")
 PATIENCE = min(BEHIND_AFTER, MAX_QUEUE_TIME)
 QUICK_TURN = 0.005
+HANDSHAKE_STATUSES = {"websocket.accept": 101, "websocket.close": 403}
 _NOT_FOR_THE_APP = (b"x-request-token", b"x-request-limit")
 handlers = Handlers(PLAN.max_in_flight)
 bodies = AsyncPool("bodies", PLAN.max_body_memory, MAX_QUEUE_TIME)
@@ -77,7 +79,7 @@ _NO_REQUEST = Context()
 queue = Queue()
 
 
-class Exchange(Cycle, Handler):
+class Exchange(Cycle, metrics.CountedHandler):
     """Part of the server, not a middleware: each layer round the app costs every request."""
 
     body_place: Ticket | None = None
@@ -154,9 +156,25 @@ class Exchange(Cycle, Handler):
 
     def on_last_byte(self) -> None:
         """Counted now, as background tasks may follow."""
-        if self.arrived and not forks.in_child:
-            scope, seconds, self.arrived = self.scope, time() - self.arrived, 0.0
-            metrics.observe(scope["method"], _template(scope), self.status or 500, seconds)
+        if not self.arrived or forks.in_child:
+            return
+        scope, seconds = self.scope, time() - self.arrived
+        if seconds > LONG_SILENCE and not self.written_at:
+            self.see_if_nginx_left()
+        if self.disconnected:
+            self.count_abandoned()
+        else:
+            metrics.observe(scope["method"], _template(scope), self.status, seconds)
+        self.arrived = 0.0
+
+    def on_rejected(self) -> None:
+        self.arrived = 0.0
+
+    async def fail(self) -> None:
+        self.see_if_nginx_left()
+        if not self.disconnected:
+            self.arrived = 0.0  # nginx writes the error or cuts the reply off, so `serve` counts it
+        await super().fail()
 
     def name(self) -> tuple[str, str]:
         return _name(self.scope) if self.scope else ("", "")  # a task may outlive its request
@@ -165,7 +183,14 @@ class Exchange(Cycle, Handler):
         return "replied" if not self.arrived else "streaming" if self.status else "working"
 
     def has_client(self) -> bool:
+        self.see_if_nginx_left()
         return not self.disconnected
+
+    def awaits_reply(self) -> bool:
+        return bool(self.arrived)
+
+    def last_write(self) -> float:
+        return self.written_at
 
     def time_left(self) -> float:
         return self.arrived + PLAN.time_for_calls - time()
@@ -226,6 +251,23 @@ def _origin(scheme: bytes, host_header: bytes) -> tuple[str, tuple[str, int]]:
     return scheme.decode(), (host, int(port))
 
 
+class Handshake:
+    """Counts the request that opens a WebSocket."""
+
+    def __init__(self, scope: Scope, send: Send, arrived: float) -> None:
+        self.scope, self.pass_on, self.arrived, self.is_counted = scope, send, arrived, False
+
+    def send(self, message: Message) -> Awaitable[None]:
+        self.count(HANDSHAKE_STATUSES.get(message["type"]) or message.get("status", 500))
+        return self.pass_on(message)
+
+    def count(self, status: int) -> None:
+        if not self.is_counted:
+            self.is_counted, seconds = True, time() - self.arrived
+            if seconds < metrics.JUST_BEFORE_TIMEOUT:  # or else it is nginx's 504
+                metrics.observe("GET", _template(self.scope), status, seconds)
+
+
 def for_uvicorn(app: ASGIApp) -> ASGIApp:
     """WebSockets and the lifespan reach the app through uvicorn's own code."""
 
@@ -235,12 +277,13 @@ def for_uvicorn(app: ASGIApp) -> ASGIApp:
         nonlocal websockets
         if scope["type"] != "websocket":
             return await app(scope, receive, send)
-        take_forwarded(scope)
+        handshake = Handshake(scope, send, float(take_forwarded(scope)[b"x-request-start"][2:]))
         scope["scheme"] = scope["scheme"].replace("http", "ws")
         metrics.set_gauge(names.WEBSOCKETS, websockets := websockets + 1)
         try:
-            await app(scope, receive, send)
+            await app(scope, receive, handshake.send)
         finally:
+            handshake.count(500)  # what uvicorn answers if the app has not
             metrics.set_gauge(names.WEBSOCKETS, websockets := websockets - 1)
 
     return forward

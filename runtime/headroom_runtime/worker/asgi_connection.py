@@ -8,6 +8,7 @@ import asyncio
 from contextvars import Context
 from functools import lru_cache
 from math import inf
+from time import time
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,10 +20,18 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from headroom_runtime.worker.protocol import error_headers, is_look_alike, last_words
+from headroom_runtime.worker.protocol import (
+    LARGEST_HEAD,
+    error_headers,
+    has_hung_up,
+    is_look_alike,
+    is_too_large,
+    last_words,
+)
 
 FRAMING = (b"content-length", b"transfer-encoding", b"connection", b"x-accel-buffering")
 BODILESS = (204, 304)
+LONG_SILENCE = 0.25  # after this, it is worth a system call to ask whether nginx still waits
 UNWATCHED = asyncio.Event()  # most handlers never wait for a body, and need none of their own
 
 
@@ -37,7 +46,9 @@ def _usual_head(status: int, *headers: tuple[bytes, bytes]) -> tuple[bytes, int]
         elif name in FRAMING or HEADER_RE.search(name) or HEADER_VALUE_RE.search(value):
             return None
         head += b"%b: %b\r\n" % (name, value)
-    return None if length is None or length >= 2**16 else (head + b"\r\n", length)
+    if length is None or length >= 2**16 or len(head) > LARGEST_HEAD:
+        return None
+    return head + b"\r\n", length
 
 
 @lru_cache(256)
@@ -66,6 +77,7 @@ class Cycle(RequestResponseCycle):
     # nginx has every byte of the reply, though the app has yet to say that it is done.
     handed_on = False
     failure_status = 500
+    written_at = 0.0  # unless the reply took one write
 
     def __init__(self, connection: "Connection", keep_alive: bool) -> None:
         self.connection, self.keep_alive = connection, keep_alive
@@ -79,7 +91,16 @@ class Cycle(RequestResponseCycle):
         self.task: Any = None
 
     def on_last_byte(self) -> None:
-        """Called just before the end of the reply is written."""
+        """Called as the end of the reply is written."""
+
+    def on_rejected(self) -> None:
+        """Called if nginx will answer with 502 in place of this reply."""
+
+    def see_if_nginx_left(self) -> None:
+        """The loop cannot notice while a handler blocks it, or while a body is unread."""
+        if not (self.disconnected or self.handed_on or self.response_complete):
+            is_closing = self.transport.is_closing()
+            self.disconnected = is_closing or has_hung_up(self.transport.get_extra_info("socket"))
 
     def on_response(self) -> None:
         if not self.handed_on:
@@ -117,23 +138,32 @@ class Cycle(RequestResponseCycle):
                 self.held = headers, usual  # until the body comes, as nginx would anyway
                 return
             return await self._send_head(headers)
-        if message["type"] == "http.response.body" and not message.get("more_body"):
-            self.on_last_byte()
-            if self.held and self.keep_alive and not (self.disconnected or self.flow.write_paused):
-                (head, length), body = self.held[1], message.get("body", b"")
-                if len(body) == length:
-                    self.transport.write(head + body)
-                    self.response_started = self.response_complete = True
-                    self.held = None
-                    if self.message_event is not UNWATCHED:
-                        self.message_event.set()
-                    return self.connection.on_response_complete()
+        if self.held and message["type"] == "http.response.body" and not message.get("more_body"):
+            (head, length), body = self.held[1], message.get("body", b"")
+            is_clear = self.keep_alive and not (self.disconnected or self.flow.write_paused)
+            if is_clear and len(body) == length:
+                self.on_last_byte()
+                self.transport.write(head + body)
+                self.response_started = self.response_complete = True
+                self.held = None
+                if self.message_event is not UNWATCHED:
+                    self.message_event.set()
+                return self.connection.on_response_complete()
         if self.held:
             headers, self.held = self.held[0], None
             await self._send_head(headers)
-        await super().send(message)
-        if not (self.response_complete or self.chunked_encoding or self.expected_content_length):
+        await self._write(message)
+        if self.response_complete or (self.disconnected and not message.get("more_body")):
+            self.on_last_byte()
+        elif not (self.chunked_encoding or self.expected_content_length):
             self._hand_on()
+
+    async def _write(self, message: Any) -> None:
+        if time() - self.written_at > LONG_SILENCE:
+            self.see_if_nginx_left()
+        await super().send(message)
+        if not self.disconnected and (message.get("body") or not self.written_at):
+            self.written_at = time()
 
     async def _send_head(self, headers: list[tuple[bytes, bytes]]) -> None:
         if self.more_body:  # the app may go on reading the connection after its reply
@@ -144,7 +174,9 @@ class Cycle(RequestResponseCycle):
             if not names & {b"content-length", b"x-accel-buffering"}:
                 headers.append((b"x-accel-buffering", b"no"))
             start: Any = {"type": "http.response.start", "status": self.status, "headers": headers}
-            await super().send(start)
+            await self._write(start)
+            if is_too_large(headers) and not self.disconnected:
+                self.on_rejected()
         except Exception:  # a header is invalid, and nothing has been written
             self.response_started, self.chunked_encoding = False, None
             self.status, self.failure_status = 0, 502

@@ -185,10 +185,11 @@ class SlotWorker(Worker):  # type: ignore[misc]
         self.lookout.look()
         if self.tracing:
             self.tracing.beat()
-        if self.profiler and self.profiler.attend():
+        if self.profiler and self.profiler.attend():  # twice a second, if metrics are on
             from headroom_runtime.worker import metrics  # in the worker, never in the master
 
             metrics.observe_worker(self.profiler.cpu, self.wear.memory())
+            metrics.count_before_timeout(self.reports.handlers.running.values())
 
     def is_wanted(self, requests: int) -> bool:
         """Call as often as `beat`, until it says no. Then drain."""

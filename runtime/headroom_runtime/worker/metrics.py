@@ -2,12 +2,18 @@
 
 They are written straight to prometheus_client's files. Only the event loop does so, or a thread
 with the worker's lock. So they need none of the locks that make its own cost five times as much.
+
+Each request is counted once. A worker counts the replies that it delivers whole, and the clients
+that hang up. `serve` counts the replies that nginx writes or cuts off, such as a 504.
 """
 
 import os
 from bisect import bisect_left
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from time import monotonic, time
+from typing import Any
 
 from prometheus_client import values
 from prometheus_client.mmap_dict import mmap_key
@@ -22,6 +28,9 @@ from headroom_runtime.worker.reserved_file import ReservedFile
 # Labels come from fixed sets, or a scanner could add a series with every request.
 METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 UNMATCHED = "unmatched"
+CLIENT_LEFT = 499  # as in nginx's access log
+JUST_BEFORE_TIMEOUT = RunDir.inherited().plan().time_for_calls
+LAST_SECONDS = 2.0  # before that, in which a handler is watched for a hang-up
 BUCKETS: tuple[float, ...]
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 if (_objective := round(RunDir.inherited().plan().slo_latency or 1, 6)) not in BUCKETS:
@@ -55,6 +64,7 @@ values.MmapedDict = ReservedFile  # type: ignore[attr-defined,assignment]
 _durations = ReservedFile(_folder / f"histogram_http_{_name}.db")
 _gauges = ReservedFile(_folder / f"gauge_livesum_http_{_name}.db")
 _counters = ReservedFile(_folder / f"counter_http_{_name}.db")
+_heartbeat = ReservedFile(_folder / f"gauge_livemax_http_{_name}.db")
 _cpu_counted = 0.0
 last_observed: tuple[str, str] | None = None
 
@@ -94,6 +104,41 @@ def observe(method: str, route: str, status: str | int, seconds: float) -> None:
         cells[-1][0] += seconds
 
 
+class CountedHandler(pools.Handler):
+    """Tells a client that hung up from a timeout, by how soon nginx closed the connection."""
+
+    arrived: float
+    status: Any
+    is_counted = False
+
+    def last_write(self) -> float:
+        """When nginx was last given a part of the reply, or 0 if it has had none."""
+        raise NotImplementedError
+
+    def awaits_reply(self) -> bool:
+        """False once the worker has ended the reply, or failed it."""
+        raise NotImplementedError
+
+    def time_to_timeout(self, now: float) -> float:
+        return (self.last_write() or self.arrived) + JUST_BEFORE_TIMEOUT - now
+
+    def count_abandoned(self) -> None:
+        now = time()
+        if not self.is_counted and self.time_to_timeout(now) > 0:
+            self.is_counted = True
+            status = self.status if self.last_write() else CLIENT_LEFT  # streams end this way
+            observe(*self.name(), status, now - self.arrived)
+
+
+def count_before_timeout(handlers: Iterable[Any]) -> None:
+    """Call twice a second. Once the timeout has passed, a hang-up would be mistaken for it."""
+    now = time()
+    for handler in handlers:
+        is_due = 0 < handler.time_to_timeout(now) < LAST_SECONDS
+        if is_due and handler.awaits_reply() and not handler.has_client():
+            handler.count_abandoned()
+
+
 def known_method(method: str) -> str:
     return method if method in METHODS else "other"
 
@@ -130,9 +175,15 @@ def _cpu_cell() -> "memoryview[float]":
     return _counters.cell(mmap_key(name, f"{name}_total", [], [], "CPU time of the workers"))
 
 
+@cache
+def _heartbeat_cell() -> "memoryview[float]":
+    return _heartbeat.cell(mmap_key(names.HEARTBEAT, names.HEARTBEAT, [], [], ""))
+
+
 def observe_worker(cpu: float, memory: int) -> None:
     global _cpu_counted
     set_gauge(names.WORKER_MEMORY, memory)
     with suppress(OSError):
+        _heartbeat_cell()[0] = monotonic()
         _cpu_cell()[0] += cpu - _cpu_counted
         _cpu_counted = cpu

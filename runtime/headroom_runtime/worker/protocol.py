@@ -1,7 +1,10 @@
 """What the workers and nginx.conf agree on."""
 
+import os
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
 
@@ -12,6 +15,7 @@ BEHIND_AFTER = 0.05
 QUEUED = "headroom.queued"
 # These give nothing but a reply, so one whose client left while it queued is not run.
 READ_ONLY = ("GET", "HEAD")
+LARGEST_HEAD = 2**15  # nginx's proxy_buffer_size; it answers a larger one with 502
 _VOUCHED_FOR = re.compile(
     "x-forwarded-.*|x-real-ip|x-request-(id|start|token|limit)"
     "|content-(length|type)|transfer-encoding|script-name"
@@ -29,6 +33,20 @@ def public_address(host_header: str, scheme: str) -> tuple[str, str]:
     if match := re.fullmatch(r"(.*):([0-9]{1,5})", host_header):
         return match[1].strip("[]"), match[2]
     return host_header.strip("[]"), "443" if scheme == "https" else "80"
+
+
+def has_hung_up(sock: Any) -> bool:
+    """An empty write fails once nginx has closed its end, even while input is still unread."""
+    try:
+        os.write(sock.fileno(), b"")
+    except OSError:
+        return True
+    return False
+
+
+def is_too_large(headers: Iterable[Any]) -> bool:
+    framing = len("HTTP/1.1 200 OK\r\n\r\n")
+    return sum(len(name) + len(value) + 4 for name, value in headers) + framing > LARGEST_HEAD
 
 
 def probe_headers(body: bytes) -> list[tuple[str, str]]:

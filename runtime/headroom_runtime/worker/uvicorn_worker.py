@@ -31,6 +31,14 @@ log = logging.getLogger("worker")
 PAUSE_AFTER_FAILED_ACCEPT = 0.5
 
 
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    """A WebSocket's handshake is logged with its query, and at "debug" so is every header."""
+    if '"WebSocket %s"' in str(record.msg) and isinstance(record.args, tuple):
+        client, target, *rest = record.args
+        record.args = (client, str(target).partition("?")[0], *rest)
+    return record.levelno > logging.DEBUG
+
+
 class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
     CONFIG_KWARGS: ClassVar[dict[str, Any]] = {
         "loop": "uvloop",
@@ -49,6 +57,7 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
         from headroom_runtime.worker import asgi
 
         logging.getLogger("uvicorn.error").propagate = True
+        logging.getLogger("uvicorn.error").addFilter(_hide_secrets)
         app = self.app.wsgi()
         self.config.app = asgi.for_uvicorn(app)
         self.new_connection = partial(Connection, app, asgi.Exchange)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from io import BytesIO
+from time import time
 from typing import Any
 from urllib.parse import unquote
 from wsgiref.types import WSGIApplication, WSGIEnvironment
@@ -20,7 +21,14 @@ from gunicorn.http.wsgi import FileWrapper, Response, base_environ, create
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from headroom_runtime.worker import forks
-from headroom_runtime.worker.protocol import QUEUED, is_look_alike, last_words
+from headroom_runtime.worker.protocol import (
+    LARGEST_HEAD,
+    QUEUED,
+    has_hung_up,
+    is_look_alike,
+    is_too_large,
+    last_words,
+)
 
 log = logging.getLogger("worker")
 
@@ -103,6 +111,8 @@ def _usual_head(status: str, *headers: tuple[str, str]) -> tuple[int, int, Any, 
         return None
     lines = [f"HTTP/1.1 {status}", *map(": ".join, checked.headers), "", ""]
     head = "\r\n".join(lines).encode("latin-1")
+    if len(head) > LARGEST_HEAD:
+        return None
     return checked.status_code, checked.response_length, checked.headers, head
 
 
@@ -113,6 +123,8 @@ class Reply(Response):  # type: ignore[misc]
     # Called once nginx has every byte, however long the app goes on after that.
     on_whole: Callable[[], None]
     whole = nginx_left = False
+    failed = abandoned = False  # the second, if nginx had stopped waiting by then
+    written_at = 0.0  # unless it took one write
     status: str | None
     head = b""  # if it is a usual one
 
@@ -135,6 +147,7 @@ class Reply(Response):  # type: ignore[misc]
             raise RuntimeError("the app did not call start_response")
         if self.status_code < 200 and not self.upgrade:  # nginx would wait for the real reply
             raise ValueError(f"{self.status_code} cannot be the status of a whole reply")
+        self.failed = is_too_large(self.headers)
         if self.upgrade or self.must_close or self.chunked:
             return super().default_headers()  # type: ignore[no-any-return]
         return [f"HTTP/1.1 {self.status}\r\n"]
@@ -154,6 +167,8 @@ class Reply(Response):  # type: ignore[misc]
                 self.send_headers()
                 self._see_if_whole()
                 super().write(data)
+                if data or not self.written_at:
+                    self.written_at = time()
         except OSError:
             self.nginx_left = True
             raise
@@ -174,6 +189,12 @@ class Reply(Response):  # type: ignore[misc]
             )
         self.whole = True
         self.on_whole()
+
+    def note_failure(self) -> None:
+        """Call before nginx is told, as that makes it hang up too."""
+        if not (self.whole or self.failed):
+            self.abandoned = self.nginx_left or has_hung_up(self.sock)
+            self.failed = True
 
     def _see_if_whole(self) -> None:
         if not self.whole and (self.sent == self.response_length or self._omits_body):
@@ -309,6 +330,7 @@ def _answer(
     except BaseException as error:  # `sys.exit()` or a gevent.Timeout ends this request alone
         if forks.in_child:
             forks.end_child(None if reply.nginx_left else error)
+        reply.note_failure()
         if not reply.nginx_left:
             log.exception("the app raised an exception")
         if not reply.headers_sent:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -14,7 +13,7 @@ from gunicorn.http.wsgi import FileWrapper
 
 from headroom_runtime.admission.handlers import LARGE_BODY, Handlers
 from headroom_runtime.admission.line import Ticket
-from headroom_runtime.admission.pools import BlockingPool, Handler
+from headroom_runtime.admission.pools import BlockingPool
 from headroom_runtime.diagnosis.accounts import Account
 from headroom_runtime.diagnosis.budget import budget
 from headroom_runtime.logs import request_id
@@ -25,9 +24,11 @@ from headroom_runtime.worker.protocol import (
     QUEUED,
     READ_ONLY,
     error_headers,
+    has_hung_up,
     probe_headers,
     public_address,
 )
+from headroom_runtime.worker.wsgi_connection import Reply
 
 log = logging.getLogger("worker")
 REQUEST_START = re.compile(rb"\r\nX-Request-Start: t=(\d+\.\d+)\r\n")
@@ -42,16 +43,7 @@ def _ignore(_: object) -> None:
     pass
 
 
-def _has_hung_up(environ: WSGIEnvironment) -> bool:
-    given = environ["gunicorn.socket"]
-    sock: Any = getattr(given, "_sock", given)  # gevent's own would wait
-    try:
-        return not sock.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
-
-
-class BaseExchange(Handler):
+class BaseExchange(metrics.CountedHandler):
     """One request. It stands in for the app's body, to learn when the reply has ended."""
 
     # What runs it, and a context for any wait while it is being admitted.
@@ -74,7 +66,9 @@ class BaseExchange(Handler):
         cell: int | None = None,
     ) -> None:
         self.environ, self.respond, self.arrived, self.cell = environ, respond, arrived, cell
-        self.method = environ["REQUEST_METHOD"]  # the app may change its environ
+        # The app may change its environ.
+        self.method, self.path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
+        self.reply: Reply = respond.__self__  # type: ignore[attr-defined]
         self.key = type(self).runner()
 
     def open_account(self, weight: float) -> Account:
@@ -102,20 +96,27 @@ class BaseExchange(Handler):
         return self.reached
 
     def has_client(self) -> bool:
-        return not _has_hung_up(self.environ)
+        return not has_hung_up(self.reply.sock)
+
+    def awaits_reply(self) -> bool:
+        return not (self.reply.whole or self.reply.failed)
+
+    def last_write(self) -> float:
+        return self.reply.written_at
 
     def time_left(self) -> float:
         return self.arrived + PLAN.time_for_calls - time()
 
     def run(self, app: WSGIApplication) -> Iterable[bytes]:
         if budget.random() < budget.gate and (
-            weight := budget.weigh(self.method, self.environ["PATH_INFO"].encode())
+            weight := budget.weigh(self.method, self.path.encode())
         ):
             self.account = self.open_account(weight)
         try:
             body = self.body = app(self.environ, self.start_response)
         except BaseException:
             self.status = "500"
+            self.reply.note_failure()
             self.close()
             raise
         if forks.in_child:
@@ -146,9 +147,12 @@ class BaseExchange(Handler):
         rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
         if not (route := rule.rule if rule else django_routes.route_of(environ)):
             return self.route
-        # Where an app is mounted belongs to the label. A prefix may come from a client.
         mount: str = environ["SCRIPT_NAME"]
-        return mount.removeprefix(environ.get(prefix.PREFIX_KEY, "")) + route if mount else route
+        if not mount:
+            return route
+        # Where an app is mounted belongs to the label. A prefix may come from a header.
+        mount = mount.removeprefix(environ.get(prefix.PREFIX_KEY, ""))
+        return mount + route if self.path.startswith(mount) else route
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.body)
@@ -175,7 +179,10 @@ class BaseExchange(Handler):
             bodies.leave(self.body_place)
             self.body_place = None
         metrics.in_flight[0] -= 1
-        metrics.observe(self.method, self.route, self.status, seconds)
+        if self.reply.whole and not self.reply.failed:
+            metrics.observe(self.method, self.route, self.status, seconds)
+        elif self.reply.abandoned:
+            self.count_abandoned()
         if self.account:
             self.close_account(self.account)
             metrics.observe_cost(self.account)
@@ -216,7 +223,7 @@ class BaseWrapper:
         may_start, is_quiet = environ.pop(QUEUED, None) or self.take_turn(arrived)
         if may_start and not is_quiet and environ["REQUEST_METHOD"] in READ_ONLY:
             with self.exchange.aside():
-                is_unwanted = _has_hung_up(environ)
+                is_unwanted = has_hung_up(environ["gunicorn.socket"])
             if is_unwanted:
                 handlers.unstarted += 1
                 _refuse("503 Service Unavailable", start_response)

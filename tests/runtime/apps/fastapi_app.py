@@ -93,6 +93,11 @@ async def broken_stream():
     return StreamingResponse(events())
 
 
+@app.get("/short")
+async def short():
+    return Response("bo", headers={"Content-Length": "4"})
+
+
 @app.get("/download")
 async def download(mb: int):
     async def chunks():
@@ -145,6 +150,11 @@ async def websocket(socket: WebSocket):
     await socket.accept()
     async for text in socket.iter_text():
         await socket.send_text(f"{socket.url.scheme} {socket.client.host} {text}")
+
+
+@app.websocket("/ws-crash")
+async def websocket_crash(socket: WebSocket):
+    raise OSError("a crash before the handshake")
 
 
 items = APIRouter()

@@ -82,6 +82,16 @@ def broken_stream():
     return Response(events())
 
 
+@app.get("/stillborn-stream")
+def stillborn_stream():
+    return Response(1 / 0 for _ in "x")
+
+
+@app.get("/short")
+def short():
+    return Response(iter(["bo"]), headers={"Content-Length": "4"})
+
+
 @app.get("/download")
 def download():
     megabytes = int(number("mb"))
@@ -136,6 +146,19 @@ def item(id):
 
 
 app.register_blueprint(items, url_prefix="/v1")
+
+
+def take_script_name(inner):
+    """A well-known middleware, for a proxy that names its prefix in this header."""
+
+    def outer(environ, start_response):
+        environ["SCRIPT_NAME"] = environ.get("HTTP_X_SCRIPT_NAME", environ["SCRIPT_NAME"])
+        return inner(environ, start_response)
+
+    return outer
+
+
+app.wsgi_app = take_script_name(app.wsgi_app)
 
 
 def bare(environ, start_response):
