@@ -20,16 +20,24 @@ spec:
             summary: No pod of {{ $name }} answers Prometheus.
             description: Look at the pods' events, and at the last log lines of one that exited.
 
-        # Replies that nginx makes are not in the histogram, and in an outage they are all there is.
+        # A pod that does not export `instance_ready` counts as ready. The second part needs
+        # kube-state-metrics, and sees what a pod cannot: a sidecar, or a probe of your own.
+        - alert: ServiceUnready
+          expr: |
+            count by (namespace, job) (up{ {{- $ours }}} == 1) and on () (
+              absent(up{ {{- $ours }}} == 1 unless instance_ready{ {{- $ours }}} == 0)
+              or kube_deployment_status_replicas_available{namespace="{{ .Release.Namespace }}",deployment="{{ $name }}"} == 0
+            )
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: The pods of {{ $name }} are running, but none is ready, so it gets no traffic.
+            description: The pods' events name the probe that fails. Search the log for "blocked" and "still starting".
+
         - alert: ServiceErrors
           expr: |
-            sum by (namespace, job) (
-              rate(http_request_duration_seconds_count{ {{- $ours }},status=~"5.."}[5m])
-              or rate(proxy_errors_total{ {{- $ours }},status=~"5.."}[5m])
-            ) / sum by (namespace, job) (
-              rate(http_request_duration_seconds_count{ {{- $ours }}}[5m])
-              or rate(proxy_errors_total{ {{- $ours }}}[5m])
-            ) > {{ .Values.prometheusRule.maxErrorRatio }}
+            {{- include "service.errorRatio" (list $ours "5m") | nindent 12 }}
+            > {{ .Values.prometheusRule.maxErrorRatio }}
           for: 5m
           labels: {severity: critical}
           annotations:
@@ -66,20 +74,18 @@ spec:
         {{- range $window := list "5m" "30m" "1h" "6h" "3d" }}
         - record: service:error_budget:burn_rate{{ $window }}
           expr: |
-            sum by (namespace, job) (
-              rate(http_request_duration_seconds_count{ {{- $ours }},status=~"5.."}[{{ $window }}])
-              or rate(proxy_errors_total{ {{- $ours }},status=~"5.."}[{{ $window }}])
-            ) / sum by (namespace, job) (
-              rate(http_request_duration_seconds_count{ {{- $ours }}}[{{ $window }}])
-              or rate(proxy_errors_total{ {{- $ours }}}[{{ $window }}])
-            ) / {{ $slo.errors }}
-        {{- $within := printf `rate(http_request_duration_seconds_bucket{%s,le=~"%s"}[%s])` $ours $slo.bucket $window }}
+            {{- include "service.errorRatio" (list $ours $window) | nindent 12 }}
+            / {{ $slo.errors }}
+        {{- $bucket := printf `http_request_duration_seconds_bucket{%s,le=~"%s"}` $ours $slo.bucket }}
+        {{- $count := printf `http_request_duration_seconds_count{%s}` $ours }}
         # Pods that began under another slo.p99 have no such bucket, and are left out.
         - record: service:latency_budget:burn_rate{{ $window }}
           expr: |
-            (1 - sum by (namespace, job) ({{ $within }}) / sum by (namespace, job) (
-              rate(http_request_duration_seconds_count{ {{- $ours }}}[{{ $window }}])
-              and ignoring (le) {{ $within }}
+            (1 - sum by (namespace, job)
+              {{- include "service.increase" (list $bucket $window) | nindent 14 }}
+            / sum by (namespace, job) (
+              {{- include "service.increase" (list $count $window) | nindent 14 }}
+              and ignoring (le, sample) last_over_time({{ $bucket }}[{{ $window }}])
             )) / 0.01
         {{- end }}
         {{- range $budget, $limit := dict "error" (print .Values.slo.maxErrors " of replies may fail") "latency" (print "1% of replies may take over " .Values.slo.p99) }}

@@ -13,6 +13,7 @@ metadata:
     app.kubernetes.io/component: metrics
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true # or the requests that a pod serves as it drains are never scraped
   selector:
     {{- include "service.selectorLabels" . | nindent 4 }}
   ports:

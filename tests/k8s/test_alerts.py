@@ -33,6 +33,16 @@ def refused(status, each_minute, job=OURS):
     return series(PROXY, f"0+{each_minute}x20", f'status="{status}"', job)
 
 
+def ready(pod, value):
+    return [series("up", "1x20", f'pod="{pod}"'), series("instance_ready", value, f'pod="{pod}"')]
+
+
+def available(count, deployment="shop"):
+    job = 'namespace="store",job="kube-state-metrics"'
+    name = "kube_deployment_status_replicas_available"
+    return series(name, f"{count}x20", f'deployment="{deployment}"', job)
+
+
 UP = series("up", "1x20")
 CASES = {
     "healthy": ([UP, *served(200, 1000, slow=5), *served(500, 5), refused(413, 500)], []),
@@ -41,6 +51,15 @@ CASES = {
     "one pod is down": ([UP, series("up", "0x20", 'pod="b"')], []),
     "all are down": ([series("up", "0x20")], ["ServiceDown"]),
     "there are no pods": ([], ["ServiceDown"]),
+    "all are unready": ([*ready("a", "0x20"), *ready("b", "1x5 0x15")], ["ServiceUnready"]),
+    "one is unready": ([*ready("a", "0x20"), *ready("b", "1x20"), available(1)], []),
+    "one is unready beside an older runtime": ([*ready("a", "0x20"), UP], []),
+    "only Kubernetes finds them unready": ([*ready("a", "1x20"), available(0)], ["ServiceUnready"]),
+    "a worker is unready": ([*ready("a", "1x20"), available(0, "shop-mail")], []),
+    "hang-ups hide no failure": (
+        [UP, *served(200, 100), *served(499, 9000), refused(504, 5)],
+        ["ServiceErrors"],
+    ),
     "the app fails": ([UP, *served(200, 1000), *served(500, 20)], ["ServiceErrors"]),
     "only nginx answers": ([UP, refused(502, 100)], ["ServiceErrors"]),
     "a few are refused": ([UP, *served(200, 1000), refused(503, 5)], ["ServiceOverloaded"]),
@@ -58,14 +77,16 @@ def rules(chart):
 
 def assert_firing(rules, tmp_path, inputs, alerts, among="Service.*", at="15m", every="1m"):
     chosen = f'ALERTS{{alertstate="firing",alertname=~"{among}"}}'
-    firing = {
-        "expr": f"count by (alertname, namespace) ({chosen})",
-        "eval_time": at,
-        "exp_samples": [
-            {"labels": f'{{alertname="{name}",namespace="store"}}', "value": 1} for name in alerts
-        ],
-    }
-    test = {"interval": every, "input_series": inputs, "promql_expr_test": [firing]}
+    firing = [f'{{alertname="{name}",namespace="store"}}' for name in alerts]
+    query = f"count by (alertname, namespace) ({chosen})"
+    assert_result(rules, tmp_path, inputs, query, firing, at, every)
+
+
+def assert_result(rules, tmp_path, inputs, query, ones, at, every):
+    """The query gives a 1 for each of those sets of labels, and nothing else."""
+    samples = [{"labels": labels, "value": 1} for labels in ones]
+    expected = {"expr": query, "eval_time": at, "exp_samples": samples}
+    test = {"interval": every, "input_series": inputs, "promql_expr_test": [expected]}
     (tmp_path / "rules.yaml").write_text(json.dumps(rules))
     suite = {"rule_files": ["rules.yaml"], "evaluation_interval": every, "tests": [test]}
     (tmp_path / "test.yaml").write_text(json.dumps(suite))
@@ -114,6 +135,29 @@ BURNS = {
 @pytest.mark.parametrize("case", BURNS)
 def test_a_budget_alert_follows_the_burn_rate(rules, tmp_path, case):
     assert_firing(rules, tmp_path, *BURNS[case], among=".*Budget.*", at="8h", every="2m")
+
+
+# Each is a series of failures, beside 100,000 requests that succeed within the same hour.
+FAILURES = {
+    "all before the first sample": ("_x150 25000x29", 25000),
+    "on a pod that has gone": ("_x150 25000x9 stale", 25000),
+    "in a single sample": ("_x150 25000 stale", 25000),
+    "some more later": ("_x150 1x9 25000x19", 25000),
+    "before the window": ("_x60 25000x119", 0),
+    "before a gap in the scrapes": ("25000x99 stale _x49 25000x29", 0),
+}
+
+
+@pytest.mark.parametrize("case", FAILURES)
+def test_the_budget_counts_what_a_new_series_began_with(rules, tmp_path, case):
+    values, failed = FAILURES[case]
+    inputs = [
+        series(f"{APP}_count", "7x140 100007x39", 'route="/",status="200"'),
+        series(f"{APP}_count", values, 'route="/",status="500"'),
+    ]
+    burn_rate = failed / (failed + 100_000) / 0.001
+    near = f"count(abs(service:error_budget:burn_rate1h - {burn_rate}) < 5)"
+    assert_result(rules, tmp_path, inputs, near, ["{}"], "179m", "1m")
 
 
 @pytest.mark.parametrize("bucket", ["2", "2.0"])

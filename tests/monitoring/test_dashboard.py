@@ -61,6 +61,11 @@ def test_no_panel_is_empty_and_the_budgets_follow_the_objective(project, serve, 
     latency = chart.settings(**values)["SLO_LATENCY"]
     serve.start(APP_MODULE="fastapi_calls:app", WEB_CONCURRENCY=1, SLO_LATENCY=latency)
 
+    # These are all there before Prometheus first sees their series, which then never grows.
+    assert {serve.get("/crash").status for _ in range(5)} == {500}
+    wait_for(lambda: query(panels["Error budget left", "A"]) == [-1])
+    wait_for(lambda: query(panels["Errors", "A"]) and max(query(panels["Errors", "A"])) == 1)
+
     def empty_panels():
         for path in ("/work", "/work?wait=0.4", "/status/500", f"/relay?url={other.url}"):
             serve.get(path)
@@ -73,8 +78,8 @@ def test_no_panel_is_empty_and_the_budgets_follow_the_objective(project, serve, 
             assert empty_panels() == []
     assert len(panels) > 15
     assert "0.35" in {s.labels["le"] for s in serve.samples("http_request_duration_seconds_bucket")}
-    # A quarter fail and a quarter are slow, give or take where the scrapes fell.
-    assert 0 <= query(panels["Error budget left", "A"])[0] < 1
+    # Since then a quarter fail and a quarter are slow, give or take where the scrapes fell.
+    assert -1 < query(panels["Error budget left", "A"])[0] < 1
     assert query(panels["Latency budget left", "A"])[0] < 0
 
 
