@@ -19,7 +19,7 @@ OUR_FILES = "*_http_w*.db"
 PROXY_ERRORS = "proxy_errors"
 REFUSED = "http_requests_refused"
 READY = "instance_ready"
-PROBE_TIMEOUT = 5  # as in the chart
+PROBE_TIMEOUT = 5  # seconds that a readiness probe is taken to wait
 OUR_NAMES = (
     *(
         DURATION,

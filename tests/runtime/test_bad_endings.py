@@ -6,6 +6,7 @@ import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from urllib.request import urlopen
 
 import pytest
 
@@ -93,7 +94,7 @@ def test_replies_that_fail(strict, framework):
         head("/closed"): (503, "nginx 503"),
         head("/crash"): (500, "app 500"),
         head("/broken-stream"): ("cut off", "nginx 502"),
-        head("/short"): ("cut off", "nginx 502"),
+        head("/too-short"): ("cut off", "nginx 502"),
         head("/work", "Content-Length: 9999999999\r\n", "POST"): (413, "nginx 413"),
         head(f"/files/a%0Ab{'c' * 1500}/d"): (404, "nginx 404"),
     }
@@ -128,6 +129,17 @@ def test_a_timeout_that_a_blocked_loop_could_not_notice(strict):
     before = counts(strict)
     assert outcome(strict, head("/work?block=4")) == 504
     assert_counted(strict, before, ["nginx 504"])
+
+
+def test_a_profile_names_only_the_route(strict):
+    with urlopen(f"http://127.0.0.1:{strict.metrics_port}/profile", timeout=30) as profile:
+        for line in profile:
+            assert SECRET.encode() not in line
+            if b"GET /work" in line:
+                break
+            outcome(strict, head("/work?wait=0.1", f"X-Script-Name: /{SECRET}\r\n"))
+    assert b"GET /work" in line
+    wait_for(lambda: strict.metric("http_requests_in_flight") == 0)
 
 
 def test_a_worker_that_dies(strict):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
 from contextvars import Context
 from functools import lru_cache, partial
 from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, unwrap
@@ -257,9 +256,9 @@ class Handshake:
     def __init__(self, scope: Scope, send: Send, arrived: float) -> None:
         self.scope, self.pass_on, self.arrived, self.is_counted = scope, send, arrived, False
 
-    def send(self, message: Message) -> Awaitable[None]:
+    async def send(self, message: Message) -> None:
         self.count(HANDSHAKE_STATUSES.get(message["type"]) or message.get("status", 500))
-        return self.pass_on(message)
+        await self.pass_on(message)
 
     def count(self, status: int) -> None:
         if not self.is_counted:

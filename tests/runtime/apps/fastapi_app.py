@@ -93,8 +93,8 @@ async def broken_stream():
     return StreamingResponse(events())
 
 
-@app.get("/short")
-async def short():
+@app.get("/too-short")
+async def too_short():
     return Response("bo", headers={"Content-Length": "4"})
 
 

@@ -87,8 +87,8 @@ def stillborn_stream():
     return Response(1 / 0 for _ in "x")
 
 
-@app.get("/short")
-def short():
+@app.get("/too-short")
+def too_short():
     return Response(iter(["bo"]), headers={"Content-Length": "4"})
 
 
