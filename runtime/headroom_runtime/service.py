@@ -35,13 +35,12 @@ class Service:
         nginx: Nginx,
         supervisor: Supervisor,
         signals: Signals,
-        keeper: FolderKeeper | None = None,
-        nginx_worker_died: Event | None = None,
+        keeper: FolderKeeper,
+        nginx_worker_died: Event,
     ) -> None:
         self.run, self.nginx, self.supervisor, self.signals = run, nginx, supervisor, signals
         self.settings, self.plan = nginx.settings, nginx.plan
-        self.keeper = keeper or FolderKeeper(run)
-        self.nginx_worker_died = nginx_worker_died or Event()
+        self.keeper, self.nginx_worker_died = keeper, nginx_worker_died
         self.live: Generation | None = None
         self.nginx_files = nginx.reloadable_files()
         self.source_changed: Callable[[], bool] | None = None

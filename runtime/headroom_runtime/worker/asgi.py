@@ -53,12 +53,12 @@ class Queue:
         self.door = Door[asyncio.Future[bool]](MAX_QUEUE_TIME, monotonic, handlers.counts)
         self.batch, self.last_turn = 1, 0.0
 
-    def wait(self, expires: float, arrived: float | None = None) -> asyncio.Future[bool]:
+    def wait(self, arrived: float) -> asyncio.Future[bool]:
         """Whether the request may start."""
         loop = asyncio.get_running_loop()
         if not self.door.waiting:
             loop.call_soon(self._admit, loop, context=_NO_REQUEST)
-        self.door.join(turn := loop.create_future(), time() - (arrived or expires - MAX_QUEUE_TIME))
+        self.door.join(turn := loop.create_future(), time() - arrived)
         return turn
 
     def _admit(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -94,7 +94,7 @@ class Exchange(Cycle, metrics.CountedHandler):
             headers = self.forwarded = take_forwarded(scope)
             arrived = float(headers[b"x-request-start"][2:])
             if queue.door.is_shut or time() - arrived > PATIENCE:
-                if not await queue.wait(arrived + MAX_QUEUE_TIME, arrived):
+                if not await queue.wait(arrived):
                     self.refusal = "queue"
                 elif self.disconnected and scope["method"] in READ_ONLY:
                     handlers.unstarted += 1

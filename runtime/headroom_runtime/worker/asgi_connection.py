@@ -24,7 +24,7 @@ from headroom_runtime.worker.protocol import (
     LARGEST_HEAD,
     error_headers,
     has_hung_up,
-    is_look_alike,
+    is_forgery,
     is_too_large,
     last_words,
 )
@@ -54,7 +54,7 @@ def _usual_head(status: int, *headers: tuple[bytes, bytes]) -> tuple[bytes, int]
 @lru_cache(256)
 def _header_name(name: bytes) -> bytes:
     """Empty for a header that is dropped."""
-    return b"" if is_look_alike(name.decode("latin-1")) else name.lower()
+    return b"" if is_forgery(name.decode("latin-1")) else name.lower()
 
 
 class _Nowhere:

@@ -20,11 +20,21 @@ _VOUCHED_FOR = re.compile(
     "x-forwarded-.*|x-real-ip|x-request-(id|start|token|limit)"
     "|content-(length|type)|transfer-encoding|script-name"
 )
+# Other proxies' names for the client's address and URL. Some middleware believes each of them,
+# and most proxies pass on a client's. `Proxy` would become HTTP_PROXY.
+_NEVER_BELIEVED = re.compile(
+    "(x-)?forwarded(-(by|server|path|uri|url))?|forwarded-(for|host|proto)"
+    "|x-(original|rewrite|envoy-original)-(url|uri|path|host|proto|for|forwarded-.*)"
+    "|x-(script-name|scheme|url-scheme|host|http-host-override)|front-end-https"
+    "|(x-|x-cluster-)?client-ip|x-(originating-ip|remote-ip|remote-addr)|proxy"
+)
 
 
-def is_look_alike(header: str) -> bool:
+def is_forgery(header: str) -> bool:
     """Under `underscores_in_headers on`, a client's X_Forwarded_For could pass for nginx's own."""
-    return "_" in header and bool(_VOUCHED_FOR.fullmatch(header.lower().replace("_", "-")))
+    name = header.lower().replace("_", "-")
+    is_look_alike = "_" in header and _VOUCHED_FOR.fullmatch(name)
+    return bool(is_look_alike or _NEVER_BELIEVED.fullmatch(name))
 
 
 @lru_cache(64)

@@ -1,6 +1,5 @@
 """Goes round a WSGI app that runs on greenlets, and has its requests wait their turn."""
 
-import logging
 import traceback
 from collections.abc import Callable, Iterator
 from time import monotonic, time
@@ -25,7 +24,6 @@ from headroom_runtime.worker.wsgi_exchange import (
     handlers,
 )
 
-log = logging.getLogger("worker")
 pools.running_handler = lambda: handlers.running.get(getcurrent())
 if PLAN.max_queue_time:
     pools.current_handler = pools.running_handler
@@ -34,12 +32,12 @@ if PLAN.max_queue_time:
 class Queue:
     """Waits at the door. Requests start for a few milliseconds on each turn of the loop."""
 
-    def __init__(self, limit: float = float("inf")) -> None:
+    def __init__(self, limit: float) -> None:
         self.door = Door[Callable[[bool], object]](limit, monotonic, handlers.counts)
         self.loop = get_hub().loop
         self.next_turn = self.loop.idle(priority=self.loop.MAXPRI)
 
-    def wait(self, waited: float = 0) -> bool:
+    def wait(self, waited: float) -> bool:
         """Whether the request may start."""
         self.join((waiter := Waiter()).switch, waited)
         return bool(waiter.get())

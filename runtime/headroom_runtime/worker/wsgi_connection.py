@@ -25,7 +25,7 @@ from headroom_runtime.worker.protocol import (
     LARGEST_HEAD,
     QUEUED,
     has_hung_up,
-    is_look_alike,
+    is_forgery,
     is_too_large,
     last_words,
 )
@@ -43,7 +43,7 @@ def _constants(cfg: Any) -> WSGIEnvironment:
 @lru_cache(256)
 def _environ_key(header: bytes) -> str:
     """Empty for a header that is dropped."""
-    if is_look_alike(name := header.decode("latin-1")):
+    if is_forgery(name := header.decode("latin-1")):
         return ""
     key = name.upper().replace("-", "_")
     return key if key in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{key}"
@@ -211,7 +211,7 @@ def read_request(data: bytes, sock: Any, cfg: Any) -> tuple[Reply, WSGIEnvironme
     parser = get_parser(cfg, sock, "")
     parser.unreader.unread(data)
     head = next(parser)
-    head.headers = [header for header in head.headers if not is_look_alike(header[0])]
+    head.headers = [header for header in head.headers if not is_forgery(header[0])]
     head.headers.append(("SCRIPT_NAME", ""))  # or gunicorn would refuse a path without the prefix
     reply, environ = create(head, sock, "", "", cfg, Reply)
     del environ["HTTP_SCRIPT_NAME"]

@@ -59,11 +59,7 @@ class BaseExchange(metrics.CountedHandler):
     token = ""  # nginx's own id for it
 
     def __init__(
-        self,
-        environ: WSGIEnvironment,
-        respond: StartResponse,
-        arrived: float,
-        cell: int | None = None,
+        self, environ: WSGIEnvironment, respond: StartResponse, arrived: float, cell: int
     ) -> None:
         self.environ, self.respond, self.arrived, self.cell = environ, respond, arrived, cell
         # The app may change its environ.
@@ -171,8 +167,7 @@ class BaseExchange(metrics.CountedHandler):
         self.release(seconds)
 
     def release(self, seconds: float) -> None:
-        if self.cell is not None:
-            attempts.end(self.cell)
+        attempts.end(self.cell)
         handlers.end(self.key)
         self.key = None  # a greenlet that anything refers to is not used again
         if self.body_place:
