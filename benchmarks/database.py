@@ -1,6 +1,5 @@
 """The database routes, beside the last release, the textbook stack and bare asyncpg."""
 
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -34,7 +33,7 @@ ROUTES = [
     Workload("list", "/books?after=500", 20, "Book 520"),
     Workload("create", "/books", 20, "Emma", '{"title": "Emma", "author": "Jane Austen"}'),
 ]
-LEAST_SPEEDUP = {"read one": 1.7, "list": 1.4, "create": 1.3}
+LEAST_RATIO = 0.97
 CROWD = Workload("500 clients", "/books/500", 500, "Book 500")
 SLOW = Workload("100 ms query", "/slow?seconds=0.1", 60)
 BUDGET = 20
@@ -85,18 +84,14 @@ def measure(framework: str, runs: int, seconds: int) -> list[bool]:
     with (
         released_template() as template,
         generate(framework, database="postgres") as new,
-        generate(framework, database="postgres") as updated,
         generate(framework, template, database="postgres") as old,
         seeded_database(new) as settings,
     ):
-        shutil.copytree(old.root / "src", updated.root / "src", dirs_exist_ok=True)
         plain = replace(old, app=f"apps.{framework}_textbook:app")
-        new, updated, old = (
-            replace(s, app=f"apps.{framework}_books:app") for s in (new, updated, old)
-        )
+        new, old = (replace(s, app=f"apps.{framework}_books:app") for s in (new, old))
         met = [judge("the same replies", replies(new, settings) == replies(old, settings))]
-        # In two groups, as all five would need more connections than PostgreSQL allows.
-        own = {"ours": new, "updated": updated, RELEASE: old}
+        # In two groups, as all four would need more connections than PostgreSQL allows.
+        own = {"ours": new, RELEASE: old}
         stacks = {name: partial(ours, service, settings) for name, service in own.items()}
         rivals = {
             "textbook": partial(textbook, plain, settings),
@@ -109,10 +104,9 @@ def measure(framework: str, runs: int, seconds: int) -> list[bool]:
         rate = median(result.rate for result in turns[route, "ours"])
         beside = (f"{others.ratio(route, 'ours', rival)} times {rival}" for rival in rivals)
         print(f"  {route.name}: {rate:,.0f} req/s, {', '.join(beside)}")
-        for name, least in {"ours": LEAST_SPEEDUP[route.name], "updated": 1}.items():
-            ratio = turns.ratio(route, name, RELEASE)
-            claim = f"{name}: {ratio} times the req/s of {RELEASE} (at least {least})"
-            met.append(judge(claim, ratio.median >= least))
+        ratio = turns.ratio(route, "ours", RELEASE)
+        claim = f"{ratio} times the req/s of {RELEASE} (at least {LEAST_RATIO})"
+        met.append(judge(claim, ratio.median >= LEAST_RATIO))
     errors = turns.errors() + others.errors() + sum(each.errors for each in got.values())
     share = got[SLOW, "ours"].rate / (BUDGET / 0.1)
     return [

@@ -16,7 +16,6 @@ from benchmarks.database import BUDGET, seeded_database
 from benchmarks.stacks import (
     FRAMEWORKS,
     LOAD_CORE,
-    RELEASE,
     Service,
     Stack,
     generate,
@@ -28,6 +27,7 @@ from benchmarks.stacks import (
 from benchmarks.timetable import GIVE_UP_AFTER, Reply, at_random, evenly, offer
 from benchmarks.wrk import Workload, run_wrk
 
+RELEASE = "50dfc05"  # the last one before the present shedding
 SECONDS = 12
 SETTLING_SECONDS = 5  # not counted: the queue is still filling, which would flatter every stack
 THREADS = 3 * 40
@@ -121,7 +121,7 @@ def beside_the_release(service: Service, stack: Stack, shape: Shape, runs: int) 
     """Both get the same load, and the share is of what the release answered."""
     outcomes = []
     with (
-        released_template() as template,
+        released_template(RELEASE) as template,
         generate(service.framework, template) as released,
         ours(released) as old,
     ):

@@ -19,7 +19,7 @@ from string import Template
 import psutil
 
 ROOT = Path(__file__).parent.parent
-RELEASE = "50dfc05"  # the last released commit
+RELEASE = "91f3994"  # the last released commit
 FRAMEWORKS = ("flask", "fastapi")
 TEXTBOOK_WORKER = {"flask": "gevent", "fastapi": "uvicorn_worker.UvicornWorker"}
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
@@ -63,9 +63,9 @@ def write_project(folder: str, template: Path = ROOT, /, **answers: str) -> Path
 
 
 @contextmanager
-def released_template() -> Iterator[Path]:
+def released_template(commit: str = RELEASE) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         yield Path(folder)
 
