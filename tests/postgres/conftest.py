@@ -102,7 +102,14 @@ def books(serve, postgres, framework):
     shutil.copytree(ROOT / "benchmarks/apps", serve.folder / "apps")
     serve.environ |= {"DATABASE_URL": postgres.url(), "APP_MODULE": f"apps.{framework}_books:app"}
     yield serve
-    assert "s3cr3t" not in serve.log_file.read_text()
+    assert "s3cr3t" not in "".join(serve.lines_of("serve.log"))
+
+
+@pytest.fixture
+def sql_service(books, framework):
+    shutil.copy(Path(__file__).with_name("apps") / f"{framework}_sql.py", books.folder)
+    books.environ["APP_MODULE"] = f"{framework}_sql:app"
+    return books
 
 
 @pytest.fixture
@@ -129,8 +136,8 @@ def pgbouncer(server):
 
 
 @pytest.fixture
-def relay(empty):
-    relay = Relay(empty.port)
+def relay(server):
+    relay = Relay(server.port)
     yield relay
     relay.listener.shutdown(socket.SHUT_RDWR)
     relay.listener.close()
@@ -141,7 +148,7 @@ def ours(request, empty, relay, monkeypatch, tmp_path):
     empty.query(f"ALTER DATABASE {empty.name} SET TimeZone = 'Asia/Kathmandu'")
     (tmp_path / "pyproject.toml").write_text('[tool.headroom]\napp = "a:b"\ninterface = "wsgi"\n')
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("DATABASE_URL", empty.url(relay.listener.getsockname()[1]))
+    monkeypatch.setenv("DATABASE_URL", empty.url(relay.port))
     monkeypatch.setattr("headroom_runtime.postgres.pool.PING_AFTER", 600)
     ours = Ours(request.param)
     yield ours

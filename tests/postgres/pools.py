@@ -77,6 +77,7 @@ class Relay:
 
     def __init__(self, port):
         self.listener, self.trips, self.last = socket.create_server(("127.0.0.1", 0)), 0, None
+        self.port = self.listener.getsockname()[1]
         threading.Thread(target=self.accept, args=[port], daemon=True).start()
 
     def accept(self, port):

@@ -1,10 +1,8 @@
 """Queries that outlive their callers or their timeout, as `pg_stat_activity` shows them."""
 
 import asyncio
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.parse import urlencode
 
 import psycopg
@@ -22,11 +20,9 @@ END LOOP; END $$"""
 
 
 @pytest.fixture
-def service(books, framework):
-    shutil.copy(Path(__file__).with_name("apps") / f"{framework}_sql.py", books.folder)
-    books.environ["APP_MODULE"] = f"{framework}_sql:app"
-    yield books
-    assert not books.logged("Traceback") and not books.logged("QueuePool")
+def service(sql_service):
+    yield sql_service
+    assert not sql_service.logged("Traceback") and not sql_service.logged("QueuePool")
 
 
 def path(way, *statements, **more):

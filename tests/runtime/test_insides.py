@@ -37,7 +37,7 @@ OVERRIDDEN = {
     "gevent.server:StreamServer": "do_read do_handle",
     "gevent.socket:socket": "_sock",
     "gevent:hub": "set_hub set_loop",
-    "gevent.hub:Hub": "SYSTEM_ERROR",
+    "gevent.hub:Hub": "SYSTEM_ERROR print_exception",
     "uvicorn_worker:UvicornWorker": "CONFIG_KWARGS run",
     "uvicorn.server:Server": "startup on_tick handle_exit shutdown",
     "uvicorn.protocols.http.httptools_impl:HttpToolsProtocol": (

@@ -16,6 +16,7 @@ class Handler:
     refusal = ""  # the reason, if it is not to run
     served_by: tuple[str, ...] = ()  # the pools in which it has had a place
     thread: int | None = None  # while it runs on one
+    open_transactions = 0  # under asyncio, where a reply may begin before they end
     has_stored = False  # or may have, so that a retry could store it twice
 
     def name(self) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from sqlalchemy import AsyncAdaptedQueuePool, Executable
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.util.queue import AsyncAdaptedQueue
 
+from headroom_runtime.admission import pools
 from headroom_runtime.admission.tasks import AsyncPool
 from headroom_runtime.diagnosis.accounts import Waiting
 from headroom_runtime.postgres.connection import WAKE_EVERY
@@ -107,6 +108,8 @@ class Pool(BasePool):
     async def turn(self) -> AsyncIterator[None]:
         """The right to one connection. Raises DatabaseUnavailable for what deserves a 503."""
         turns, ticket = self._turns, self._turns.ticket()
+        handler = pools.running_handler() or pools.Handler()
+        handler.open_transactions += 1
         try:
             if not turns.enter(ticket):
                 with WAITING.track_inprogress(), Waiting("connection"):
@@ -115,4 +118,5 @@ class Pool(BasePool):
             with self.in_use():
                 yield
         finally:
+            handler.open_transactions -= 1
             turns.leave(ticket)

@@ -42,5 +42,6 @@ async def _with_span(app: ASGIApp, exchange: Any, new_id: str) -> None:
 
     try:
         await app(scope, exchange.receive, send)
+        await exchange.send_withheld()
     finally:
         end()

@@ -38,6 +38,8 @@ def start(service_name: str) -> "TracerProvider | None":
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
+    from headroom_runtime.tracing.errors import Discretion
+
     class Ids(RandomIdGenerator):
         def generate_trace_id(self) -> int:
             return next_trace_id.get() or super().generate_trace_id()
@@ -57,6 +59,7 @@ def start(service_name: str) -> "TracerProvider | None":
     )
     queue_size = int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or BATCH_SIZE)
     batch = unless_set("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", min(BATCH_SIZE, queue_size))
+    provider.add_span_processor(Discretion())
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_export_batch_size=batch))
     trace.set_tracer_provider(provider)
     children.wrap_imported()

@@ -24,6 +24,7 @@ from headroom_runtime.diagnosis.accounts import open_account
 from headroom_runtime.diagnosis.budget import budget
 from headroom_runtime.logs import request_id
 from headroom_runtime.worker import attempts, django_routes, forks, metrics, prefix
+from headroom_runtime.worker.asgi_commits import in_place_of_success
 from headroom_runtime.worker.asgi_connection import LONG_SILENCE, Cycle
 from headroom_runtime.worker.asyncio_jobs import current
 from headroom_runtime.worker.base import PLAN
@@ -120,12 +121,17 @@ class Exchange(Cycle, metrics.CountedHandler):
                 await tasks.measure(partial(app, scope, self.receive, self.send), account)
             else:
                 await app(scope, self.receive, self.send)
+            if self.withheld:
+                await self.send_withheld()
             if not self.response_complete and not self.disconnected:
                 raise RuntimeError("the app returned before the end of its reply")
         except BaseException as error:  # `sys.exit()` in a handler ends its request, not the worker
             if forks.in_child:
                 forks.end_child(error)
             log.exception("the app raised an exception")
+            if self.withheld:
+                self.withheld.messages = [] if self.status else in_place_of_success(error)
+                await self.send_withheld()
             await self.fail()
         finally:
             if forks.in_child:

@@ -20,6 +20,7 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
+from headroom_runtime.worker.asgi_commits import BODILESS, Withheld
 from headroom_runtime.worker.protocol import (
     LARGEST_HEAD,
     error_headers,
@@ -30,7 +31,6 @@ from headroom_runtime.worker.protocol import (
 )
 
 FRAMING = (b"content-length", b"transfer-encoding", b"connection", b"x-accel-buffering")
-BODILESS = (204, 304)
 LONG_SILENCE = 0.25  # after this, it is worth a system call to ask whether nginx still waits
 UNWATCHED = asyncio.Event()  # most handlers never wait for a body, and need none of their own
 
@@ -78,6 +78,8 @@ class Cycle(RequestResponseCycle):
     handed_on = False
     failure_status = 500
     written_at = 0.0  # unless the reply took one write
+    open_transactions = 0
+    withheld: Withheld | None = None  # if one was open when a successful reply began
 
     def __init__(self, connection: "Connection", keep_alive: bool) -> None:
         self.connection, self.keep_alive = connection, keep_alive
@@ -124,7 +126,9 @@ class Cycle(RequestResponseCycle):
                 self.message_event.set()
         return await super().receive()
 
-    async def send(self, message: Any) -> None:
+    async def send(self, message: Any, may_wait: bool = True) -> None:
+        if (self.open_transactions or self.withheld) and may_wait:
+            return await self._send_or_withhold(message)
         if not self.status and message["type"] == "http.response.start":
             status, headers = message["status"], [*message.get("headers", ())]
             if not 200 <= status < 600:  # after a 1xx, nginx would wait for the real reply
@@ -157,6 +161,18 @@ class Cycle(RequestResponseCycle):
             self.on_last_byte()
         elif not (self.chunked_encoding or self.expected_content_length):
             self._hand_on()
+
+    async def _send_or_withhold(self, message: Any) -> None:
+        if not self.withheld and message.get("status", 500) < 400:
+            self.withheld = Withheld()
+        for ready in self.withheld.add(message) if self.withheld else [message]:
+            await self.send(ready, may_wait=False)
+
+    async def send_withheld(self) -> None:
+        """Call once the app has returned."""
+        withheld, self.withheld = self.withheld, None
+        for message in withheld.messages if withheld else ():
+            await self.send(message, may_wait=False)
 
     async def _write(self, message: Any) -> None:
         if time() - self.written_at > LONG_SILENCE:

@@ -1,5 +1,6 @@
 """gunicorn's gevent worker, made fair to every connection and safe to stop."""
 
+import logging
 import socket
 import time
 import traceback
@@ -20,6 +21,11 @@ from headroom_runtime.worker.base import PLAN, RUN, SlotWorker
 from headroom_runtime.worker.fresh_greenlets import FreshGreenlets
 from headroom_runtime.worker.gevent_jobs import Jobs
 from headroom_runtime.worker.wsgi_connection import Connection, serve_connection
+
+
+def _log_failed_greenlet(_greenlet: object, _kind: object, error: Any, _trace: object) -> None:
+    """gevent's own would print the error as it is, and the greenlet's arguments."""
+    logging.getLogger("worker").error("a greenlet failed", exc_info=error)
 
 
 class Listener(StreamServer):  # type: ignore[misc]
@@ -53,6 +59,7 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
             greenlets.install()
         self.hub = gevent.get_hub()
         self.hub.SYSTEM_ERROR = ()  # or `sys.exit()` in any greenlet would end the worker
+        self.hub.print_exception = _log_failed_greenlet
         self.sockets.append(self.open_own_socket())
         forks.guard(self._socket_numbers, self._abandon_loop)
         servers = [Listener(sock, partial(serve_connection, self)) for sock in self.sockets]

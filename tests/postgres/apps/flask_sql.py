@@ -1,5 +1,8 @@
 """The generated app, with a route that runs the statements that it is given."""
 
+import multiprocessing
+import sys
+
 import gevent
 from flask import request
 from shop.app import create_app
@@ -28,3 +31,28 @@ def sql(way):
         run(way, statements)
         return {}
     return {}, 202
+
+
+def echo(number):
+    return fetch(text("SELECT cast(:n AS int)"), {"n": number})[0][0]
+
+
+def echo_in_child():
+    sys.exit([echo(-number) for number in range(100)] != [-number for number in range(100)])
+
+
+app.get("/echo/<int:number>")(lambda number: [echo(number)])
+
+
+@app.get("/fork")
+def fork():
+    child = multiprocessing.get_context("fork").Process(target=echo_in_child)
+    child.start()
+    child.join()
+    return [child.exitcode]
+
+
+def in_parallel():
+    echo(0)
+    with multiprocessing.get_context("fork").Pool(3) as pool:
+        assert pool.map(echo, range(60)) == list(range(60))

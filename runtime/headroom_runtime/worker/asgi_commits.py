@@ -1,0 +1,49 @@
+"""Keep a successful reply from ending before its transaction has.
+
+FastAPI sends the reply first, and only then ends a dependency that yields from `transaction()`.
+"""
+
+import json
+
+from starlette.exceptions import HTTPException
+from starlette.types import Message
+
+from headroom_runtime.logs import request_id
+
+BODILESS = (204, 304)
+
+
+class Withheld:
+    """The messages that would let the client see a whole reply."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.is_stream = False
+
+    def add(self, message: Message) -> list[Message]:
+        """Gives those that can be sent now."""
+        if message["type"] == "http.response.start":
+            names = {bytes(name).lower() for name, _ in message.get("headers", ())}
+            self.is_stream = b"content-length" not in names and message["status"] not in BODILESS
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
+        if self.is_stream and not is_last:
+            return [message]
+        ready: list[Message] = []
+        if message.get("body") and any(each.get("body") for each in self.messages):
+            ready, self.messages = self.messages, []
+        self.messages.append(message)
+        return ready
+
+
+def in_place_of_success(error: BaseException) -> list[Message]:
+    """What the commit raised, if it is meant for a client. Starlette has given up on sending it."""
+    if not isinstance(cause := error.__cause__, HTTPException):
+        return []
+    body = json.dumps({"detail": cause.detail, "request_id": request_id.get()}).encode()
+    headers = {**(cause.headers or {}), "content-type": "application/json"}
+    headers["content-length"] = str(len(body))
+    encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+    return [
+        {"type": "http.response.start", "status": cause.status_code, "headers": encoded},
+        {"type": "http.response.body", "body": body},
+    ]
