@@ -27,7 +27,7 @@ from benchmarks.stacks import (
 from benchmarks.timetable import GIVE_UP_AFTER, Reply, at_random, evenly, offer
 from benchmarks.wrk import Workload, run_wrk
 
-RELEASE = "50dfc05"  # the last one before the present shedding
+RELEASE = "50dfc05"  # version 0.1.0, the baseline for the small reply
 SECONDS = 12
 SETTLING_SECONDS = 5  # not counted: the queue is still filling, which would flatter every stack
 THREADS = 3 * 40
@@ -38,7 +38,7 @@ class Shape:
     name: str
     path: str
     within: float
-    least: float | None  # as a share of capacity; None: what the last release answers
+    least: float | None  # as a share of capacity; None: what RELEASE answers
     capacity: float | None = None  # where a pool sets it; otherwise it is measured
     neighbour: str | None = None  # a quick route that uses the same pool
     frameworks: tuple[str, ...] = FRAMEWORKS

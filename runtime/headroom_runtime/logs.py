@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TextIO
@@ -56,20 +57,53 @@ def _printable(text: str) -> str:
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        extra = {name: value for name, value in vars(record).items() if name not in NOT_EXTRA}
+        extra = {
+            name: masked(value) if isinstance(value, str) else value
+            for name, value in vars(record).items()
+            if name not in NOT_EXTRA
+        }
         if current := request_id.get():
             extra["request_id"] = current
         if trace_id and (current := trace_id()):
             extra["trace_id"] = current
-        error = record.exc_info[1] if record.exc_info else None
         if record.exc_info:
-            extra["exception"] = without_values(self.formatException(record.exc_info), error)
+            trace = self.formatException(record.exc_info)
+            extra["exception"] = without_values(trace, record.exc_info[1])
         if record.stack_info:
             extra["stack"] = record.stack_info
-        # The message may quote the error that is being handled, or one that it was given.
-        quoted = error, sys.exception(), record.msg, *(record.args or ())
-        message = without_values(record.getMessage(), *quoted)
-        return json_line(record.levelname.lower(), record.name, message, extra)
+        return json_line(record.levelname.lower(), record.name, _safe_message(record), extra)
+
+
+def _safe_message(record: logging.LogRecord) -> str:
+    """It may quote the error that is being handled, or one that it was given."""
+    errors = *(record.exc_info or ()), sys.exception(), record.msg, *(record.args or ())
+    return without_values(record.getMessage(), *errors)
+
+
+def _make_discreet(handler: logging.Handler) -> None:
+    """For one that formats its lines in the app's own way."""
+    if _mask_message in handler.filters:
+        return
+    handler.addFilter(_mask_message)
+    if formatter := handler.formatter:
+        as_text = formatter.formatException
+        vars(formatter)["formatException"] = lambda info: without_values(as_text(info), info[1])
+    else:
+        handler.addFilter(_mask_traceback)
+
+
+def _mask_traceback(record: logging.LogRecord) -> bool:
+    if record.exc_info:
+        trace = logging.Formatter().formatException(record.exc_info)
+        record.exc_text = without_values(trace, record.exc_info[1])
+    return True
+
+
+def _mask_message(record: logging.LogRecord) -> bool:
+    with suppress(Exception):  # the handler reports a message that cannot be formatted
+        if isinstance(record.msg, str) and (safe := _safe_message(record)) != record.getMessage():
+            record.msg, record.args = safe, ()
+    return True
 
 
 class Console(logging.StreamHandler[TextIO]):
@@ -137,10 +171,13 @@ def reclaim() -> None:
             console.setLevel(logging.getLogger("worker").level)
         root.addHandler(console)
     for logger in (root, *root.manager.loggerDict.values()):
-        for handler in filter(_is_console, getattr(logger, "handlers", ())):
-            handler.addFilter(_print_once)
-            if handler.formatter is None or type(handler.formatter) is logging.Formatter:
-                handler.setFormatter(JsonFormatter())
+        for handler in getattr(logger, "handlers", ()):
+            if _is_console(handler):
+                handler.addFilter(_print_once)
+                if handler.formatter is None or type(handler.formatter) is logging.Formatter:
+                    handler.setFormatter(JsonFormatter())
+            if not isinstance(handler.formatter, JsonFormatter):
+                _make_discreet(handler)
 
 
 def _is_console(handler: logging.Handler) -> bool:

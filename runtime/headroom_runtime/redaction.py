@@ -18,7 +18,11 @@ _FIRST_VALUE = re.compile(r"""(?s)(?:["':\n]|(?<![\w$])-?\d).*""")
 _QUOTED = re.compile(r"""(?s)b?['"].*['"]""")
 _HTTP_LIBRARIES = re.compile("aiohttp|h11|httpcore2?|httpx2?|requests|urllib3")
 _CALLED_PATH = re.compile(r"""(url:? '?|url='|url=URL\(')(\w+://[^/\s']*)?/[^\s]*[^\s',)]""")
-_REFUSED_HEADER = re.compile(r"""(header value:? )b?['"].*""")
+# What an HTTP client or one of Python's own conversions says before the text that it refuses.
+_REFUSAL = (
+    r"header value:?|for int\(\) with base \d+:|string to float:|isoformat string:|: time data"
+)
+_REFUSED_TEXT = re.compile(rf"""((?:{_REFUSAL}) )b?['"].*""")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
 _QUERY_IN_URL = re.compile(r"""((?:://|(?<![^\s"'=(])/)[^\s?]{0,2048}\?)[^\s"]*[^\s"',.)]""")
 _GROUP_MARGIN = re.compile(r"(?m)^ +\| ")  # in the traceback of an exception group
@@ -32,7 +36,7 @@ def masked(text: str) -> str:
         text = _QUERY_IN_URL.sub(rf"\1{HIDDEN}", text)
     if "@" in text:
         text = _LOGIN_IN_URL.sub("", text)
-    return _REFUSED_HEADER.sub(rf"\1{HIDDEN}", _VALIDATED_INPUT.sub("", text))
+    return _REFUSED_TEXT.sub(rf"\1{HIDDEN}", _VALIDATED_INPUT.sub("", text))
 
 
 def without_values(text: str, *quoted: object) -> str:

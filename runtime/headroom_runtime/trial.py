@@ -22,6 +22,7 @@ from headroom_runtime.project import find_project, with_dotenv
 LOG = Path("capacity.log")
 HOST = "127.0.0.1"
 DATABASE_SETTINGS = ("DATABASE_URL", "DATABASE_URL_FILE")
+STORE_HOST = re.compile(r"(.*_)?(DB|DATABASE|POSTGRES|MYSQL|MONGO|REDIS)_(HOST|SERVER)")
 STORE_URL = re.compile(
     r"(postgres(ql)?|postgis|mysql|mariadb|mssql|oracle|sqlite|mongodb|rediss?|valkeys?|amqps?)"
     r"(\+\w+)?://"
@@ -93,7 +94,7 @@ def refuse_other_stores(root: Path) -> None:
     replaced = [*stored_database(root).values(), os.environ.get("DATABASE_URL")]
     for name, value in with_dotenv(root, os.environ).items():
         is_replaced = os.environ.get(name) or any(url and url in value for url in replaced)
-        if STORE_URL.match(value) and not is_replaced:
+        if value and (STORE_URL.match(value) or STORE_HOST.fullmatch(name)) and not is_replaced:
             raise ConfigError(
                 f"the load would write to the store in .env's {name}; name one that can take that "
                 f"on the command line, as in `make find {name}=...`"

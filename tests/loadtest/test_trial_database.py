@@ -49,3 +49,6 @@ def test_another_store_in_dotenv_is_refused_until_the_environment_names_one(tmp_
     assert "HUSH" not in str(refusal.value)
     monkeypatch.setenv("OWN_URI", "mongodb://127.0.0.1")
     refuse_other_stores(tmp_path)
+    (tmp_path / ".env").write_text("DB_HOST=db.test")
+    with pytest.raises(ConfigError, match="DB_HOST"):
+        refuse_other_stores(tmp_path)

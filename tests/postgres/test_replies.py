@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import pytest
 
 from tests.support.projects import run
+from tests.support.serving import wait_for
 
 ADD = "INSERT INTO books (title, author) VALUES ('{}', '')"
 ENDED = "SELECT pg_terminate_backend(pg_backend_pid())"
@@ -66,3 +67,16 @@ def test_a_reply_waits_for_the_commit_of_a_dependency(sql_service, postgres, rel
     relay.cut_at = b"COMMIT"
     reply = get(service, "/depending/small", ADD.format("unknown"))
     assert reply.status == 500 and "unknown whether" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+def test_a_request_that_has_stored_is_not_told_to_retry_for_want_of_a_thread(sql_service):
+    service = sql_service.start(WEB_CONCURRENCY=1, APP_THREADS=1)
+    with ThreadPoolExecutor() as pool:
+        holder = pool.submit(service.get, "/on-a-thread?sql=SELECT&until=released")
+        try:
+            wait_for(lambda: get(service, "/on-a-thread", "SELECT").status == 503)
+            reply = get(service, "/on-a-thread", ADD.format("stored"))
+        finally:
+            (service.folder / "released").touch()
+    assert (holder.result().status, reply.status, reply.headers["Retry-After"]) == (200, 500, None)

@@ -141,6 +141,7 @@ def test_no_secret_reaches_a_log_a_span_a_metric_or_a_report(books, postgres, fr
         wait_for(lambda: books.get("/").status == 200)
         books.stop()
         written |= {"job": job.result(), "log": books.log_file.read_text()}
+        written["own log"] = (books.folder / "own.log").read_text()
         written["configuration"] = command("serve", "--print-config")
     written["spans"] = "".join(call.body.decode("latin-1") for call in collector.calls)
 
@@ -152,6 +153,7 @@ def test_no_secret_reaches_a_log_a_span_a_metric_or_a_report(books, postgres, fr
     assert not leaks, json.dumps(leaks, indent=0)
     for name in ("log", "job"):
         assert_each_is_explained(written[name], failures)
+    assert "violates not-null constraint" in written["own log"]
     assert any("SECRETstatus" in call.path for call in other.calls)
     spans = [span.has for span in collector.spans()]
     assert {"db.system.name": "postgresql", "db.query.text": "SELECT ?, ?, x"}.items() <= next(

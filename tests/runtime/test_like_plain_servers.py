@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.projects import ROOT
+from tests.support.projects import ROOT, libraries, run
 from tests.support.serving import Serve, request, wait_for
 
 
@@ -87,18 +87,20 @@ def test_make_debug_gives_a_prompt_with_the_settings_in_effect(serve, project, f
         assert "(Pdb) 'A-V2'" in debug.stdout.read()
 
 
-def test_tests_do_not_read_dotenv(project, tmp_path):
+def test_tests_do_not_read_dotenv(project, tmp_path, shared_folder):
     (tmp_path / "pyproject.toml").write_bytes((project / "pyproject.toml").read_bytes())
     (tmp_path / ".env").write_text("GREETING=Secret\nSENTRY_DSN=real")
     (tmp_path / ".env.test").write_text("MODE=test")
     (tmp_path / "test_it.py").write_text(
-        "import os, dotenv\nfrom shop.settings import Settings\ndef test():\n"
-        "    dotenv.load_dotenv(), dotenv.load_dotenv('.env.test')\n"
+        "import os, dotenv, environ\nfrom shop.settings import Settings\ndef test():\n"
+        "    dotenv.load_dotenv(), dotenv.load_dotenv('.env.test'), environ.Env.read_env()\n"
         "    assert 'SENTRY_DSN' not in os.environ and os.environ['MODE'] == 'test'\n"
         "    assert Settings().greeting == 'Hello'\n"
         "    from headroom_runtime.project import find_project\n"
         "    assert 'SENTRY_DSN' not in find_project().environ()"
     )
-    assert (
-        subprocess.run([project / ".venv/bin/pytest", "test_it.py"], cwd=tmp_path).returncode == 0
+    run(
+        [project / ".venv/bin/pytest", "test_it.py"],
+        tmp_path,
+        PYTHONPATH=str(libraries(shared_folder)),
     )

@@ -14,6 +14,7 @@ BY_NAME = """
     .pypirc .pgpass .envrc .git-credentials .aws/config .ssh/deploy .secrets.toml secrets.yaml
     credentials.json client_secret_12.json service-account.json token.json prod.tfvars
     db.sqlite3 db.sqlite3-wal app.db app.db-journal cache.sqlite prod.dump dump.rdb ci.kubeconfig
+    app.keytab vault.kdbx deploy.ppk token.pickle
 """.split()  # noqa: SIM905 - a list would take a line for each
 KEY = "-----BEGIN PRIVATE " + "KEY-----\n" + "A" * 64
 BY_CONTENT = {

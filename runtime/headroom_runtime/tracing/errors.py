@@ -23,7 +23,7 @@ class DiscreetSpan(Span):
 
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
         if isinstance(status, Status):
-            status, description = status.status_code, status.description
+            description, status = status.description, status.status_code
         super().set_status(status, description and without_values(description, sys.exception()))
 
 

@@ -33,7 +33,7 @@ def git_address(given: str) -> str:
     if not (is_url and re.fullmatch(r"\w[\w./+-]*", ref, re.ASCII)):
         raise ConfigError(
             "FROM must be the template's git URL or folder, then @ and a tag, branch or commit; "
-            "write it like FROM=https://git.example.com/team/headroom.git@v0.2.0"
+            "write it like FROM=https://git.example.com/team/headroom.git@v0.3.0"
         )
     if urlsplit(url).password or (url.startswith("http") and urlsplit(url).username):
         raise ConfigError(

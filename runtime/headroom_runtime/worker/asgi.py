@@ -203,6 +203,8 @@ class Exchange(Cycle, metrics.CountedHandler):
     async def refuse_thread(self) -> HTTPException:
         """A `def` route has not begun. An `async def` one may have, so the app answers for it."""
         self.served_by += ("threads",)  # so that its clean-up is not refused too
+        if self.has_stored:
+            return HTTPException(500, "No thread became free after part of the work was stored")
         if self.stage() == "working" and _is_plain_def(self.scope["endpoint"]):
             self.arrived, self.refusal = 0.0, "threads"
             await self.reply(503, error_headers(503, self.refusal))

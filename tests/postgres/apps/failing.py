@@ -23,6 +23,10 @@ OTHER, CLOSED = os.environ["OTHER_URL"], os.environ["CLOSED_URL"]
 ADD = sa.text("INSERT INTO books (title, author) VALUES (:title, NULL)")
 RAISE = "DO $$ BEGIN RAISE 'no credit for %', (SELECT title FROM books LIMIT 1); END $$"
 Mood = enum.Enum("Mood", "GLAD")
+for formatter in (logging.Formatter("own: %(message)s"), None):
+    handler = logging.FileHandler("own.log")
+    handler.setFormatter(formatter)
+    logging.getLogger().addHandler(handler)
 loop = None  # FastAPI's, on which its pool runs
 
 
@@ -80,6 +84,10 @@ def call(place, base=OTHER, get=None):
     return (get or client().get)(with_login, headers={"X-Key": secret(place)}).raise_for_status()
 
 
+def with_urls(url):
+    return {"text": url, "object": httpx2.URL(url)}
+
+
 def in_own_span(action):
     with trace.get_tracer("own").start_as_current_span("own"):
         action()
@@ -113,7 +121,8 @@ FAILURES = {
         lambda p: caught(lambda: own_engine(secret(p)), lambda e: logging.error(f"{e} {e!r}")),
         "not-null",
     ),
-    "extra": (lambda p: logging.error("x", extra={"url": httpx2.URL(f"/a?{secret(p)}")}), "/a?"),
+    "extra": (lambda p: logging.error("x", extra=with_urls(f"/a?{secret(p)}")), "/a?"),
+    "number": (lambda p: int(secret(p)), "invalid literal for int()"),
     "wrapped": (lambda p: caught(lambda: own_engine(secret(p)), raise_own), "wrapped: "),
     "grouped": (lambda p: caught(lambda: own_engine(secret(p)), raise_group), "grouped"),
     "thread": (in_thread, "not-null"),

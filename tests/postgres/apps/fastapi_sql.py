@@ -2,7 +2,9 @@
 
 import asyncio
 import multiprocessing
+import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import anyio
@@ -82,3 +84,13 @@ async def in_parallel():
     with multiprocessing.get_context("fork").Pool(3) as pool:
         pool.map(echo_in_child, [range(20)] * 3, 1)
     await echo_all(range(20))
+
+
+async def store(sql: str):
+    await fetch(text(sql))
+
+
+@app.get("/on-a-thread", dependencies=[Depends(store)])
+def on_a_thread(until: str = "."):
+    while not Path(until).exists():
+        time.sleep(0.05)
