@@ -17,14 +17,17 @@ _STATES_WITHOUT_VALUES = re.compile("08|0A|23|25|28|2B|3D|3F|40|42(?!601)|53|55|
 _FIRST_VALUE = re.compile(r"""(?s)(?:["':\n]|(?<![\w$])-?\d).*""")
 _QUOTED = re.compile(r"""(?s)b?['"].*['"]""")
 _HTTP_LIBRARIES = re.compile("aiohttp|h11|httpcore2?|httpx2?|requests|urllib3")
-_CALLED_PATH = re.compile(r"""(url:? '?|url='|url=URL\(')(\w+://[^/\s']*)?/[^\s]*[^\s',)]""")
+_CALLED_PATH = re.compile(
+    r"""(url:? '?|location: '|url='|url=URL\(')(\w+://[^/\s']*)?/[^\s]*[^\s',)]"""
+)
 # What an HTTP client or one of Python's own conversions says before the text that it refuses.
 _REFUSAL = (
     r"header value:?|for int\(\) with base \d+:|string to float:|isoformat string:|: time data"
 )
 _REFUSED_TEXT = re.compile(rf"""((?:{_REFUSAL}) )b?['"].*""")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
-_QUERY_IN_URL = re.compile(r"""((?:://|(?<![^\s"'=(])/)[^\s?]{0,2048}\?)[^\s"]*[^\s"',.)]""")
+_WORD_WITH_QUERY = re.compile(r"""(?<![^\s"])([^\s"?]*+\?)([^\s"]*+)""")
+_URL_START = re.compile(r"://|(?:^|['=(])/")
 _GROUP_MARGIN = re.compile(r"(?m)^ +\| ")  # in the traceback of an exception group
 # pydantic's, which for one missing setting is all the others. It is cut to about 50 characters.
 _VALIDATED_INPUT = re.compile(r"(?s)input_value=.{0,400}?, (?=input_type=)")
@@ -33,10 +36,17 @@ _VALIDATED_INPUT = re.compile(r"(?s)input_value=.{0,400}?, (?=input_type=)")
 def masked(text: str) -> str:
     """Less what any text shows to be a secret: a URL's query and login, and quoted inputs."""
     if "?" in text:
-        text = _QUERY_IN_URL.sub(rf"\1{HIDDEN}", text)
+        text = _WORD_WITH_QUERY.sub(_without_query, text)
     if "@" in text:
         text = _LOGIN_IN_URL.sub("", text)
     return _REFUSED_TEXT.sub(rf"\1{HIDDEN}", _VALIDATED_INPUT.sub("", text))
+
+
+def _without_query(word: re.Match[str]) -> str:
+    address, query = word[1], word[2].rstrip("',.)")
+    if not (query and _URL_START.search(address)):
+        return word[0]
+    return address + HIDDEN + word[2].removeprefix(query)
 
 
 def without_values(text: str, *quoted: object) -> str:
@@ -104,7 +114,7 @@ def _safe_message(error: Any) -> str | None:
 
 def _database_message(error: Exception, text: str, state: str | None, source: str | None) -> str:
     """With no detail and no context, as those quote rows and statements."""
-    if source == "exec_stmt_raise":
+    if source in ("exec_stmt_raise", "exec_stmt_assert"):
         return f"a database function raised SQLSTATE {state}"
     is_data_error = any(kind.__name__ == "DataError" for kind in type(error).__mro__)
     if _STATES_WITHOUT_VALUES.match(state) if state else not is_data_error:

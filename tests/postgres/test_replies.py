@@ -10,11 +10,12 @@ from tests.support.projects import run
 from tests.support.serving import wait_for
 
 ADD = "INSERT INTO books (title, author) VALUES ('{}', '')"
+GZIP = {"Accept-Encoding": "gzip"}
 ENDED = "SELECT pg_terminate_backend(pg_backend_pid())"
 
 
 def get(service, path, *statements):
-    return service.get(f"{path}?{urlencode({'sql': statements}, doseq=True)}")
+    return service.get(f"{path}?{urlencode({'sql': statements}, doseq=True)}", GZIP)
 
 
 @pytest.mark.threads
@@ -70,8 +71,10 @@ def test_a_reply_waits_for_the_commit_of_a_dependency(sql_service, postgres, rel
 
 
 @pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
-def test_a_request_that_has_stored_is_not_told_to_retry_for_want_of_a_thread(sql_service):
+def test_a_request_that_has_stored_is_not_told_to_retry(sql_service):
     service = sql_service.start(WEB_CONCURRENCY=1, APP_THREADS=1)
+    slow = "INSERT INTO books (title, author) SELECT 'slow', pg_sleep(1)"
+    assert service.post(f"/together?{urlencode({'sql': [slow, ENDED]}, True)}", b"").status == 500
     with ThreadPoolExecutor() as pool:
         holder = pool.submit(service.get, "/on-a-thread?sql=SELECT&until=released")
         try:

@@ -40,6 +40,11 @@ class Plain(HttpUser):
 REPORTS = {"--json": "r.json", "--html": "r.html", "--markdown": "r.md", "--junit": "r.xml"}
 
 
+def refuse(call):
+    status = 301 if call.path.startswith("/moved") else 403
+    call.reply(status, Set_Cookie="SECRETset", Location=f"https://other.test{call.path}")
+
+
 def marked(serve, method, path, place, body=None):
     headers = {
         "Authorization": f"Bearer SECRETbearer{place}",
@@ -107,7 +112,7 @@ def test_no_secret_reaches_a_log_a_span_a_metric_or_a_report(books, postgres, fr
     del books.environ["DATABASE_URL"]
     with (
         Collector() as collector,
-        Stub(lambda call: call.reply(403, Set_Cookie="SECRETset")) as other,
+        Stub(refuse) as other,
     ):
         books.environ |= {
             "APP_MODULE": f"{framework}_failing:app",

@@ -63,7 +63,12 @@ def ways(ours):
         with pytest.raises(sa.exc.DataError):
             ours.in_session(work)
 
-    return [ours.fetch, ours.transact, then_fail]
+    def on_a_connection(statement):
+        ours.with_connection(
+            lambda connection: (connection.execute(statement), connection.commit())
+        )
+
+    return [ours.fetch, ours.transact, then_fail, on_a_connection]
 
 
 def on_connect(ours, *statements, how="commit"):
@@ -100,6 +105,31 @@ def test_what_a_connect_listener_set_stays(either, how):
     on_connect(either, "SET search_path = shop, public; SET work_mem = '5MB'", zone, how=how)
     state = assert_nothing_stays(either)
     assert (state[0], state[5], state[7]) == ("shop, public", "5MB", "a;'b")
+
+
+def test_a_batch_that_begins_a_transaction_has_those_settings_and_its_timeout(either, empty):
+    seen = "current_setting('app.zone') || current_setting('statement_timeout')"
+    empty.query(f"CREATE TABLE kept (n int, seen text DEFAULT {seen})")
+    on_connect(either, "SET app.zone = 'eu'")
+    for _ in range(3):
+        either.transact(sa.text("INSERT INTO kept VALUES (:n)"), [{"n": 1}, {"n": 2}])
+    assert empty.query("SELECT seen FROM kept") == [("eu10s",)] * 6
+
+
+def test_a_listener_on_every_pool_names_a_tenant_for_one_use_only(ours):
+    tenants = ["a", "b", None]
+
+    def name_tenant(connection, *_):
+        if tenant := tenants.pop(0):
+            connection.cursor().execute(f"SET app.tenant = '{tenant}'")
+
+    sa.event.listen(sa.Pool, "checkout", name_tenant)
+    try:
+        seen = sa.text("SELECT current_setting('app.tenant'), pg_backend_pid()")
+        names, pids = zip(*(ours.fetch(seen)[0] for _ in range(3)), strict=True)
+    finally:
+        sa.event.remove(sa.Pool, "checkout", name_tenant)
+    assert (names, len(set(pids))) == (("a", "b", ""), 1)
 
 
 def test_so_do_its_role_its_objects_and_what_its_functions_set(ours, empty):

@@ -47,7 +47,8 @@ OVERRIDDEN = {
     "uvicorn.lifespan.on:LifespanOn": "main",
     "prometheus_client:values": "MmapedDict",
     "prometheus_client.mmap_dict:MmapedDict": "read_value write_value close",
-    "psycopg:BaseConnection": "_start_query _commit_gen _rollback_gen _get_tx_start_command",
+    "psycopg:BaseConnection": "_start_query _commit_gen _rollback_gen _get_tx_start_command"
+    " _exec_command",
     "psycopg:Connection": "wait",
     "psycopg:AsyncConnection": "wait",
     "sqlalchemy:Engine": "_has_events",

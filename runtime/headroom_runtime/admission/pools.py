@@ -17,7 +17,7 @@ class Handler:
     served_by: tuple[str, ...] = ()  # the pools in which it has had a place
     thread: int | None = None  # while it runs on one
     open_transactions = 0  # under asyncio, where a reply may begin before they end
-    has_stored = False  # or may have, so that a retry could store it twice
+    has_stored = False  # so that a retry would store it twice
 
     def name(self) -> tuple[str, str]:
         """The method and the route."""
@@ -29,6 +29,11 @@ class Handler:
 
     def has_client(self) -> bool:
         raise NotImplementedError
+
+    def may_have_stored(self) -> bool:
+        """For a transaction that fails, while others of the request may go on to commit."""
+        has_others = self.open_transactions > 1
+        return self.has_stored or (has_others and self.name()[0] not in ("GET", "HEAD"))
 
     def time_left(self) -> float:
         """For its calls to other services."""

@@ -139,7 +139,9 @@ class BasePool:
         engine.dialect.execution_ctx_cls = Context
         _pools.add(self)
 
-        @event.listens_for(engine, "checkout")
+        # On our own class, so that it runs before the app's listeners on any class of pool.
+        # `asyncio` only chooses a lock, which a class does not have.
+        @event.listens_for(type(engine.pool), "checkout", insert=True, asyncio=False)
         def check(connection: Any, entry: ConnectionPoolEntry, _proxy: object) -> None:
             driver: Any = entry.driver_connection
             if not driver.is_settled():
@@ -197,7 +199,7 @@ class BasePool:
         if cause:
             log.warning("%s", cause, extra={"reason": reason})
         handler = pools.running_handler()
-        if handler and handler.has_stored:
+        if handler and handler.may_have_stored():
             return self._unfinished(UNFINISHED)
         return self.error(REASONS[reason])
 

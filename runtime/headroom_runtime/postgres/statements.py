@@ -28,7 +28,10 @@ class Traits(NamedTuple):
 
 
 def _traits(statement: str) -> Traits:
-    text, code = statement.lower(), without_literals(statement).lower()
+    text = statement.lower()
+    # A batch of rows is long, and its first word says enough.
+    is_batch = len(text) > LONGEST_REMEMBERED and text.startswith(("insert", "update", "delete"))
+    code = text[:6] if is_batch else without_literals(text)
     verbs = {verb for each in split(code) for verb in re.findall(r"\w+", each)[:1]}
     return Traits(
         writes=not verbs <= _READS or bool(_WRITE_IN_A_READ.search(code)),

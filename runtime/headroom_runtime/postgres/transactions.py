@@ -109,8 +109,10 @@ class Transacting(Guarded):
             self.expects_quick_answer = True
             yield from self._ask(b"\n;".join(self._begin()))
             self.expects_quick_answer = False
-        else:
-            yield from super()._start_query()
+        elif self._pipeline and not self._autocommit and self.pgconn.transaction_status == IDLE:
+            for command in self._begin():  # as for `executemany`
+                yield from self._exec_command(command)
+            yield from self._pipeline._sync_gen()
 
     def begin_with(self, statement: Sequence[Any], commits: bool) -> PQGen[PGresult]:
         """Send a transaction's first statement with its BEGIN, and perhaps with its COMMIT."""
@@ -133,7 +135,7 @@ class Transacting(Guarded):
                 "after an error, run that statement inside `session.begin_nested()`"
             )
         self._is_committing = True
-        if self.is_leaving and self._is_plain():
+        if self._ends_with_cleaning():
             results, failure = yield from exchange(self, [], (b"COMMIT", None), self._cleaning)
             if failure and not results:
                 raise failure
@@ -145,7 +147,7 @@ class Transacting(Guarded):
     def _rollback_gen(self) -> PQGen[None]:
         if os.getpid() != self._process:  # Python frees other threads' objects before `disown`
             return
-        if not (self.is_leaving and self._is_plain()):
+        if not self._ends_with_cleaning():
             return (yield from super()._rollback_gen())
         first, *rest = self._cleaning if self.is_idle() else [b"ROLLBACK", *self._cleaning]
         results, failure = yield from exchange(self, [], (first, None), rest)
@@ -156,9 +158,10 @@ class Transacting(Guarded):
     def has_nothing_to_roll_back(self) -> bool:
         return self.is_inherited or (self.is_idle() and (self.is_clean or not self.is_leaving))
 
-    def _is_plain(self) -> bool:
-        """Whether psycopg has no block of its own open."""
-        return not (self._num_transactions or self._tpc or self._pipeline)
+    def _ends_with_cleaning(self) -> bool:
+        """A pooler gives the session to another client after any transaction."""
+        is_in_block = self._num_transactions or self._tpc or self._pipeline  # of psycopg's own
+        return bool(self._cleaning and (self.is_leaving or self._is_pooled) and not is_in_block)
 
     def _committed(self, is_clean: bool) -> None:
         self._is_committing, self.is_clean = False, is_clean

@@ -11,6 +11,8 @@ from starlette.types import Message
 from headroom_runtime.logs import request_id
 
 BODILESS = (204, 304)
+DOCUMENTS = (b"application/json", b"text/html")  # whose length a middleware may have dropped
+MOST_BYTES_WITHHELD = 2**16  # besides the newest piece
 
 
 class Withheld:
@@ -18,19 +20,22 @@ class Withheld:
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self.is_stream = False
+        self.is_stream, self.size = False, 0
 
     def add(self, message: Message) -> list[Message]:
         """Gives those that can be sent now."""
         if message["type"] == "http.response.start":
-            names = {bytes(name).lower() for name, _ in message.get("headers", ())}
-            self.is_stream = b"content-length" not in names and message["status"] not in BODILESS
+            headers = {bytes(name).lower(): value for name, value in message.get("headers", ())}
+            is_document = bytes(headers.get(b"content-type", b"")).split(b";")[0] in DOCUMENTS
+            is_whole = b"content-length" in headers or message["status"] in BODILESS
+            self.is_stream = not (is_whole or is_document)
         is_last = message["type"] == "http.response.body" and not message.get("more_body")
         if self.is_stream and not is_last:
             return [message]
         ready: list[Message] = []
-        if message.get("body") and any(each.get("body") for each in self.messages):
-            ready, self.messages = self.messages, []
+        if message.get("body") and not is_last and self.size > MOST_BYTES_WITHHELD:
+            ready, self.messages, self.size = self.messages, [], 0
+        self.size += len(message.get("body", b""))
         self.messages.append(message)
         return ready
 

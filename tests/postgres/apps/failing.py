@@ -104,6 +104,7 @@ FAILURES = {
     ),
     "syntax": (lambda p: run(f"SELECT 1 '{secret(p)}' -- {secret(p)}"), "syntax error at or near"),
     "raised": (lambda _: run(RAISE), "SQLSTATE P0001"),
+    "asserted": (lambda p: run(f"DO $$ BEGIN ASSERT false, '{secret(p)}'; END $$"), "P0004"),
     "slow": (lambda p: run(f"SELECT pg_sleep(9), '{secret(p)}'"), "statement timeout"),
     "enum_in": (
         lambda p: run(sa.select(sa.literal(secret(p), sa.Enum(Mood, validate_strings=True)))),
@@ -127,6 +128,7 @@ FAILURES = {
     "grouped": (lambda p: caught(lambda: own_engine(secret(p)), raise_group), "grouped"),
     "thread": (in_thread, "not-null"),
     "status": (call, "403 Forbidden"),
+    "moved": (lambda p: call(p, f"{OTHER}/moved"), "Redirect location"),
     "refused": (lambda p: call(p, CLOSED), "ConnectError"),
     "plain_client": (lambda p: call(p, get=httpx2.get), "403 Forbidden"),
     "header": (lambda p: client().get(OTHER, headers={"A": f"{secret(p)}\n"}), "header value"),

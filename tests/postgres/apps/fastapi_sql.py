@@ -9,6 +9,7 @@ from typing import Annotated
 
 import anyio
 from fastapi import Depends, FastAPI, Query, Response
+from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import StreamingResponse
 from shop.app import create_app
 from shop.db import fetch, transaction
@@ -46,6 +47,7 @@ async def get_session():
 
 guarded = FastAPI()  # its middleware sends each reply on from another task
 guarded.middleware("http")(lambda request, call_next: call_next(request))
+guarded.add_middleware(GZipMiddleware, minimum_size=1)
 app.mount("/guarded", guarded)
 
 
@@ -84,6 +86,11 @@ async def in_parallel():
     with multiprocessing.get_context("fork").Pool(3) as pool:
         pool.map(echo_in_child, [range(20)] * 3, 1)
     await echo_all(range(20))
+
+
+@app.post("/together")
+async def together(sql: Annotated[list[str], Query()]):
+    await asyncio.gather(*(fetch(text(each)) for each in sql))
 
 
 async def store(sql: str):
