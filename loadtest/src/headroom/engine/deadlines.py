@@ -9,6 +9,9 @@ import gevent
 from headroom.engine.recorder import NoAnswer
 
 _SWEEP = 0.01
+# Each user that is woken sends its next request there and then. Thousands in one go would keep the
+# process silent for so long that it is taken for lost.
+_LONGEST_SWEEP = 0.1
 
 
 class Deadlines(dict[Any, float]):
@@ -23,6 +26,8 @@ class Deadlines(dict[Any, float]):
         while self and self[greenlet := next(iter(self))] <= now:
             del self[greenlet]
             greenlet.throw(NoAnswer())
+            if time.monotonic() - now > _LONGEST_SWEEP:
+                break
 
 
 deadlines = Deadlines()
