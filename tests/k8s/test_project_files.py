@@ -66,7 +66,11 @@ def test_without_kubernetes_there_is_no_trace_of_it(tmp_path, database):
             continue
         # The load tool is the same everywhere, and works with any chart or cluster.
         general = re.match(
-            r"loadtest/(src|README|Dockerfile)|docs/(headroom|capacity|drills)|.*sha256$", name
+            r"loadtest/(src|README|Dockerfile)|docs/(headroom|capacity|drills)|.*sha256$"
+            r"|.*/adoption/sensitive.py",  # it knows any app's files of credentials
+            name,
         )
-        trace = ours if general else ours + r"|kube|helm|\bpods?\b|\bchart\b"
+        if name == "docs/changelog.md":  # of the whole template
+            continue
+        trace = ours if general else ours + r"|kube(?!config)|helm|\bpods?\b|\bchart\b"
         assert not re.findall(trace, f"{name}\n{path.read_text()}", re.IGNORECASE), name

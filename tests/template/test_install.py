@@ -205,7 +205,7 @@ def test_the_wheel_and_the_sdist_hold_the_whole_template_and_none_of_a_checkouts
         (source / name).touch()
     parts = ("hooks/", "{{", "docs/", "k8s/", "loadtest/", "nginx/", "runtime/")
     needed = {name for name in tracked if name.startswith(parts)}
-    needed |= {"cookiecutter.json", "local_extensions.py"}
+    needed |= {"CHANGELOG.md", "cookiecutter.json", "local_extensions.py"}
 
     with tarfile.open(build(source, "sdist")) as archive:
         packed = {name.partition("/")[2] for name in archive.getnames()}

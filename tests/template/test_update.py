@@ -62,6 +62,7 @@ def test_cruft_brings_a_fix_to_every_file_and_keeps_the_users_edits(template, tm
     for part in ("docs", "k8s", "loadtest", "nginx", "runtime", RENDERED):
         for name, content in contents(template / part).items():
             (template / part / name).write_bytes(content + b"\n# fixed\n")
+    change(template / "CHANGELOG.md", r"\Z", "\n# fixed\n")
     (template / "runtime/headroom_runtime/added.py").write_text("# fixed\n")
     (template / "k8s/templates/pdb.yaml").unlink()
     newest = commit(template)
