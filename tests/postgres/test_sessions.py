@@ -143,7 +143,10 @@ def test_so_do_its_role_its_objects_and_what_its_functions_set(ours, empty):
     assert (first[1], first[7], *first[9:12]) == ("postgres", "by a function", *[["kept"]] * 3)
     for change in CHANGES:
         ours.fetch(sa.text(change))
-        wait_for(lambda: empty.connections() <= 1)  # one that was closed takes a moment to end
+        # One that was closed takes a moment to end.
+        wait_for(lambda: not empty.query("SELECT FROM pg_locks WHERE locktype = 'advisory'"))
+        ours.fetch(PID)
+        wait_for(lambda: empty.connections() == 1)
         assert ours.fetch(STATE) == [first], change
 
 

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 WAKE_EVERY = 0.1
 # With it, the server ends a statement whose client has died.
-CHECK_CLIENT = "client_connection_check_interval = 250"
+CHECK_CLIENT, CHECK_CLIENT_EVERY_MS = "client_connection_check_interval", 250
 SECONDS = {b"": 0.001, b"ms": 0.001, b"s": 1, b"min": 60, b"h": 3600, b"d": 86400}
 
 

@@ -19,7 +19,11 @@ from sqlalchemy.exc import DBAPIError
 
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres import drop_order
-from headroom_runtime.postgres.connection import CHECK_CLIENT, can_check_client
+from headroom_runtime.postgres.connection import (
+    CHECK_CLIENT,
+    CHECK_CLIENT_EVERY_MS,
+    can_check_client,
+)
 from headroom_runtime.postgres.history import History
 from headroom_runtime.postgres.settings import DatabaseSettings, for_writable_host
 from headroom_runtime.project import find_project
@@ -76,9 +80,9 @@ def _limits(connection: Connection) -> list[str]:
     driver: Any = connection.connection.driver_connection
     pid, build = connection.exec_driver_sql("SELECT pg_backend_pid(), version()").one()
     if can_check_client(driver.info.server_version, build):
-        limits.append(CHECK_CLIENT)
+        limits.append(check := f"{CHECK_CLIENT} = {CHECK_CLIENT_EVERY_MS}")
         if pid == driver.info.backend_pid:  # a pooler would pass it on to other clients
-            connection.exec_driver_sql(f"SET {CHECK_CLIENT}")  # for work outside a transaction
+            connection.exec_driver_sql(f"SET {check}")  # for work outside a transaction
     connection.commit()
     return limits
 

@@ -14,7 +14,7 @@ from headroom_runtime.postgres.connection import Guarded
 
 # Looked up once, as that is slow for an enum.
 SYNC, READ = ExecStatus.PIPELINE_SYNC, Wait.R
-SUCCESSES = (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK, ExecStatus.EMPTY_QUERY)
+SUCCESSES = (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK, ExecStatus.EMPTY_QUERY)
 
 
 def exchange(
@@ -40,16 +40,17 @@ def exchange(
     while pgconn.flush():
         if (yield Wait.RW):
             pgconn.consume_input()
+    is_busy, get_result = pgconn.is_busy, pgconn.get_result
     try:
         while True:
-            while pgconn.is_busy():
+            while is_busy():
                 if (yield READ):
                     pgconn.consume_input()
-            result, connection.expects_quick_answer = pgconn.get_result(), False
-            status = result and result.status
-            if result and status in SUCCESSES:
+            result, connection.expects_quick_answer = get_result(), False
+            status = None if result is None else result.status
+            if result is not None and status in SUCCESSES:
                 results.append(result)
-                pgconn.get_result()  # None, which ends each command's results
+                get_result()  # None, which ends each command's results
             elif status == SYNC:
                 pgconn.exit_pipeline_mode()
                 return results, failure

@@ -87,6 +87,7 @@ class BasePool:
             "pool_size": self.size,
             "max_overflow": 0,
             "pool_timeout": settings.db_pool_timeout,
+            "pool_reset_on_return": None,  # `clean` rolls back
             "pool_recycle": 600,  # follows a host name that has moved to a new primary
             "hide_parameters": True,  # keeps users' data out of tracebacks
         }
@@ -161,12 +162,16 @@ class BasePool:
                 driver.expects_quick_answer = False
 
         @event.listens_for(engine, "reset")
-        def clean(connection: Any, _entry: object, state: PoolResetState) -> None:
+        def clean(
+            connection: Any, entry: ConnectionPoolEntry | None, state: PoolResetState
+        ) -> None:
             """For a user whose last commit or rollback could not be known to be the last."""
             driver = engine.dialect.get_driver_connection(connection)
-            if not driver.is_clean and state.asyncio_safe:
+            if state.asyncio_safe and not (driver.is_clean and driver.is_idle()):
                 driver.is_leaving = True
                 connection.rollback()
+                if entry and not driver.is_clean:  # it may still hold a lock
+                    entry.invalidate()
 
         @event.listens_for(engine, "invalidate")
         def keep_place(_connection: object, entry: Any, _error: object) -> None:

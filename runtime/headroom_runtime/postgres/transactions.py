@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from psycopg import ClientCursor, OperationalError, errors, sql
@@ -13,7 +14,7 @@ from psycopg.pq.abc import PGconn, PGresult
 from headroom_runtime import redaction
 from headroom_runtime.admission import pools
 from headroom_runtime.postgres import session_state, statements
-from headroom_runtime.postgres.connection import CHECK_CLIENT, Guarded
+from headroom_runtime.postgres.connection import CHECK_CLIENT, CHECK_CLIENT_EVERY_MS, Guarded
 from headroom_runtime.postgres.pipeline import exchange
 
 log = logging.getLogger("database")
@@ -28,6 +29,18 @@ class InDoubt(OperationalError):
 
 class TurnedReadOnly(errors.ReadOnlySqlTransaction):
     """The server refuses writes, though the app has not asked it to."""
+
+
+@cache
+def _limits(statement_timeout: float, checks_client: bool, as_select: bool) -> list[bytes]:
+    """For one transaction, as PgBouncer refuses them as start-up options. One SELECT is cheaper."""
+    limits = {"statement_timeout": round(statement_timeout * 1000)}
+    if checks_client:  # so that the queries of a killed worker end too
+        limits[CHECK_CLIENT] = CHECK_CLIENT_EVERY_MS
+    if as_select:
+        calls = (f"set_config('{name}', '{value}', true)" for name, value in limits.items())
+        return [f"SELECT {', '.join(calls)}".encode()]
+    return [f"SET LOCAL {name} = {value}".encode() for name, value in limits.items()]
 
 
 class Transacting(Guarded):
@@ -70,13 +83,14 @@ class Transacting(Guarded):
             self._cleaning = session_state.cleaning(*answer)
         self.expects_quick_answer = False
         self._options = self._autocommit, self._isolation_level, self._read_only, self._deferrable
+        self._usual_begin = self._get_tx_start_command()
         self._is_always_read_only = self._asked_for_read_only
         self.is_clean = True
 
     def start_afresh(self) -> None:
         """Forget what its last user has set on the client's side."""
         self._autocommit, self._isolation_level, self._read_only, self._deferrable = self._options
-        self._begin_statement, self.own_timeout, self.is_leaving = b"", 0, False
+        self._begin_statement, self.own_timeout, self.is_leaving = self._usual_begin, 0, False
         self._asked_for_read_only, self._may_have_written = self._is_always_read_only, False
 
     def note(self, statement: str, values: Any) -> None:
@@ -94,14 +108,12 @@ class Transacting(Guarded):
         elif self._autocommit:
             self._note_stored()
 
-    def _begin(self) -> list[bytes]:
-        """The limits are not start-up options, as PgBouncer refuses those."""
+    def _begin(self, is_alone: bool = False) -> list[bytes]:
         self.own_timeout, self.is_clean = 0, False
-        commands = [self._get_tx_start_command(), *self._opening]
-        commands.append(b"SET LOCAL statement_timeout = %d" % (self.statement_timeout * 1000))
-        if self._notices_hang_ups:  # so that the queries of a killed worker end too
-            commands.append(b"SET LOCAL " + CHECK_CLIENT.encode())
-        return commands
+        # A SELECT takes the snapshot, which a first statement must not, and DEFERRABLE waits for.
+        as_select = is_alone and not self._deferrable
+        limits = _limits(self.statement_timeout, self._notices_hang_ups, as_select)
+        return [self._begin_statement or self._get_tx_start_command(), *self._opening, *limits]
 
     def _start_query(self) -> PQGen[None]:
         self.is_clean = False
@@ -116,7 +128,7 @@ class Transacting(Guarded):
 
     def begin_with(self, statement: Sequence[Any], commits: bool) -> PQGen[PGresult]:
         """Send a transaction's first statement with its BEGIN, and perhaps with its COMMIT."""
-        before, after = self._begin(), [b"COMMIT", *self._cleaning] if commits else []
+        before, after = self._begin(commits), [b"COMMIT", *self._cleaning] if commits else []
         self._is_committing = commits
         results, failure = yield from exchange(self, before, statement, after)
         if failure and len(results) <= len(before) + commits:
