@@ -31,6 +31,13 @@ class Postgres(local.Server):
         self.up()
         self.query(f"CREATE ROLE app SUPERUSER LOGIN PASSWORD '{PASSWORD}'")
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.down("immediate")
+        shutil.rmtree(self.folder)
+
     def up(self):
         options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
         self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", options)
@@ -69,10 +76,8 @@ class Postgres(local.Server):
 
 @pytest.fixture(scope="session")
 def server():
-    server = Postgres()
-    yield server
-    server.down("immediate")
-    shutil.rmtree(server.folder)
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture

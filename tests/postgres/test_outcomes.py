@@ -1,7 +1,6 @@
 """What the caller is told when the server goes away, or stops taking writes."""
 
 import asyncio
-import shutil
 import sys
 from unittest.mock import Mock
 
@@ -111,10 +110,8 @@ def test_a_statement_is_a_read_only_if_its_text_shows_it(statement, writes):
 
 @pytest.fixture(scope="module")
 def second_server():
-    server = Postgres()
-    yield server
-    server.down("immediate")
-    shutil.rmtree(server.folder)
+    with Postgres() as server:
+        yield server
 
 
 def test_writes_follow_a_failover_and_reads_outlast_having_no_primary(
