@@ -15,142 +15,36 @@ VENDORED = re.compile(r"runtime/.*|nginx/[^/]*\.conf|loadtest/(src/.*|LICENSE|RE
 # Rendered files that only some answers want: one folder for each name in `chosen_parts`.
 RENDERED_PARTS = Path("_parts")
 # Plain files, copied from the template's top level. An allow-list, as a checkout holds caches too.
-PLAIN_PARTS = {
-    "always": [
-        "docs/calling-services.md",
-        "docs/capacity.md",
-        "docs/compare.md",
-        "docs/containers.md",
-        "docs/diagnosis.md",
-        "docs/existing-app.md",
-        "docs/headroom.md",
-        "docs/jobs.md",
-        "docs/locustfiles.md",
-        "docs/monitoring.md",
-        "docs/operations.md",
-        "docs/overload.md",
-        "docs/packages.md",
-        "docs/recipes.md",
-        "docs/scenario.md",
-        "docs/settings.md",
-        "docs/updating.md",
-        "docs/worker-models.md",
-        "loadtest/.dockerignore",
-        "loadtest/Dockerfile",
-        "loadtest/LICENSE",
-        "loadtest/README.md",
-        "loadtest/pyproject.toml",
-        "loadtest/src/headroom/**/*",
-        "nginx/*.conf",
-        "nginx/custom/README.md",
-        "runtime/LICENSE",
-        "runtime/README.md",
-        "runtime/gunicorn.conf.py",
-        "runtime/hatch_build.py",
-        "runtime/pyproject.toml",
-        "runtime/supervisord.conf",
-        "runtime/headroom_runtime/*.py",
-        "runtime/headroom_runtime/admission/__init__.py",
-        "runtime/headroom_runtime/admission/door.py",
-        "runtime/headroom_runtime/admission/episodes.py",
-        "runtime/headroom_runtime/admission/handlers.py",
-        "runtime/headroom_runtime/admission/line.py",
-        "runtime/headroom_runtime/admission/pace.py",
-        "runtime/headroom_runtime/admission/patience.py",
-        "runtime/headroom_runtime/admission/places.py",
-        "runtime/headroom_runtime/admission/pools.py",
-        "runtime/headroom_runtime/admission/reports.py",
-        "runtime/headroom_runtime/admission/stuck.py",
-        "runtime/headroom_runtime/admission/tasks.py",
-        "runtime/headroom_runtime/admission/warm.py",
-        "runtime/headroom_runtime/adoption/*.py",
-        "runtime/headroom_runtime/config/*.py",
-        "runtime/headroom_runtime/control/*.py",
-        "runtime/headroom_runtime/diagnosis/__init__.py",
-        "runtime/headroom_runtime/diagnosis/accounts.py",
-        "runtime/headroom_runtime/diagnosis/budget.py",
-        "runtime/headroom_runtime/diagnosis/calls.py",
-        "runtime/headroom_runtime/diagnosis/clocks.py",
-        "runtime/headroom_runtime/diagnosis/profile.py",
-        "runtime/headroom_runtime/diagnosis/sampler.py",
-        "runtime/headroom_runtime/diagnosis/stacks.py",
-        "runtime/headroom_runtime/diagnosis/stream.py",
-        "runtime/headroom_runtime/outbound/*.py",
-        "runtime/headroom_runtime/py.typed",
-        "runtime/headroom_runtime/tracing/__init__.py",
-        "runtime/headroom_runtime/tracing/children.py",
-        "runtime/headroom_runtime/tracing/errors.py",
-        "runtime/headroom_runtime/tracing/provider.py",
-        "runtime/headroom_runtime/tracing/server.py",
-        "runtime/headroom_runtime/tracing/switch.py",
-        "runtime/headroom_runtime/tracing/worker.py",
-        "runtime/headroom_runtime/vendoring/*.py",
-        "runtime/headroom_runtime/worker/__init__.py",
-        "runtime/headroom_runtime/worker/attempts.py",
-        "runtime/headroom_runtime/worker/base.py",
-        "runtime/headroom_runtime/worker/django_routes.py",
-        "runtime/headroom_runtime/worker/exiting.py",
-        "runtime/headroom_runtime/worker/forks.py",
-        "runtime/headroom_runtime/worker/hazards.py",
-        "runtime/headroom_runtime/worker/metrics.py",
-        "runtime/headroom_runtime/worker/prefix.py",
-        "runtime/headroom_runtime/worker/protocol.py",
-        "runtime/headroom_runtime/worker/reserved_file.py",
-        "runtime/headroom_runtime/worker/startup_hooks.py",
-        "runtime/headroom_runtime/worker/watchdog.py",
-        "runtime/headroom_runtime/worker/wear.py",
-    ],
-    "postgres": [
-        "docs/database.md",
-        "runtime/headroom_runtime/postgres/__init__.py",
-        "runtime/headroom_runtime/postgres/__main__.py",
-        "runtime/headroom_runtime/postgres/abandoned.py",
-        "runtime/headroom_runtime/postgres/connection.py",
-        "runtime/headroom_runtime/postgres/cursor.py",
-        "runtime/headroom_runtime/postgres/development.py",
-        "runtime/headroom_runtime/postgres/drop_order.py",
-        "runtime/headroom_runtime/postgres/fetch.py",
-        "runtime/headroom_runtime/postgres/history.py",
-        "runtime/headroom_runtime/postgres/local.py",
-        "runtime/headroom_runtime/postgres/migrate.py",
-        "runtime/headroom_runtime/postgres/pipeline.py",
-        "runtime/headroom_runtime/postgres/pool.py",
-        "runtime/headroom_runtime/postgres/session_state.py",
-        "runtime/headroom_runtime/postgres/settings.py",
-        "runtime/headroom_runtime/postgres/statements.py",
-        "runtime/headroom_runtime/postgres/transactions.py",
-        "runtime/headroom_runtime/postgres/url.py",
-    ],
-    "flask-postgres": ["runtime/headroom_runtime/postgres/sync_pool.py"],
-    "fastapi-postgres": ["runtime/headroom_runtime/postgres/async_pool.py"],
-    "kubernetes": [
-        "docs/deployment.md",
-        "docs/drills.md",
-        "docs/images/scale.svg",
-        "k8s/.helmignore",
-        "k8s/templates/*",
-        "k8s/templates/tests/*",
-    ],
-    "kubernetes-postgres": ["docs/deployment-database.md", "k8s/templates/database/*"],
-    "flask": [
-        "runtime/headroom_runtime/admission/lanes.py",
-        "runtime/headroom_runtime/diagnosis/greenlets.py",
-        "runtime/headroom_runtime/tracing/wsgi.py",
-        "runtime/headroom_runtime/worker/fresh_greenlets.py",
-        "runtime/headroom_runtime/worker/gevent_jobs.py",
-        "runtime/headroom_runtime/worker/gevent_worker.py",
-        "runtime/headroom_runtime/worker/thread_*.py",
-        "runtime/headroom_runtime/worker/wsgi*.py",
-    ],
-    "fastapi": [
-        "runtime/headroom_runtime/admission/threads.py",
-        "runtime/headroom_runtime/diagnosis/tasks.py",
-        "runtime/headroom_runtime/diagnosis/threads.py",
-        "runtime/headroom_runtime/tracing/asgi.py",
-        "runtime/headroom_runtime/worker/asgi*.py",
-        "runtime/headroom_runtime/worker/asyncio_jobs.py",
-        "runtime/headroom_runtime/worker/uvicorn_worker.py",
-    ],
+PLAIN = (
+    "docs/*.md",
+    "docs/images/scale.svg",
+    "k8s/.helmignore",
+    "k8s/templates/**/*",
+    "loadtest/.dockerignore",
+    "loadtest/Dockerfile",
+    "loadtest/LICENSE",
+    "loadtest/README.md",
+    "loadtest/pyproject.toml",
+    "loadtest/src/**/*",
+    "nginx/*.conf",
+    "nginx/custom/README.md",
+    "runtime/LICENSE",
+    "runtime/README.md",
+    "runtime/*.conf",
+    "runtime/*.py",
+    "runtime/pyproject.toml",
+    "runtime/headroom_runtime/**/*",
+)
+LEFT_BY_TOOLS = re.compile(r"(.*/)?(__pycache__/.*|\.DS_Store)")
+ABOUT_THE_TEMPLATE = re.compile(
+    r"docs/(answers|architecture|benchmarks|cluster-tests|shootout.*|tutorial)\.md"
+)
+# A plain file is left out unless the answers chose every part whose pattern it starts with.
+ONLY_FOR = {
+    "flask": r"runtime/.*/(wsgi/|gevent_worker|thread_worker|sync_pool)",
+    "fastapi": r"runtime/.*/(asgi/|uvicorn_worker|async_pool)",
+    "postgres": r"runtime/.*/postgres/|k8s/templates/database/|docs/.*database",
+    "kubernetes": r"k8s/|docs/(deployment|drills|images/)",
 }
 
 
@@ -165,8 +59,13 @@ def chosen_parts() -> list[str]:
 def files(root: Path, pattern: str) -> Iterator[tuple[Path, Path]]:
     for source in sorted(root.glob(pattern)):
         target = source.relative_to(root)
-        if source.is_file() and "__pycache__" not in target.parts and source.name != ".DS_Store":
+        if source.is_file() and not LEFT_BY_TOOLS.fullmatch(target.as_posix()):
             yield source, target
+
+
+def is_wanted(name: str, parts: list[str]) -> bool:
+    needs = {part for part, pattern in ONLY_FOR.items() if re.match(pattern, name)}
+    return needs <= set(parts) and not ABOUT_THE_TEMPLATE.fullmatch(name)
 
 
 def content_of(source: Path) -> bytes:
@@ -199,9 +98,9 @@ def main() -> None:
     shutil.rmtree(RENDERED_PARTS)
     plain = {
         target: content_of(source)
-        for part in parts
-        for pattern in PLAIN_PARTS.get(part, [])
+        for pattern in PLAIN
         for source, target in files(TEMPLATE, pattern)
+        if is_wanted(target.as_posix(), parts)
     }
     # The service may keep a CHANGELOG.md of its own, so the template's joins the manual.
     changelog, updating = Path("docs/changelog.md"), Path("docs/updating.md")

@@ -1,4 +1,4 @@
-"""gunicorn's settings. The numbers come from headroom_runtime/plan.py."""
+"""gunicorn's settings. The numbers come from headroom_runtime/config/plan.py."""
 
 import os
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""The `serve` command: nginx and gunicorn under supervisor. Start reading at cli.py."""
+"""Serves an app with nginx, gunicorn and supervisor. worker/request.py follows one request."""

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TextIO
 
-from headroom_runtime.redaction import masked, without_values
+from headroom_runtime.redaction.messages import masked, without_values
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 trace_id: Callable[[], str | None] | None = None  # set when traces are on

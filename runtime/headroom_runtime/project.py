@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from headroom_runtime.config import env_file
+from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.settings import Settings
 
 
 @dataclass(frozen=True)

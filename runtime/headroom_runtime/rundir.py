@@ -8,9 +8,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from headroom_runtime.admission import places
+from headroom_runtime.admission import shared_counts
+from headroom_runtime.config.plan import Plan
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.plan import Plan
 
 GENERATIONS = ("blue", "green")
 
@@ -102,7 +102,9 @@ class RunDir:
                     (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
                     run.attempts.write_bytes(bytes(2**16 + 64 * plan.max_in_flight))
                     for name in GENERATIONS:
-                        run.generation(name).places.write_bytes(bytes(places.size(plan.workers)))
+                        run.generation(name).places.write_bytes(
+                            bytes(shared_counts.size(plan.workers))
+                        )
                 except OSError as error:
                     shutil.rmtree(run.path)
                     raise ConfigError(

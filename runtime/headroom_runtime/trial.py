@@ -16,8 +16,8 @@ from headroom_runtime.config.setting_files import from_file
 from headroom_runtime.control import placement
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.logs import text_line
-from headroom_runtime.preflight import is_listening
 from headroom_runtime.project import find_project, with_dotenv
+from headroom_runtime.serve.startup.preflight import is_listening
 
 LOG = Path("capacity.log")
 HOST = "127.0.0.1"

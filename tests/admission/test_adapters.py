@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from headroom_runtime.admission import places
+from headroom_runtime.admission import shared_counts
 from headroom_runtime.admission.handlers import Handlers
 from tests.support.projects import ROOT, run
 
@@ -19,10 +19,10 @@ def test_every_kind_of_waiter_is_refused_timed_out_and_woken_alike(kind):
 
 @pytest.mark.parametrize("limit", [5, 3000])
 def test_workers_share_one_limit_however_unevenly_they_fill_it(tmp_path, limit):
-    (shared := tmp_path / "places").write_bytes(bytes(places.size(3)))
+    (shared := tmp_path / "places").write_bytes(bytes(shared_counts.size(3)))
     workers = [Handlers(limit) for _ in range(3)]
     for slot, worker in enumerate(workers):
-        worker.places = places.Places(shared, 3, slot)
+        worker.places = shared_counts.Places(shared, 3, slot)
     random = Random(1)
     for key in range(2 * limit):
         random.choices(workers, [6, 3, 1])[0].begin(key, None)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom_runtime.admission.line import Line, Ticket
+from headroom_runtime.admission.pool_queue import Line, Ticket
 from tests.support.simulated import START_COST, Loop, Pool, Request, goodput, poisson
 
 seeds = pytest.mark.parametrize("random", [1, 2, 3], indirect=True)

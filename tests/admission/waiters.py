@@ -12,7 +12,7 @@ import json
 import threading
 import time
 
-from headroom_runtime.admission.line import Ticket
+from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import BlockingPool
 from headroom_runtime.admission.tasks import AsyncPool
 

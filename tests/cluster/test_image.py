@@ -54,7 +54,9 @@ def test_it_is_not_root_and_holds_bytecode_but_no_tools(built, answers):
     tools = "nginx gcc cc make uv wrk locust headroom pytest adopt git"
     assert shell(image, f"for t in {tools}; do command -v $t || true; done") == "/usr/sbin/nginx"
     assert not shell(image, "find /app /opt -writable ! -type l ! -name .lock")  # uv's
-    imports = "import shop.app, headroom_runtime.cli, gunicorn.arbiter, supervisor.supervisord"
+    imports = (
+        "import shop.app, headroom_runtime.serve.cli, gunicorn.arbiter, supervisor.supervisord"
+    )
     uncompiled = "[c for m in list(sys.modules.values()) if (c := vars(m).get('__cached__'))"
     uncompiled += " and not os.path.exists(c)]"
     assert shell(image, f'python -c "{imports}, os, sys; print({uncompiled})"') == "[]"

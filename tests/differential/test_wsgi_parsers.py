@@ -13,7 +13,7 @@ from gunicorn.http.errors import ParseException
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from headroom_runtime.worker.wsgi_connection import WholeRequest, read_request
+from headroom_runtime.worker.wsgi.connection import WholeRequest, read_request
 from tests.support.projects import ROOT
 
 # wsgi.py sets the first five, and the rest are objects.

@@ -6,10 +6,10 @@ import shlex
 import pytest
 import yaml
 
-from headroom_runtime import parsers
-from headroom_runtime.plan import Machine, make_plan
+from headroom_runtime.config import parsers
+from headroom_runtime.config.plan import Machine, make_plan
+from headroom_runtime.config.settings import Settings
 from headroom_runtime.project import Project
-from headroom_runtime.settings import Settings
 from tests.support.charts import parse
 from tests.support.projects import generate, run
 

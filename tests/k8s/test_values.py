@@ -2,9 +2,9 @@ import pytest
 import yaml
 
 from headroom.replica.pod import Chart
-from headroom_runtime.plan import Machine, make_plan
+from headroom_runtime.config.plan import Machine, make_plan
+from headroom_runtime.config.settings import Settings
 from headroom_runtime.project import Project
-from headroom_runtime.settings import Settings
 
 
 def plan_for(environ):

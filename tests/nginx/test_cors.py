@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.settings import Settings
 from tests.support.serving import request, wait_for
 from tests.support.stubs import Stub
 from tests.support.tools import need

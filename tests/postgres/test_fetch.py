@@ -17,7 +17,7 @@ from psycopg.types.string import TextLoader
 from sqlalchemy.dialects import postgresql as pg
 from sqlalchemy.orm import Session, registry, with_loader_criteria
 
-from headroom_runtime.postgres.connection import Guarded
+from headroom_runtime.postgres.driver.connection import Guarded
 from headroom_runtime.postgres.pool import DatabaseUnavailable
 from headroom_runtime.postgres.settings import DatabaseSettings
 from tests.postgres.pools import Ours, rows_of

@@ -8,9 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from headroom_runtime.admission import pools
-from headroom_runtime.postgres.connection import Guarded
+from headroom_runtime.postgres.driver.connection import Guarded
 from headroom_runtime.postgres.pool import DatabaseUnavailable, OutcomeUnknown
-from headroom_runtime.postgres.statements import traits
+from headroom_runtime.postgres.text.statements import traits
 from tests.postgres.conftest import Postgres
 from tests.postgres.pools import Ours
 from tests.support.serving import wait_for

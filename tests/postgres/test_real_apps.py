@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from headroom_runtime.worker import hazards
+from headroom_runtime.worker.app import hazards
 from tests.postgres.conftest import PASSWORD
 from tests.support.projects import (
     QUICK_SYNC,

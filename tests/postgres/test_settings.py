@@ -8,7 +8,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres.settings import DatabaseSettings, in_effect, warning
-from headroom_runtime.postgres.url import connection_parameters, masked
+from headroom_runtime.postgres.text.url import connection_parameters, masked
 from tests.support.tables import assert_lists_the_settings
 
 

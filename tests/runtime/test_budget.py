@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from headroom_runtime.diagnosis import budget as limits
+from headroom_runtime.telemetry.costs import budget as limits
 
 SECONDS = 300
 

@@ -16,7 +16,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource
 from sqlalchemy.orm import Session
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-from headroom_runtime.worker.asgi_connection import Connection, Cycle
+from headroom_runtime.worker.asgi.http.connection import Connection, Cycle
 from tests.support.projects import ROOT
 
 OVERRIDDEN = {
@@ -111,5 +111,5 @@ def test_modules_import_nothing_from_further_out(modules, forbidden):
     imports = ", ".join(f"headroom_runtime.{name}" for name in modules.split())
     program = [sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"]
     loaded = set(subprocess.check_output(program, cwd=ROOT / "runtime", text=True).split())
-    assert "headroom_runtime.plan" in loaded
+    assert "headroom_runtime.config.plan" in loaded
     assert not loaded & set(forbidden.split())

@@ -1,6 +1,6 @@
 import pytest
 
-from headroom_runtime.nginx_errors import status_of_cut_off, without_secrets
+from headroom_runtime.serve.monitoring.nginx_errors import status_of_cut_off, without_secrets
 
 CONTEXT = (
     ', client: ::1, server: , request: "GET /a/b?x=SECRET", upstream: SECRET HTTP/1.1", '

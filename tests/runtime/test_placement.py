@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from headroom_runtime import cpus
 from headroom_runtime.control import placement
+from headroom_runtime.serve.startup import cpus
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from psycopg import sql
 
-from headroom_runtime.redaction import masked
-from headroom_runtime.sql_text import split, without_literals
+from headroom_runtime.redaction.messages import masked
+from headroom_runtime.redaction.sql_text import split, without_literals
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import pytest
 from pydantic import Field, SecretStr, ValidationError
 
 from headroom_runtime.config.app_settings import SettingsWithFiles
+from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres.settings import DatabaseSettings
-from headroom_runtime.settings import Settings
 
 URL = "postgresql://app:s3cr3t@db/shop"
 

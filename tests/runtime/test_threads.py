@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headroom_runtime.admission.lanes import Lanes
+from headroom_runtime.worker.wsgi.threads.route_guesser import Lanes
 from tests.support.refusals import assert_refused, in_flight
 from tests.support.serving import burst, wait_for
 from tests.support.traffic import Traffic

@@ -4,9 +4,9 @@ import heapq
 import itertools
 from dataclasses import dataclass
 
-from headroom_runtime.admission.door import BEAT, Door
-from headroom_runtime.admission.line import Line, Ticket
-from headroom_runtime.worker.protocol import BEHIND_AFTER
+from headroom_runtime.admission.loop_queue import BEAT, Door
+from headroom_runtime.admission.pool_queue import Line, Ticket
+from headroom_runtime.worker.proxy.protocol import BEHIND_AFTER
 
 START_COST, REFUSAL_COST = 0.0002, 0.0001
 

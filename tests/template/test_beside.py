@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from benchmarks.stacks import free_port
-from headroom_runtime.preflight import is_listening
+from headroom_runtime.serve.startup.preflight import is_listening
 from tests.support.projects import ROOT, run
 
 pytestmark = pytest.mark.parametrize("framework", ["flask"], indirect=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from headroom_runtime.source_watch import SourceWatch
+from headroom_runtime.serve.source_watch import SourceWatch
 from tests.support.files import build_context, files_for_git, wheel, write
 from tests.support.projects import (
     QUICK_SYNC,

@@ -83,13 +83,16 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         trace = rb'(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX|migrat(?!ions")'
         # The load tool is the same everywhere, and counts connections where a service has them.
         general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
-        general += ("runtime/headroom_runtime/diagnosis/calls.py",)
-        general += ("runtime/headroom_runtime/adoption/", "docs/worker-models.md")  # for any app
+        general += ("runtime/headroom_runtime/telemetry/libraries.py",)
+        general += (
+            "runtime/headroom_runtime/control/adoption/",
+            "docs/worker-models.md",
+        )  # for any app
         general += ("runtime/README.md", "runtime/pyproject.toml")  # those of the whole package
         general += ("docs/recipes.md",)  # one page, which says what each recipe needs
         # Any app may bring its own database, whose errors and statements are masked too.
-        general += tuple(f"runtime/headroom_runtime/{name}" for name in ("redaction", "sql_text"))
-        general += ("runtime/headroom_runtime/tracing/children.py",)
+        general += ("runtime/headroom_runtime/redaction/",)
+        general += ("runtime/headroom_runtime/telemetry/traces/children.py",)
         general += ("docs/changelog.md",)  # of the whole template
         traces = [name for name, text in files.items() if re.search(trace, text)]
         assert not [name for name in traces if not name.startswith(general)]

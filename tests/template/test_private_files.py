@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from headroom_runtime.adoption.files import Files
+from headroom_runtime.control.adoption.files import Files
 from tests.support.files import build_context, files_for_git, write
 from tests.support.projects import commit, contents, generate, run
 

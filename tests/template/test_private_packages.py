@@ -10,11 +10,11 @@ from unittest import mock
 
 import pytest
 
-from headroom_runtime.adoption.files import Files
-from headroom_runtime.adoption.origins import Origins
-from headroom_runtime.adoption.requirements import Requirements
-from headroom_runtime.adoption.uv import public_index
+from headroom_runtime.control.adoption.files import Files
+from headroom_runtime.control.adoption.packages.origins import Origins
+from headroom_runtime.control.adoption.packages.requirements import Requirements
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.tooling.uv import public_index
 from tests.support.files import wheel, write
 from tests.support.projects import commit, contents
 

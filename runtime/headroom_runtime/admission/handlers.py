@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
-from headroom_runtime.admission.places import Places, mark_of
 from headroom_runtime.admission.pools import Handler
+from headroom_runtime.admission.shared_counts import Places, mark_of
 
 LARGE_BODY = 100_000  # as in nginx's limits.conf
 # A handler's reply can reach its client a moment before its place is free.

@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 from weakref import ref
 
-from headroom_runtime.admission.line import Line, Ticket
+from headroom_runtime.admission.pool_queue import Line, Ticket
 
 
 class Handler:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from math import inf
 from time import monotonic
 
-from headroom_runtime.admission.line import Ticket
+from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Pool
 
 

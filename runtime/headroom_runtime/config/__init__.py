@@ -1,1 +1,1 @@
-"""What is read from files at the start: secrets, the objective, and the servers' own files."""
+"""The settings, the files that give them, and the plan that follows from them."""

@@ -1,1 +1,1 @@
-"""What runs in `serve` itself, once cli.py has taken charge of the signals."""
+"""What the make targets run. None of it is in the image."""

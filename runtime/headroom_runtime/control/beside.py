@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.preflight import is_listening
+from headroom_runtime.serve.startup.preflight import is_listening
 
 START_TIME, STOP_TIME = 120, 10
 

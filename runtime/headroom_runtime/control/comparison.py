@@ -12,10 +12,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from headroom_runtime import trial
+from headroom_runtime.config.settings import Settings
 from headroom_runtime.control import placement
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project, with_dotenv
-from headroom_runtime.settings import Settings
 
 
 def _run(folder: Path, problem: str, *command: str, **environ: str) -> str:

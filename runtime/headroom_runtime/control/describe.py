@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from headroom_runtime.admission.warm import instances
+from headroom_runtime.config.settings import Settings
 from headroom_runtime.control.beside import exit_on_errors
 from headroom_runtime.control.debug import load_app
 from headroom_runtime.project import find_project
-from headroom_runtime.settings import Settings
-from headroom_runtime.worker import django_routes
+from headroom_runtime.worker.app import django_routes
+from headroom_runtime.worker.app.warm_up import instances
 
 PLACEHOLDER = re.compile(r"<(?:(\w+)(?:\((.*?)\))?:)?(\w+)>")
 CONVERTERS: dict[str, dict[str, Any]] = {

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from headroom_runtime import cpus
+from headroom_runtime.serve.startup import cpus
 
 # Whatever starts a scratch database for the service names its process here.
 LOCAL_DATABASE = "HEADROOM_DATABASE_PID"

@@ -11,9 +11,9 @@ import httpx2
 
 from headroom_runtime.admission import pools
 from headroom_runtime.admission.pools import BlockingPool
-from headroom_runtime.diagnosis.accounts import Waiting
 from headroom_runtime.outbound import forks
 from headroom_runtime.outbound.call import Call, Hosts, client_options
+from headroom_runtime.telemetry.costs.accounts import Waiting
 
 
 class InTime(httpx2.SyncByteStream):

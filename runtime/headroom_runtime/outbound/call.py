@@ -10,10 +10,10 @@ from typing import Any, Generic, TypeVar
 import httpx2
 from prometheus_client import Counter, Histogram
 
-from headroom_runtime import redaction
 from headroom_runtime.admission import pools
 from headroom_runtime.logs import request_id
 from headroom_runtime.outbound import retries
+from headroom_runtime.redaction.messages import scrub
 
 P = TypeVar("P", bound=pools.Pool)
 
@@ -37,7 +37,7 @@ class Response(httpx2.Response):
         try:
             return super().raise_for_status()
         except httpx2.HTTPStatusError as error:
-            redaction.scrub(error)
+            scrub(error)
             raise
 
 
@@ -121,7 +121,7 @@ class Call(Generic[P]):
         if isinstance(outcome, httpx2.Response):
             outcome.__class__ = Response
         else:
-            redaction.scrub(outcome)
+            scrub(outcome)
         if not retries.is_safe(self.request, outcome):
             return None
         if (pause := self.host.budget.pause(self.retries, self.time_left())) is not None:

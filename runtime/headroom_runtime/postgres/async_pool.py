@@ -16,10 +16,10 @@ from sqlalchemy.util.queue import AsyncAdaptedQueue
 
 from headroom_runtime.admission import pools
 from headroom_runtime.admission.tasks import AsyncPool
-from headroom_runtime.diagnosis.accounts import Waiting
-from headroom_runtime.postgres.connection import WAKE_EVERY
-from headroom_runtime.postgres.cursor import Converting
-from headroom_runtime.postgres.fetch import run_alone
+from headroom_runtime.postgres.driver.connection import WAKE_EVERY
+from headroom_runtime.postgres.driver.cursor import Converting
+from headroom_runtime.postgres.driver.fetch import run_alone
+from headroom_runtime.postgres.driver.transactions import Observant
 from headroom_runtime.postgres.pool import (
     WAITING,
     BasePool,
@@ -29,7 +29,7 @@ from headroom_runtime.postgres.pool import (
     Values,
 )
 from headroom_runtime.postgres.settings import for_writable_host
-from headroom_runtime.postgres.transactions import Observant
+from headroom_runtime.telemetry.costs.accounts import Waiting
 
 T = TypeVar("T")
 

@@ -18,16 +18,16 @@ from sqlalchemy import Connection, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.postgres import drop_order
-from headroom_runtime.postgres.connection import (
+from headroom_runtime.postgres.driver.connection import (
     CHECK_CLIENT,
     CHECK_CLIENT_EVERY_MS,
     can_check_client,
 )
-from headroom_runtime.postgres.history import History
+from headroom_runtime.postgres.revisions import drop_order
+from headroom_runtime.postgres.revisions.history import History
 from headroom_runtime.postgres.settings import DatabaseSettings, for_writable_host
 from headroom_runtime.project import find_project
-from headroom_runtime.redaction import without_values
+from headroom_runtime.redaction.messages import without_values
 
 log = logging.getLogger("migrate")
 

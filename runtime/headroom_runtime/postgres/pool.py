@@ -15,14 +15,14 @@ from sqlalchemy import Engine, ExceptionContext, PoolResetState, QueuePool, Row,
 from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.util.queue import Queue
 
-from headroom_runtime import redaction
 from headroom_runtime.admission import pools
-from headroom_runtime.admission.line import Ticket
+from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Pool, unreported
-from headroom_runtime.postgres.connection import PoolerBusy
-from headroom_runtime.postgres.cursor import Context
+from headroom_runtime.postgres.driver.connection import PoolerBusy
+from headroom_runtime.postgres.driver.cursor import Context
+from headroom_runtime.postgres.driver.transactions import InDoubt, Transacting, TurnedReadOnly, wait
 from headroom_runtime.postgres.settings import DatabaseSettings
-from headroom_runtime.postgres.transactions import InDoubt, Transacting, TurnedReadOnly, wait
+from headroom_runtime.redaction.messages import scrub
 
 log = logging.getLogger("database")
 
@@ -181,7 +181,7 @@ class BasePool:
         @event.listens_for(engine, "handle_error")
         def choose_what_to_close(context: ExceptionContext) -> None:
             if context.sqlalchemy_exception:
-                redaction.scrub(context.sqlalchemy_exception)
+                scrub(context.sqlalchemy_exception)
             if isinstance(context.original_exception, PoolerBusy):
                 context.invalidate_pool_on_disconnect = False
             elif isinstance(context.original_exception, TurnedReadOnly) and context.connection:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from headroom_runtime import parsers
+from headroom_runtime.config import parsers
+from headroom_runtime.config.settings import FromEnvironment, setting
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.postgres.url import EXAMPLE, connection_parameters, masked
+from headroom_runtime.postgres.text.url import EXAMPLE, connection_parameters, masked
 from headroom_runtime.project import find_project, with_dotenv
-from headroom_runtime.settings import FromEnvironment, setting
 
 # Seconds that connecting, a ping or BEGIN may take. libpq allows no less.
 CONNECT_TIMEOUT = 2

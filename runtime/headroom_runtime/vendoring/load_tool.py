@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from headroom_runtime.adoption.uv import read_toml
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.tooling.uv import read_toml
 from headroom_runtime.vendoring.copies import LOAD_PROJECT
 
 PROJECT = """\

@@ -20,18 +20,18 @@ from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
 from headroom_runtime import logs
-from headroom_runtime.admission.places import Places
-from headroom_runtime.admission.warm import warm_up
-from headroom_runtime.diagnosis.profile import Profiler
+from headroom_runtime.admission.shared_counts import Places
 from headroom_runtime.rundir import RunDir
-from headroom_runtime.worker import django_routes, hazards
-from headroom_runtime.worker.exiting import limit_exit
-from headroom_runtime.worker.watchdog import StartWatch, Watchdog
-from headroom_runtime.worker.wear import Wear
+from headroom_runtime.telemetry.costs.profile import Profiler
+from headroom_runtime.worker.app import django_routes, hazards
+from headroom_runtime.worker.app.warm_up import warm_up
+from headroom_runtime.worker.health.exiting import limit_exit
+from headroom_runtime.worker.health.recycling import Wear
+from headroom_runtime.worker.health.watchdog import StartWatch, Watchdog
 
 if TYPE_CHECKING:  # it opens the worker's metric files
-    from headroom_runtime.admission.reports import Reports
-    from headroom_runtime.tracing.worker import Tracing
+    from headroom_runtime.telemetry.traces.worker import Tracing
+    from headroom_runtime.worker.health.reports import Reports
 
 RUN = RunDir.inherited()
 PLAN = RUN.plan()
@@ -151,7 +151,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
         warm_up()
         django_routes.follow()
         if PLAN.traces:
-            from headroom_runtime.tracing.worker import Tracing
+            from headroom_runtime.telemetry.traces.worker import Tracing
 
             self.tracing = Tracing(PLAN.name, RUN.app_traces, self.trace_requests, self.slot == 0)
         known = hazards.possible(PLAN.worker_model == "gevent", PLAN.workers)
@@ -186,7 +186,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
         if self.tracing:
             self.tracing.beat()
         if self.profiler and self.profiler.attend():  # twice a second, if metrics are on
-            from headroom_runtime.worker import metrics  # in the worker, never in the master
+            from headroom_runtime.telemetry.metrics import requests as metrics
 
             metrics.observe_worker(self.profiler.cpu, self.wear.memory())
             metrics.count_before_timeout(self.reports.handlers.running.values())

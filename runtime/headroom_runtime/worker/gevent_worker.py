@@ -15,12 +15,12 @@ from gevent.hub import set_hub, set_loop
 from gevent.server import StreamServer
 from gunicorn.workers.ggevent import GeventWorker
 
-from headroom_runtime.diagnosis import greenlets
-from headroom_runtime.worker import forks, startup_hooks
+from headroom_runtime.worker.app import forks, startup_hooks
 from headroom_runtime.worker.base import PLAN, RUN, SlotWorker
-from headroom_runtime.worker.fresh_greenlets import FreshGreenlets
-from headroom_runtime.worker.gevent_jobs import Jobs
-from headroom_runtime.worker.wsgi_connection import Connection, serve_connection
+from headroom_runtime.worker.wsgi.connection import Connection, serve_connection
+from headroom_runtime.worker.wsgi.gevent import costs
+from headroom_runtime.worker.wsgi.gevent.fresh_greenlets import FreshGreenlets
+from headroom_runtime.worker.wsgi.gevent.jobs import Jobs
 
 
 def _log_failed_greenlet(_greenlet: object, _kind: object, error: Any, _trace: object) -> None:
@@ -38,9 +38,9 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
 
     def load_wsgi(self) -> None:
         # Only once gevent has patched.
-        from headroom_runtime.admission.reports import Reports
-        from headroom_runtime.worker.wsgi import Wrapper, stacks_of
-        from headroom_runtime.worker.wsgi_exchange import bodies, handlers
+        from headroom_runtime.worker.health.reports import Reports
+        from headroom_runtime.worker.wsgi.exchange import bodies, handlers
+        from headroom_runtime.worker.wsgi.gevent.exchange import Wrapper, stacks_of
 
         self.main_greenlet = gevent.getcurrent()
         startup_hooks.run()
@@ -56,7 +56,7 @@ class Worker(SlotWorker, GeventWorker):  # type: ignore[misc]
         self.greenlets = FreshGreenlets()
         self.jobs = Jobs(self.greenlets.busy)
         if PLAN.measures_costs:
-            greenlets.install()
+            costs.install()
         self.hub = gevent.get_hub()
         self.hub.SYSTEM_ERROR = ()  # or `sys.exit()` in any greenlet would end the worker
         self.hub.print_exception = _log_failed_greenlet

@@ -9,8 +9,8 @@ from selectors import EVENT_READ
 
 from gunicorn.workers.gthread import ThreadWorker
 
-from headroom_runtime.admission.door import BEAT
-from headroom_runtime.worker import forks
+from headroom_runtime.admission.loop_queue import BEAT
+from headroom_runtime.worker.app import forks
 from headroom_runtime.worker.base import RUN, SlotWorker
 
 log = logging.getLogger("worker")
@@ -19,16 +19,16 @@ log = logging.getLogger("worker")
 class Worker(SlotWorker, ThreadWorker):  # type: ignore[misc]
     def load_wsgi(self) -> None:
         # In the worker, never in the master.
-        from headroom_runtime.admission.reports import Reports
-        from headroom_runtime.worker import wsgi_threads
-        from headroom_runtime.worker.thread_connection import Connection
-        from headroom_runtime.worker.thread_queue import ThreadQueue
-        from headroom_runtime.worker.wsgi_exchange import bodies, handlers
+        from headroom_runtime.worker.health.reports import Reports
+        from headroom_runtime.worker.wsgi.exchange import bodies, handlers
+        from headroom_runtime.worker.wsgi.threads import exchange
+        from headroom_runtime.worker.wsgi.threads.connection import Connection
+        from headroom_runtime.worker.wsgi.threads.queue import ThreadQueue
 
-        self.wsgi = wsgi_threads.Wrapper(self.app.wsgi())
-        self.lock, self.lanes, self.queue = wsgi_threads.lock, wsgi_threads.lanes, ThreadQueue()
+        self.wsgi = exchange.Wrapper(self.app.wsgi())
+        self.lock, self.lanes, self.queue = exchange.lock, exchange.lanes, ThreadQueue()
         self.new_connection, self.connections = Connection, set[Connection]()
-        self.reports = Reports(RUN, handlers, self.queue.door, bodies, wsgi_threads.stacks_of)
+        self.reports = Reports(RUN, handlers, self.queue.door, bodies, exchange.stacks_of)
 
     def run(self) -> None:
         deadline = 0.0

@@ -16,9 +16,9 @@ from anyio.to_thread import current_default_thread_limiter
 from uvicorn.server import Server
 from uvicorn_worker import UvicornWorker
 
-from headroom_runtime.worker import forks
-from headroom_runtime.worker.asgi_connection import Connection
-from headroom_runtime.worker.asyncio_jobs import (
+from headroom_runtime.worker.app import forks
+from headroom_runtime.worker.asgi.http.connection import Connection
+from headroom_runtime.worker.asgi.jobs import (
     await_stack,
     cut_off,
     stacks_of,
@@ -53,18 +53,20 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
 
     def load_wsgi(self) -> None:
         # In the worker, never in the master.
-        from headroom_runtime.admission.reports import Reports
-        from headroom_runtime.worker import asgi
+        from headroom_runtime.worker.asgi import exchange
+        from headroom_runtime.worker.health.reports import Reports
 
         logging.getLogger("uvicorn.error").propagate = True
         logging.getLogger("uvicorn.error").addFilter(_hide_secrets)
         app = self.app.wsgi()
-        self.config.app = asgi.for_uvicorn(app)
-        self.new_connection = partial(Connection, app, asgi.Exchange)
-        self.reports = Reports(RUN, asgi.handlers, asgi.queue.door, asgi.bodies, stacks_of)
+        self.config.app = exchange.for_uvicorn(app)
+        self.new_connection = partial(Connection, app, exchange.Exchange)
+        self.reports = Reports(
+            RUN, exchange.handlers, exchange.queue.door, exchange.bodies, stacks_of
+        )
 
     def trace_requests(self) -> None:
-        from headroom_runtime.tracing.asgi import traced
+        from headroom_runtime.worker.asgi.traces import traced
 
         app, exchange = self.new_connection.args
         self.new_connection = partial(Connection, traced(app), exchange)

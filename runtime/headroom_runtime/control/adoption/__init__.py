@@ -1,0 +1,1 @@
+"""The `adopt` command, which brings an existing app into a project."""

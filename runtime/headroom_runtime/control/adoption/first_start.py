@@ -1,0 +1,56 @@
+"""Give an adopted app the settings that it needs, and start it once."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from headroom_runtime import trial
+from headroom_runtime.project import Project, find_project
+from headroom_runtime.worker.app import hazards
+
+TABLE = "[tool.headroom.defaults]"
+
+
+def settle_by_reading(project: Project, texts: Iterable[str]) -> None:
+    """The app may not start here, or may import its driver only when a request needs it."""
+    possible = hazards.possible(project.interface == "wsgi", workers=2)
+    if found := hazards.in_text(possible, "\n".join(texts)):
+        _set_defaults(project, dict(each.fix for each in found), hazards.harms(found))
+
+
+def _set_defaults(project: Project, wanted: Mapping[str, str], why: str) -> bool:
+    if not (new := {name: value for name, value in wanted.items() if name not in project.defaults}):
+        return False
+    pyproject = project.root / "pyproject.toml"
+    text = pyproject.read_text("utf-8")
+    lines = "".join(f'\n{name} = "{value}"' for name, value in new.items())
+    text = text if TABLE in text else f"{text.rstrip()}\n\n{TABLE}\n"
+    pyproject.write_text(text.replace(TABLE, f"{TABLE}\n# {why}.{lines}", 1), "utf-8")
+    print(f"Set {' and '.join(map('='.join, new.items()))} in pyproject.toml: {why}")
+    return True
+
+
+def start_once() -> bool:
+    """And once more, if what it loads shows that it needs another setting."""
+    project = find_project()
+    programs = project.root / ".venv/bin"
+    command = [str(programs / "serve")]
+    if "headroom_runtime.postgres.settings" in project.extensions:
+        command[:0] = [str(programs / "python"), "-m", "headroom_runtime.postgres", "--scratch"]
+    workers = project.environ().get("WEB_CONCURRENCY") or "2"
+    environ = {**os.environ, "WEB_CONCURRENCY": workers, "LOG_FORMAT": "json", "LOG_LEVEL": "info"}
+    with tempfile.TemporaryDirectory() as folder:
+        service = trial.Private(environ, Path(folder, "log")).start(command, project.root)
+        try:
+            if not service.has_started("It is adopted, but it"):
+                return False
+        finally:
+            service.stop()
+        lines = service.log.read_text(errors="replace").splitlines()
+    for warning in (json.loads(line) for line in lines if ',"logger":"worker",' in line[:99]):
+        why = warning["message"].rpartition(": set ")[0]
+        if _set_defaults(project, warning.get("set", {}), why):
+            return start_once()
+    return True

@@ -1,0 +1,1 @@
+"""Carry an app's dependencies over, each from where the app took it."""

@@ -1,0 +1,1 @@
+"""What our connections add to those of psycopg and SQLAlchemy."""

@@ -1,0 +1,1 @@
+"""Read and write SQL and connection URLs, with no connection."""

@@ -1,0 +1,1 @@
+"""Keep users' data and secrets out of logs, errors and traces."""

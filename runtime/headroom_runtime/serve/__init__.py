@@ -1,0 +1,1 @@
+"""The `serve` and `job` processes. Start reading at cli.py."""

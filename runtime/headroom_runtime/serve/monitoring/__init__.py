@@ -1,0 +1,1 @@
+"""What `serve` gathers from the other processes and passes on: logs, metrics and profiles."""

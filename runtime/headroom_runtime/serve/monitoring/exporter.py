@@ -1,0 +1,91 @@
+"""Serve /metrics from `serve` itself, so that it answers while the workers are swamped or dead."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from time import monotonic
+from wsgiref.simple_server import WSGIServer
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from headroom_runtime.config.parsers import split_endpoint
+from headroom_runtime.rundir import RunDir
+from headroom_runtime.telemetry.metrics import files as names
+from headroom_runtime.telemetry.metrics.files import DURATION, IN_FLIGHT, forget_dead_workers
+
+KINDS = ("counter", "gauge", "histogram", "summary")
+OUR_FILES = "*_http_w*.db"
+PROXY_ERRORS = "proxy_errors"
+REFUSED = "http_requests_refused"
+READY = "instance_ready"
+PROBE_TIMEOUT = 5  # seconds that a readiness probe is taken to wait
+OUR_NAMES = (
+    *(
+        DURATION,
+        IN_FLIGHT,
+        PROXY_ERRORS,
+        REFUSED,
+        READY,
+        names.STREAMS,
+        names.WEBSOCKETS,
+        names.BODY_BYTES,
+    ),
+    *(names.MEASURED, names.COST, names.HELD, names.QUERIES, names.WORKER_CPU, names.WORKER_MEMORY),
+)
+
+
+def _merge(files: Iterable[Path]) -> Iterable[Metric]:
+    merged: Iterable[Metric] = MultiProcessCollector.merge(sorted(map(str, files)))  # type: ignore[no-untyped-call]
+    return merged
+
+
+def _set_apart(metric: Metric) -> Metric:
+    """Under a name of ours, the app's metric would count each request twice in the alerts."""
+    if metric.name.removesuffix("_total") in OUR_NAMES:
+        metric.name = f"app_{metric.name}"
+        metric.samples = [sample._replace(name=f"app_{sample.name}") for sample in metric.samples]
+    return metric
+
+
+def _counter(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(name, meaning, labels=[label])
+    for value, count in sorted(dict(counts).items()):
+        family.add_metric([value], count)
+    return family
+
+
+class ServiceCollector:
+    def __init__(
+        self, folder: Path, proxy_errors: Mapping[str, int], refused: Mapping[str, int]
+    ) -> None:
+        self.run = RunDir(folder.parent)
+        self.folder, self.proxy_errors, self.refused = folder, proxy_errors, refused
+
+    def collect(self) -> Iterator[Metric]:
+        forget_dead_workers(self.folder)
+        files = {path for kind in KINDS for path in self.folder.glob(f"{kind}_*.db")}
+        ours = {path for path in files if path.match(OUR_FILES)}
+        merged = {metric.name: metric for metric in _merge(ours)}
+        is_ready = self._is_ready(merged.pop(names.HEARTBEAT, None))
+        yield GaugeMetricFamily(READY, "1 while a worker would answer /readyz", is_ready)
+        yield from merged.values()
+        yield from map(_set_apart, _merge(files - ours))
+        meaning = "Error replies that nginx made in place of the app, and replies that it cut off"
+        yield _counter(PROXY_ERRORS, meaning, "status", self.proxy_errors)
+        yield _counter(REFUSED, "Requests that got 503 for overload", "reason", self.refused)
+
+    def _is_ready(self, heartbeat: Metric | None) -> bool:
+        """Without asking a worker, which would hold up the scrape when all are stuck."""
+        if not heartbeat or not self.run.live.exists() or self.run.draining.exists():
+            return False
+        return any(monotonic() - beat.value < PROBE_TIMEOUT for beat in heartbeat.samples)
+
+
+def start_exporter(
+    bind: str, folder: Path, proxy_errors: Mapping[str, int], refused: Mapping[str, int]
+) -> WSGIServer:
+    registry = CollectorRegistry()
+    registry.register(ServiceCollector(folder, proxy_errors, refused))
+    host, port = split_endpoint(bind)
+    return start_http_server(port, host, registry)[0]

@@ -1,0 +1,1 @@
+"""nginx and supervisord, and their configuration files."""

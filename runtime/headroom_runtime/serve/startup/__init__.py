@@ -1,0 +1,1 @@
+"""What `serve` finds out before it starts anything."""

@@ -1,0 +1,1 @@
+"""Metrics, costs and traces, for any kind of worker."""

@@ -1,0 +1,141 @@
+"""A worker's side of /profile: while anyone asks, sample, and send them a line twice a second."""
+
+import json
+import math
+import os
+import socket
+
+# Bound before gevent patches them: this needs a real thread.
+from _socket import socket as plain_socket
+from _thread import get_ident, start_new_thread
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from time import monotonic, process_time, sleep
+from typing import Any
+
+from headroom_runtime.config.plan import Plan
+from headroom_runtime.telemetry import libraries
+from headroom_runtime.telemetry.costs import clocks, stacks
+from headroom_runtime.telemetry.costs.accounts import Account
+from headroom_runtime.telemetry.costs.budget import BUSY, budget
+from headroom_runtime.telemetry.costs.sampler import Sampler
+
+LOOK_EVERY = 0.04
+CPU_BETWEEN_BUSY_LOOKS = 0.06
+SEND_EVERY = 0.5
+
+
+class Profiler:
+    def __init__(self, askers: Path, plan: Plan, memory: Callable[[], int]) -> None:
+        """Make it on the loop's thread. Each asker listens on a socket in `askers`."""
+        self.askers, self.memory, self.cpus = askers, memory, plan.cpus_a_worker
+        self.package = plan.app.partition(":")[0].partition(".")[0]
+        self.sampler: Sampler | None = None
+        self.lasting = ExitStack()
+        self.starved = self.lasting.enter_context(clocks.following_this_thread())
+        self._attended = self._adjusted = monotonic()
+        self.cpu, self._waited, self._pause = process_time(), self.starved(), LOOK_EVERY
+        budget.adjust(self.cpus, 0, is_asked=False)
+        libraries.wrap_imported()
+
+    def attend(self) -> bool:
+        """Call several times a second, from the loop. Says whether `cpu` was read anew."""
+        before, self._attended = self._attended, (now := monotonic())
+        budget.refill(now - before)
+        if now - self._adjusted < SEND_EVERY:
+            return False
+        cpu, waited = self.cpu, self._waited
+        self.cpu, self._waited = process_time(), self.starved()
+        cpu = max(self.cpu - cpu, 1e-6)
+        # Where other processes compete, it can get less than the share that was planned.
+        share = min(self.cpus, cpu / (cpu + max(self._waited - waited, 0)))
+        used, self._adjusted = cpu / (now - self._adjusted), now
+        # Each look takes the GIL, and a worker that computes has few waits to show.
+        is_busy = used > share * BUSY
+        self._pause = min(CPU_BETWEEN_BUSY_LOOKS / share, SEND_EVERY) if is_busy else LOOK_EVERY
+        libraries.wrap_imported()
+        if not self._sockets():
+            self.stop()
+        elif not self.sampler:
+            self.sampler = Sampler(get_ident())
+            start_new_thread(self._run, (self.sampler,))
+        budget.adjust(share, used, is_asked=bool(self.sampler))
+        return True
+
+    def stop(self) -> None:
+        if sampler := self.sampler:
+            self.sampler = None
+            sampler.stop()
+
+    def _sockets(self) -> list[str]:
+        try:
+            return os.listdir(self.askers)  # noqa: PTH208 (several times as quick)
+        except OSError:
+            return []
+
+    def _run(self, sampler: Sampler) -> None:
+        # While this thread holds the GIL and waits for a CPU, the loop is not blocked by the app.
+        with clocks.following_this_thread():
+            looked = sent = monotonic()
+            cpu, starved = process_time(), self.starved()
+            while self.sampler is sampler:
+                sleep(self._pause * sampler.random.uniform(0.5, 1.5))  # in step with nothing
+                now = monotonic()
+                with suppress(OSError):  # a thread has just ended
+                    sampler.look(now - looked)
+                looked = now
+                if now - sent >= SEND_EVERY:
+                    before, cpu, starved = (cpu, starved), process_time(), self.starved()
+                    line = {
+                        "worker": os.getpid(),
+                        "seconds": now - sent,
+                        "cpu": cpu - before[0],
+                        "starved": starved - before[1],
+                        "memory": self.memory(),
+                        "costs": _costs(sampler),
+                    }
+                    self._send(line | self._stacks(sampler))
+                    sent = now
+
+    def _stacks(self, sampler: Sampler) -> dict[str, Any]:
+        totals: defaultdict[Any, float] = defaultdict(float)
+        names: dict[Account, str] = {}
+        for _ in range(len(sampler.samples)):
+            account, place, value = sample = sampler.samples.popleft()
+            name = names.get(account) or names.setdefault(account, " ".join(account.name()))
+            if account.is_open and name.endswith(" unmatched"):  # it has yet to reach its route
+                sampler.samples.append(sample)
+            else:
+                totals[name, place] += value * account.weight
+        numbers: dict[tuple[str, int, str, str], int] = {}
+        samples = []
+        for (route, (kind, detail, in_transaction, in_thread, stack)), value in totals.items():
+            frames = []
+            for code, line in stack:
+                file, origin = stacks.place(code.co_filename, self.package)
+                frames.append(numbers.setdefault((file, line, code.co_name, origin), len(numbers)))
+            samples.append((route, kind, detail, in_transaction, in_thread, value, frames))
+        return {"frames": list(numbers), "samples": samples}
+
+    def _send(self, line: dict[str, Any]) -> None:
+        data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
+        for name in self._sockets():
+            with suppress(OSError), closing(plain_socket(socket.AF_UNIX)) as asker:
+                asker.settimeout(SEND_EVERY)
+                asker.connect(str(self.askers / name))
+                asker.sendall(data)
+
+
+def _costs(sampler: Sampler) -> list[tuple[str, Counter[str]]]:
+    """Requests of like duration are summed, so that the slow ones can be read apart."""
+    groups: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    for _ in range(len(sampler.closed)):
+        account = sampler.closed.popleft()
+        duration = round(2 * math.log2(max(account.spent["total"], 0.001)))
+        group: Any = groups[" ".join(account.name()), duration]
+        group["requests"] += account.weight
+        for kind, value in tuple(account.spent.items()):
+            group[kind] += value * account.weight
+    return [(route, group) for (route, _), group in groups.items()]

@@ -1,0 +1,1 @@
+"""The workers' metrics, in files that `serve` reads."""

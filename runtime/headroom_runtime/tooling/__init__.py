@@ -1,0 +1,1 @@
+"""What the make targets' programs share. None of it is in the image."""

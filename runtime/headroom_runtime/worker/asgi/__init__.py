@@ -1,0 +1,1 @@
+"""The ASGI worker: asyncio waits and wakes."""

@@ -1,0 +1,1 @@
+"""Notice that a worker is blocked, stuck or worn out, and say so."""

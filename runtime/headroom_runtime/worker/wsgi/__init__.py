@@ -1,0 +1,1 @@
+"""What both WSGI workers share."""

@@ -1,0 +1,1 @@
+"""The WSGI worker on which greenlets wait and wake."""

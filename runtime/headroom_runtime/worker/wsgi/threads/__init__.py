@@ -1,0 +1,1 @@
+"""The WSGI worker on which real threads wait and wake."""
