@@ -195,6 +195,25 @@ def test_the_cause_is_named_or_is_unknown(seen, expected):
     assert ("more replicas will not help" in fleet.arithmetic[-1]) == expected[-1]
 
 
+@pytest.mark.parametrize(
+    ("case", "worker_model", "words"),
+    [
+        ("a blocking call", "gevent", "set WORKER_MODEL=threads"),
+        ("a blocking call", "asyncio", "use an async call"),
+        ("a blocking call", None, "move that call off the event loop"),
+        ("threads that another route holds", "threads", "raise APP_THREADS"),
+        ("threads that another route holds", "asyncio", "make that route `async def`"),
+        ("threads that another route holds", None, "give the pool more threads"),
+    ],
+)
+def test_the_advice_fits_the_workers_model_or_any(case, worker_model, words, monkeypatch):
+    seen, expected = CASES[case]
+    monkeypatch.setattr(seen, "worker_model", worker_model)
+    found = judged(seen).diagnosis
+
+    assert found.cause == expected[0] and found.advice.startswith(words)
+
+
 def test_refusals_are_a_limit_only_if_nginx_made_them():
     refusals = [Error(HOME, "HTTP 503", 240), Error("GET order", "HTTP 503", 60)]
     groups = [QUICK, costs(ORDERS, 200, total=0.2)]

@@ -5,10 +5,12 @@ import urllib.request
 from contextlib import ExitStack
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from benchmarks.database import SEED
 from benchmarks.diagnosis.faults import FAULTS, SETTINGS, load, slow_service
+from headroom.diagnosis.profile import Line, Profile
 from tests.support.serving import wait_for
 
 COST = "http_request_cost_seconds_total"
@@ -86,6 +88,22 @@ def test_stacks_are_sampled_only_while_someone_asks_on_the_metrics_port(planted)
         assert private not in heard
     wait_for(lambda: threads() == at_rest)
     open_profile(planted).close()
+
+
+@pytest.mark.threads
+def test_a_profile_names_the_workers_model_and_leaves_out_the_code_that_measures(
+    planted, framework
+):
+    profile = Profile()
+    with open_profile(planted) as lines:
+        while not profile.of("queries"):  # these stacks are taken inside the measuring code
+            planted.get("/rows/1")
+            profile.add("one", msgspec.json.decode(lines.readline(), type=Line), Line(), 0)
+
+    wsgi = "threads" if planted.on_threads else "gevent"
+    assert profile.worker_model == {"flask": wsgi, "fastapi": "asyncio"}[framework]
+    for sample in profile.of("queries"):
+        assert sample.stack[-1].origin == "library"
 
 
 @pytest.mark.either_framework

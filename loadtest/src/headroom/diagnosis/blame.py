@@ -59,6 +59,10 @@ class Suspect:
         return largest(self._by("kind"))
 
     @property
+    def is_on_database(self) -> bool:
+        return self.detail in ("query", "connection")
+
+    @property
     def is_on_socket(self) -> bool:
         on_socket = sum(
             value

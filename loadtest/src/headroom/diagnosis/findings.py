@@ -52,34 +52,31 @@ def spread_cpu(route: str, share: float, used: float) -> Finding:
     return Finding("cpu", seen, advice, route if share >= 0.5 else None)
 
 
-def blocked(suspect: Suspect, share: float) -> Finding:
+def blocked(suspect: Suspect, share: float, worker_model: str | None) -> Finding:
     seen = f"the event loop was blocked {share:.0%} of the time, by {suspect.route}"
     tail = f", {blocking_call(suspect)}"
-    return Finding("blocked_loop", seen, unblock(suspect), suspect.route, suspect.frame, tail)
+    advice = "move that call off the event loop, to a thread."
+    if worker_model == "gevent":
+        advice = "set WORKER_MODEL=threads, or use a library that gevent can patch."
+    elif worker_model == "asyncio":
+        call = "client" if suspect.is_on_database or suspect.is_on_socket else "call"
+        advice = f"use an async {call} there, or make the route a plain `def`."
+    return Finding("blocked_loop", seen, advice, suspect.route, suspect.frame, tail)
 
 
 def blocking_call(suspect: Suspect) -> str:
-    if suspect.detail in ("query", "connection"):
+    if suspect.is_on_database:
         return "waiting on the database"
     return "waiting on a socket" if suspect.is_on_socket else "in a call that does not yield"
 
 
-def _is_wsgi(suspect: Suspect) -> bool:
-    return any("worker/wsgi" in frame.file for sample in suspect.samples for frame in sample.stack)
-
-
-def unblock(suspect: Suspect) -> str:
-    if _is_wsgi(suspect):
-        return "set WORKER_MODEL=threads, or use a library that gevent can patch."
-    call = "call" if blocking_call(suspect).startswith("in a call") else "client"
-    return f"use an async {call} there, or make the route a plain `def`."
-
-
-def threads(holder: Suspect, share: float) -> Finding:
+def threads(holder: Suspect, share: float, worker_model: str | None) -> Finding:
     seen = f"slow requests spent {share:.0%} of their time waiting for a thread; "
     seen += f"the threads were held by {holder.route}"
-    advice = "make that route `async def` with async calls, or give the pool more threads."
-    if _is_wsgi(holder):
+    advice = "give the pool more threads, or shorten that wait."
+    if worker_model == "asyncio":
+        advice = "make that route `async def` with async calls, or give the pool more threads."
+    elif worker_model == "threads":
         advice = "raise APP_THREADS, or shorten that wait."
     tail = ", waiting on a socket" * holder.is_on_socket
     return Finding("threads", seen, advice, holder.route, holder.frame, tail)

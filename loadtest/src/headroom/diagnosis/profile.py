@@ -38,6 +38,7 @@ class Line(Struct):
     costs: list[tuple[str, dict[str, float]]] = []
     frames: list[Frame] = []
     samples: list[tuple[str, str, str, bool, bool, float, list[int]]] = []
+    worker_model: str | None = None  # "gevent", "threads" or "asyncio"
 
     runtime: str = ""  # its version
     cpus: float = 1.0
@@ -91,6 +92,7 @@ class Profile:
         self.samples: defaultdict[Sample, float] = defaultdict(float)
         self.beats: list[Beat] = []
         self.statuses: dict[str, Line] = {}
+        self.worker_model: str | None = None  # if the runtime is one that says
         self.refused = 0  # 503s that did not come from the app
         self.refused_for: Counter[str] = Counter()  # each reason that the service gave
 
@@ -101,6 +103,7 @@ class Profile:
             self.refused += line.proxy_errors.get("503", 0) - status.proxy_errors.get("503", 0)
             self.refused_for += Counter(line.refused) - Counter(status.refused)
             return
+        self.worker_model = line.worker_model
         allowed = line.seconds * min(status.cpus / status.workers, 1)  # one GIL for each
         worker = source, line.worker
         self.beats.append(
@@ -110,8 +113,7 @@ class Profile:
             duration = max(sums["total"] / sums["requests"], 0.001)
             self.groups[route][round(2 * math.log2(duration))].add(sums)
         for route, kind, detail, in_transaction, in_thread, value, numbers in line.samples:
-            frames = (line.frames[number] for number in numbers)
-            stack = tuple(frame for frame in frames if "/diagnosis/" not in _of_runtime(frame))
+            stack = tuple(line.frames[number] for number in numbers)
             self.samples[Sample(route, kind, detail, in_transaction, in_thread, stack)] += value
 
     def routes(self, slower_than: float = 0) -> dict[str, Costs]:
@@ -128,7 +130,3 @@ class Profile:
             for sample, value in self.samples.items()
             if sample.kind in kinds and route in (None, sample.route)
         }
-
-
-def _of_runtime(frame: Frame) -> str:
-    return frame.file if frame.origin == "runtime" else ""

@@ -119,7 +119,7 @@ class Rules:
         if not (suspect := leading(waits, 0.5)):
             return findings.no_one_cause()
         if suspect.kind == "blocked":
-            return findings.blocked(suspect, self.blocked_share)
+            return self._blocked(suspect)
         return self._wait(suspect.kind, suspect.route)
 
     def _wait(self, kind: str, route: str) -> Finding:
@@ -172,7 +172,7 @@ class Rules:
         call = self._typical(holder.route, "outbound")
         if holder.kind in ("connection", "query") or call >= self.symptoms.slow * _NEARLY:
             return self._wait(holder.kind, holder.route)
-        return findings.threads(holder, self.slow.share("thread"))
+        return findings.threads(holder, self.slow.share("thread"), self.profile.worker_model)
 
     def _limit(self) -> Finding:
         if self.reason in _LIMITS:
@@ -200,7 +200,10 @@ class Rules:
         if kind == "cpu":
             return self._cpu(self.profile.of("cpu", route=None if is_full else route))
         suspect = leading(self.profile.of("blocked"), 0.4)
-        return findings.blocked(suspect, self.blocked_share) if suspect else findings.pause()
+        return self._blocked(suspect) if suspect else findings.pause()
+
+    def _blocked(self, suspect: Suspect) -> Finding:
+        return findings.blocked(suspect, self.blocked_share, self.profile.worker_model)
 
     def _longest(self, route: str, kind: str) -> float:
         return max(group.each(kind) for group in self.profile.groups[route].values())

@@ -25,6 +25,8 @@ from headroom_runtime.telemetry.costs.sampler import Sampler
 LOOK_EVERY = 0.04
 CPU_BETWEEN_BUSY_LOOKS = 0.06
 SEND_EVERY = 0.5
+# The code that measures is no part of what it measures, so stacks leave its frames out.
+_MEASURING_CODE = f"{Path(__file__).parent}/"
 
 
 class Profiler:
@@ -32,6 +34,7 @@ class Profiler:
         """Make it on the loop's thread. Each asker listens on a socket in `askers`."""
         self.askers, self.memory, self.cpus = askers, memory, plan.cpus_a_worker
         self.package = plan.app.partition(":")[0].partition(".")[0]
+        self.worker_model = plan.worker_model or "asyncio"
         self.sampler: Sampler | None = None
         self.lasting = ExitStack()
         self.starved = self.lasting.enter_context(clocks.following_this_thread())
@@ -90,6 +93,7 @@ class Profiler:
                     before, cpu, starved = (cpu, starved), process_time(), self.starved()
                     line = {
                         "worker": os.getpid(),
+                        "worker_model": self.worker_model,
                         "seconds": now - sent,
                         "cpu": cpu - before[0],
                         "starved": starved - before[1],
@@ -114,6 +118,8 @@ class Profiler:
         for (route, (kind, detail, in_transaction, in_thread, stack)), value in totals.items():
             frames = []
             for code, line in stack:
+                if code.co_filename.startswith(_MEASURING_CODE):
+                    continue
                 file, origin = stacks.place(code.co_filename, self.package)
                 frames.append(numbers.setdefault((file, line, code.co_name, origin), len(numbers)))
             samples.append((route, kind, detail, in_transaction, in_thread, value, frames))
