@@ -22,11 +22,11 @@ lint: tools ## check style and types
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 
-QUICK_TESTS := admission/test_adapters admission/test_simulated benchmarks/test_shootout_page \
-	differential/test_against_stock docs/test_readme nginx/test_forwarding release/test_names \
-	template/test_generation \
+QUICK_TESTS := benchmarks/test_shootout_page docs/test_readme nginx/test_forwarding \
+	release/test_names template/test_generation \
 	$(addprefix loadtest/test_,arithmetic config diagnosis imports manual reports sizing verdict) \
-	$(addprefix runtime/test_,import_order insides metrics plan settings)
+	$(addprefix runtime/,test_import_order test_insides admission/test_adapters admission/test_simulated \
+		config/test_plan config/test_settings telemetry/test_metrics worker/differential/test_against_stock)
 
 test-quick: lint ## the decisions, the manual and a few real servers, in under three minutes
 	.venv/bin/pytest -n 3 -m "not alone" $(QUICK_TESTS:%=tests/%.py)

@@ -154,7 +154,7 @@ def test_a_lock_file_is_obeyed_and_a_stale_one_stops_the_build(built, tmp_path):
 @pytest.mark.thorough
 def test_an_adopted_apps_code_templates_and_static_files_get_in(built, start, tmp_path):
     project = built("flask", "none").copy(tmp_path)
-    old = ROOT / "tests/template/existing_apps/flask"
+    old = ROOT / "tests/runtime/control/adoption/existing_apps/flask"
     run(["uv", "run", "--no-dev", "--no-compile-bytecode", "adopt", old, "app:app"], project)
     container = start(build(project), *STRICT, "--env=WEB_CONCURRENCY=1")
     get = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read())"

@@ -1,4 +1,4 @@
-"""The rules, on profiles that are made up here. tests/postgres has them on real ones."""
+"""The rules, on profiles that are made up here. tests/runtime/postgres has them on real ones."""
 
 import pytest
 from msgspec import structs

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
-from tests.postgres.pools import Ours
+from tests.runtime.postgres.pools import Ours
 from tests.support.serving import wait_for
 
 STATE = sa.text("""SELECT current_setting('search_path'), current_user, session_user,

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import psycopg
 import pytest
 
-from tests.postgres.conftest import PASSWORD
+from tests.runtime.postgres.conftest import PASSWORD
 from tests.support.serving import burst, wait_for
 
 SLEEPING = "wait_event = 'PgSleep'"

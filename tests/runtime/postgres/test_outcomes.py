@@ -11,8 +11,8 @@ from headroom_runtime.admission import pools
 from headroom_runtime.postgres.driver.connection import Guarded
 from headroom_runtime.postgres.pool import DatabaseUnavailable, OutcomeUnknown
 from headroom_runtime.postgres.text.statements import traits
-from tests.postgres.conftest import Postgres
-from tests.postgres.pools import Ours
+from tests.runtime.postgres.conftest import Postgres
+from tests.runtime.postgres.pools import Ours
 from tests.support.serving import wait_for
 
 ADD = sa.text("INSERT INTO kept VALUES (:n)").bindparams(n=1)

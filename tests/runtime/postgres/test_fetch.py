@@ -20,7 +20,7 @@ from sqlalchemy.orm import Session, registry, with_loader_criteria
 from headroom_runtime.postgres.driver.connection import Guarded
 from headroom_runtime.postgres.pool import DatabaseUnavailable
 from headroom_runtime.postgres.settings import DatabaseSettings
-from tests.postgres.pools import Ours, rows_of
+from tests.runtime.postgres.pools import Ours, rows_of
 
 
 class Mood(enum.Enum):

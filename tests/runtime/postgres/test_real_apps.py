@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from headroom_runtime.worker.app import hazards
-from tests.postgres.conftest import PASSWORD
+from tests.runtime.postgres.conftest import PASSWORD
 from tests.support.projects import (
     QUICK_SYNC,
     ROOT,

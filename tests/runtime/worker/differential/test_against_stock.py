@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from benchmarks.stacks import TEXTBOOK_WORKER
-from tests.differential.scripts import sequence
+from tests.runtime.worker.differential.scripts import sequence
 from tests.support.serving import Serve, wait_for
 
 FIRST, LAST = map(int, os.environ.get("SEEDS", "1-4").split("-"))

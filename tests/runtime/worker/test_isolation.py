@@ -1,4 +1,4 @@
-"""No request harms another. tests/differential/ tries many more sequences."""
+"""No request harms another. differential/ tries many more sequences."""
 
 import http.client
 import signal

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.stacks import free_port
 from headroom_runtime.postgres import async_pool, local, sync_pool
-from tests.postgres.pools import Ours, Relay
+from tests.runtime.postgres.pools import Ours, Relay
 from tests.support.projects import ROOT, installed, run
 from tests.support.serving import wait_for
 
