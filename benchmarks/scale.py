@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.stacks import ROOT, write_project
-from headroom.report import charts
+from headroom.report.html import charts
 from headroom.result import read
 
 ROUTE = """

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import yaml
 
-from headroom.replica import project
+from headroom.targets import project
 from tests.support.charts import parse
 from tests.support.projects import run
 

@@ -62,7 +62,7 @@ def test_without_kubernetes_there_is_no_trace_of_it(tmp_path, database):
     for path in filter(lambda path: path.is_file(), project.rglob("*")):
         name = str(path.relative_to(project))
         # One says how to add the chart later, and the other then finds it.
-        if name in ("docs/updating.md", "loadtest/src/headroom/replica/project.py"):
+        if name in ("docs/updating.md", "loadtest/src/headroom/targets/project.py"):
             continue
         # The load tool is the same everywhere, and works with any chart or cluster.
         general = re.match(

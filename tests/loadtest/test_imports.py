@@ -5,15 +5,20 @@ import sys
 
 import pytest
 
-PURE = "timetable histogram stalls tally result verdict search sizing units text messages"
-PURE += " drill.judge drill.curve capacity.evidence capacity.overload replica.pod"
-PURE += " diagnosis.explain comparison.judge"
+from tests.support.projects import ROOT
+
+PACKAGE = ROOT / "loadtest/src/headroom"
+PURE = " ".join(
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+    for folder in ("analysis", "wire")
+    for path in sorted((PACKAGE / folder).rglob("[a-z]*.py"))
+)
 ENGINES = {"locust", "gevent", "geventhttpclient", "headroom.engine"}
-EDGES = {"subprocess", "click", "rich", "headroom.fleet", "headroom.machine", "headroom.report"}
+EDGES = {"subprocess", "click", "rich", "socket", "headroom.targets", "headroom.load"}
 
 
 @pytest.mark.parametrize(
-    ("modules", "forbidden"), [(PURE, ENGINES | EDGES), ("cli report.html", ENGINES)]
+    ("modules", "forbidden"), [(PURE, ENGINES | EDGES), ("cli pod report.html.page", ENGINES)]
 )
 def test_modules_import_nothing_from_further_out(modules, forbidden):
     imports = ", ".join(f"headroom.{name}" for name in modules.split())

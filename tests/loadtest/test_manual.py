@@ -9,11 +9,13 @@ import msgspec.inspect
 import pytest
 
 from benchmarks import scale as scale_benchmark
-from headroom import cli, config, peak, sizing
-from headroom.drill import curve, judge
+from headroom import cli
+from headroom.analysis import curve, drills, sizing
+from headroom.commands import peak
+from headroom.options import config
+from headroom.options.settings import OPTIONS
 from headroom.report import advice
 from headroom.result import PERCENTILES, Drill, Figures, Latency, Point, Result, Step
-from headroom.settings import OPTIONS
 from tests.support.projects import ROOT
 
 PACKAGE = ROOT / "loadtest/src/headroom"
@@ -148,7 +150,7 @@ def test_every_reason_is_listed_and_advice_is_for_reasons_that_exist():
         *codes_given_to("Check", "cut_short", "_CutShort"),
         *re.findall(r'\bcode = "(\w+)"', SOURCE),
         *PERCENTILES,
-        *(code for code, _ in judge._FLOORS.values()),
+        *(code for code, _ in drills._FLOORS.values()),
         *(code for code, _, _ in peak._problems(all_wrong, config.load({}))),
     }
 
@@ -242,7 +244,7 @@ def test_the_drills_page_shows_the_route_that_its_figures_come_from():
 
 
 def test_the_readme_maps_every_module():
-    table = " ".join(modules for _, modules in rows(README, "job"))
+    table = " ".join(modules for row in rows(README, "floor") for modules in row)
     named = {PACKAGE / name for name in re.findall(r"`([\w/]+(?:\.py|\.lua|/))`", table)}
 
     assert set(PACKAGE.glob("[a-z]*")) <= named

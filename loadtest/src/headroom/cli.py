@@ -11,20 +11,24 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from headroom import config, fleet, interrupt, report, result, verdict
-from headroom.check import check
-from headroom.cluster.deployment import with_address
-from headroom.comparison.turns import compare
-from headroom.drill.rehearse import rehearse
+from headroom import result
+from headroom.analysis import verdict
+from headroom.commands.check import check
+from headroom.commands.compare import compare
+from headroom.commands.drill.command import rehearse
+from headroom.commands.find import find
+from headroom.commands.peak import peak
 from headroom.errors import CannotRun
-from headroom.find import find
-from headroom.peak import peak
-from headroom.progress import Progress
+from headroom.load import generator
+from headroom.options import config, interrupt
+from headroom.options.settings import OPTIONS, Settings, parse_switch
+from headroom.options.units import show_rate
+from headroom.report.files import publish, refuse_unwritable, spare_finished
+from headroom.report.progress import Progress
 from headroom.result import Result
-from headroom.settings import OPTIONS, Settings, parse_switch
-from headroom.text import masked, printable
-from headroom.units import show_rate
-from headroom.urls import MASK, route_name
+from headroom.targets.kubernetes.deployment import with_address
+from headroom.wire.text import masked, printable
+from headroom.wire.urls import MASK, route_name
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _COULD_NOT_RUN = 2
@@ -183,7 +187,7 @@ def compare_command(base: str, new: str, file: Path | None, **flags: Any) -> Non
         listen=None,
         in_cluster=0,
     )
-    report.refuse_unwritable(settings)
+    refuse_unwritable(settings)
     _finish(compare(urls, settings, Progress()), settings)
 
 
@@ -198,7 +202,7 @@ def scenario_command(
     openapi: str | None, traffic: str | None, writes: bool, output: Path | None, **flags: Any
 ) -> None:
     """Write a locustfile from an OpenAPI description, and try it."""
-    from headroom.scenario.command import write_scenario  # its libraries are slow to load
+    from headroom.commands.scenario.command import write_scenario  # its libraries are slow to load
 
     write_scenario(_settings(flags), openapi, traffic, writes, output)
 
@@ -222,10 +226,10 @@ def _add_drill(kind: str, question: str, own: tuple[str, ...]) -> None:
             json=settings.json or Path(f"drill-{kind}.json"),
             html=settings.html or Path(f"drill-{kind}.html"),
         )
-        report.refuse_unwritable(settings)
+        refuse_unwritable(settings)
         outcome = rehearse(kind, settings, _progress(settings))
         if outcome.has_reason(*verdict.CUT_SHORT):
-            settings = report.spare_finished(settings, own_names)
+            settings = spare_finished(settings, own_names)
         Progress().say(f"the reports are {settings.html} and {settings.json}")
         _finish(outcome, settings)
 
@@ -242,8 +246,8 @@ def report_command(saved: Path, **flags: Any) -> None:
     settings, earlier = _settings(flags), result.read(saved)
     if settings.values and not earlier.sizing:
         raise CannotRun(f"{saved} holds no sizing for --values; run `headroom find --target R`")
-    report.refuse_unwritable(settings)
-    report.publish(earlier, settings)
+    refuse_unwritable(settings)
+    publish(earlier, settings)
 
 
 @main.command("worker", cls=_WithLocustfile)
@@ -255,7 +259,7 @@ def worker_command(master: str, **flags: Any) -> None:
     if not settings.processes:
         raise CannotRun("--processes 0 sends nothing; it is for the master, so drop it here")
     Progress().say(f"working for the master at {master}")
-    fleet.work_for(address, settings)
+    generator.work_for(address, settings)
     sys.exit(_INTERRUPTED if interrupt.requested.is_set() else 0)
 
 
@@ -273,7 +277,7 @@ def _run(command: Callable[[Settings, Progress], Result], settings: Settings) ->
     baseline = (
         _baseline(settings.baseline, settings, command.__name__) if settings.baseline else None
     )
-    report.refuse_unwritable(settings)
+    refuse_unwritable(settings)
     outcome = command(settings, _progress(settings))
     if baseline and not outcome.has_reason(*verdict.CUT_SHORT):
         verdict.conclude(outcome, list(verdict.compare(outcome, baseline, settings.tolerance)))
@@ -289,7 +293,7 @@ def _progress(settings: Settings) -> Progress:
 
 
 def _finish(outcome: Result, settings: Settings) -> NoReturn:
-    report.publish(outcome, settings)
+    publish(outcome, settings)
     if outcome.has_reason("listener_raised"):
         sys.exit(_COULD_NOT_RUN)
     sys.exit(_INTERRUPTED if outcome.has_reason("interrupted") else _EXIT_STATUS[outcome.verdict])

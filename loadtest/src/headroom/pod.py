@@ -12,9 +12,9 @@ import tempfile
 import threading
 from pathlib import Path
 
-from headroom import messages
-from headroom.messages import Beat, Bundle, Failed
-from headroom.processes import Processes
+from headroom.load.processes import Processes
+from headroom.wire import messages
+from headroom.wire.messages import Beat, Bundle, Failed
 
 _STDIN = 0
 

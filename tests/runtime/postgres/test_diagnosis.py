@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.database import SEED
 from benchmarks.diagnosis.faults import FAULTS, SETTINGS, load, slow_service
-from headroom.diagnosis.profile import Line, Profile
+from headroom.analysis.diagnosis.profile import Line, Profile
 from tests.support.serving import wait_for
 
 COST = "http_request_cost_seconds_total"

@@ -2,5 +2,3 @@
 
 Nothing outside this package may import it: importing Locust patches the whole interpreter.
 """
-
-import locust  # noqa: F401  (first, so that everything after it sees the patched modules)

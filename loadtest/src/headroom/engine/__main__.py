@@ -1,6 +1,9 @@
 """One Locust process: a master, a worker, or both in one."""
 
 # mypy: disable-error-code="import-untyped"
+import locust  # noqa: F401  (first, so that everything after it sees the patched modules)
+
+# isort: split
 import contextlib
 import gc
 import logging
@@ -15,14 +18,15 @@ from locust import runners
 from locust.env import Environment
 from locust.exception import RPCError
 
-from headroom import messages
-from headroom.engine import locustfile, stats, stderr
+from headroom.engine import stats, stderr
 from headroom.engine.lifecycle import Lifecycle
 from headroom.engine.listener import Listener
 from headroom.engine.master import Master
+from headroom.engine.users import locustfile
 from headroom.engine.worker import TO_MASTER, Worker
 from headroom.errors import CannotRun
-from headroom.messages import Beat, Boot, Failed, Listening, Message
+from headroom.wire import messages
+from headroom.wire.messages import Beat, Boot, Failed, Listening, Message
 
 # A worker whose master has vanished stops loading the server after this long.
 runners.MASTER_HEARTBEAT_TIMEOUT = 15
@@ -114,4 +118,5 @@ def main() -> None:
             channel.send(messages.encode(Failed(str(error))))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -29,15 +29,15 @@ from locust.clients import HttpSession
 from locust.contrib import fasthttp
 from locust.contrib.fasthttp import FastHttpSession, FastRequest, FastResponse, LocustUserAgent
 
-from headroom import machine
-from headroom.engine import addresses, sizes
-from headroom.engine.credentials import credentials, keeping_login, rebuilding, redirecting
-from headroom.engine.deadlines import deadlines
-from headroom.engine.lean import LeanAgent
-from headroom.engine.pool import current_seat
+from headroom.engine.http import addresses, sizes
+from headroom.engine.http.credentials import credentials, keeping_login, rebuilding, redirecting
+from headroom.engine.http.deadlines import deadlines
+from headroom.engine.http.lean import LeanAgent
+from headroom.engine.pacing.run import OFF_THE_TIMETABLE, TICKET
 from headroom.engine.recorder import Slot
-from headroom.engine.run import OFF_THE_TIMETABLE, TICKET
-from headroom.messages import Job
+from headroom.engine.users.pool import current_seat
+from headroom.load import machine
+from headroom.wire.messages import Job
 
 _poll = monkey.get_original("select", "poll")
 _tasks_done = itertools.count()

@@ -15,12 +15,13 @@ from locust import runners
 from locust.env import Environment
 from locust.exception import StopTest
 
-from headroom import verdict
-from headroom.engine import locustfile, pool, stderr
+from headroom.analysis import verdict
+from headroom.engine import stderr
+from headroom.engine.users import locustfile, pool
 from headroom.errors import CannotRun
-from headroom.messages import Halted, Job, Message
 from headroom.result import Check
-from headroom.text import Redactor
+from headroom.wire.messages import Halted, Job, Message
+from headroom.wire.text import Redactor
 
 _MOST_FAILURES = 5
 

@@ -6,9 +6,9 @@ from typing import Any
 import locust
 from locust.exception import CatchResponseError
 
-from headroom.engine import replies
-from headroom.engine.pool import current_seat
-from headroom.engine.run import TICKET, Run
+from headroom.engine.http import replies
+from headroom.engine.pacing.run import TICKET, Run
+from headroom.engine.users.pool import current_seat
 
 
 class Listener:

@@ -8,11 +8,11 @@ import gevent
 from gevent.event import Event
 from locust.env import Environment
 
-from headroom import messages
 from headroom.engine import stats
 from headroom.engine.lifecycle import Lifecycle
 from headroom.engine.worker import TO_MASTER, TO_WORKER
-from headroom.messages import End, Ended, Hello, Job, Spawned
+from headroom.wire import messages
+from headroom.wire.messages import End, Ended, Hello, Job, Spawned
 
 
 class Master:

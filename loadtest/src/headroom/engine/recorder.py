@@ -12,23 +12,20 @@ from urllib.parse import urlsplit
 
 from locust.exception import CatchResponseError
 
-from headroom.engine import replies
-from headroom.histogram import bucket
-from headroom.messages import Job
+from headroom.engine.http import replies
+from headroom.engine.http.deadlines import NoAnswer
 from headroom.result import Note
-from headroom.tally import NOT_SENT, Tally
-from headroom.text import Redactor, explanation
-from headroom.urls import route_name
+from headroom.wire.histogram import bucket
+from headroom.wire.messages import Job
+from headroom.wire.tally import NOT_SENT, Tally
+from headroom.wire.text import Redactor, explanation
+from headroom.wire.urls import route_name
 
 _MOST_NAMES = 100
 _NAMES_CACHED = 4096
 _MOST_NOTES_OF_A_KIND = 5
 _UNANSWERED = "no answer by the end of the run"
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
-
-
-class NoAnswer(TimeoutError):
-    """--timeout ran out. Both clients treat it as a socket's own timeout."""
 
 
 @dataclass(slots=True)

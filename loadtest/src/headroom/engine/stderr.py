@@ -3,7 +3,7 @@
 import io
 import sys
 
-from headroom.text import Redactor
+from headroom.wire.text import Redactor
 
 
 class _Masked(io.TextIOWrapper):

@@ -10,14 +10,18 @@ import gevent
 from locust.env import Environment
 from locust.runners import WorkerRunner
 
-from headroom import machine, messages
-from headroom.engine import arguments, clients, locustfile, stats
-from headroom.engine.credentials import credentials
+from headroom.engine import clients, stats
+from headroom.engine.http.credentials import credentials
 from headroom.engine.lifecycle import Lifecycle
 from headroom.engine.listener import Listener
-from headroom.engine.run import Run
+from headroom.engine.pacing.run import Run
+from headroom.engine.users import arguments, locustfile
 from headroom.errors import CannotRun
-from headroom.messages import (
+from headroom.load import machine
+from headroom.options.settings import parse_url
+from headroom.result import Note
+from headroom.wire import messages
+from headroom.wire.messages import (
     Boot,
     End,
     Ended,
@@ -31,10 +35,8 @@ from headroom.messages import (
     Spawned,
     Stop,
 )
-from headroom.result import Note
-from headroom.settings import parse_url
-from headroom.tally import Tally
-from headroom.urls import masked_url, origin
+from headroom.wire.tally import Tally
+from headroom.wire.urls import masked_url, origin
 
 TO_WORKER = "headroom_to_worker"
 TO_MASTER = "headroom_to_master"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from headroom import verdict
+from headroom.analysis import verdict
 from headroom.result import Result
 
 _ADD_TARGET = "add --target with the rate that you expect, to size a fleet."

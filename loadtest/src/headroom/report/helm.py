@@ -6,7 +6,7 @@ import yaml
 
 from headroom.report import summary
 from headroom.result import Result
-from headroom.text import printable
+from headroom.wire.text import printable
 
 
 def render(result: Result) -> str | None:

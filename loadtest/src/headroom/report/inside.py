@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from headroom.options.units import show_ms, show_number, show_share
 from headroom.result import Change, Result, Route
-from headroom.units import show_ms, show_number, show_share
 
 # Each thing that a request's time goes on: its name in a report, and its colour.
 KINDS = {

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from headroom.report import summary
 from headroom.result import Result
-from headroom.text import printable
+from headroom.wire.text import printable
 
 _ELEMENTS = {"fail": "failure", "inconclusive": "error"}
 

@@ -4,7 +4,7 @@ import re
 
 from headroom.report import advice, summary
 from headroom.result import Result
-from headroom.text import printable
+from headroom.wire.text import printable
 
 
 def _text(text: str) -> str:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from headroom.replica.pod import in_words
+from headroom.analysis.replica import in_words
+from headroom.options.units import show_ms, show_range, show_rate, show_share
 from headroom.report import inside
 from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route
-from headroom.text import printable
-from headroom.units import show_ms, show_range, show_rate, show_share
+from headroom.wire.text import printable
 
 _ORDER = {"fail": 0, "inconclusive": 1, "pass": 2}
 _FIGURES = ("requests", "failed", "p50", "p95", "p99", "max")

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from headroom.report import advice, inside, summary
 from headroom.result import Result
-from headroom.text import printable
+from headroom.wire.text import printable
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _MARKS = {"pass": "ok", "fail": "FAILED", "inconclusive": "unsure"}

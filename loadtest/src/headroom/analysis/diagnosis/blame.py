@@ -1,0 +1,150 @@
+"""Finds the function that a set of samples points to."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from headroom.analysis.diagnosis.profile import Costs, Frame, Profile, Sample
+
+K = TypeVar("K")
+
+# A middleware that has called these has only passed the request on.
+_DISPATCH = ("starlette/routing.py", "starlette/middleware/", "fastapi/routing.py")
+_FRAMEWORKS = (
+    "flask",
+    "werkzeug",
+    "fastapi",
+    "starlette",
+    "anyio",
+    "gevent",
+    "gunicorn",
+    "uvicorn",
+)
+_SOCKETS = ("socket.py", "ssl.py", "_socketcommon.py", "_socket3.py", "asyncio/streams.py")
+# A statement that runs this often in a request, from one place, is in a loop.
+_REPEATED = 5
+_COUNTS = ("queries", "first_queries")
+
+
+@dataclass
+class Suspect:
+    """One function of the user's, or one library, and all the samples that point to it."""
+
+    samples: dict[Sample, float] = field(default_factory=dict)
+    lines: defaultdict[Frame, float] = field(default_factory=lambda: defaultdict(float))
+
+    @property
+    def value(self) -> float:
+        return sum(self.samples.values())
+
+    @property
+    def frame(self) -> Frame | None:
+        return largest(self.lines) if self.lines else None
+
+    @property
+    def routes(self) -> dict[str, float]:
+        return self._by("route")
+
+    @property
+    def route(self) -> str:
+        return largest(self.routes)
+
+    @property
+    def detail(self) -> str:
+        return largest(self._by("detail"))
+
+    @property
+    def kind(self) -> str:
+        return largest(self._by("kind"))
+
+    @property
+    def is_on_database(self) -> bool:
+        return self.detail in ("query", "connection")
+
+    @property
+    def is_on_socket(self) -> bool:
+        on_socket = sum(
+            value
+            for sample, value in self.samples.items()
+            if "outbound" in (sample.kind, sample.detail)
+            or any(frame.file.endswith(_SOCKETS) for frame in sample.stack[-3:])
+        )
+        return on_socket > self.value / 2
+
+    def _by(self, name: str) -> dict[str, float]:
+        sums: defaultdict[str, float] = defaultdict(float)
+        for sample, value in self.samples.items():
+            sums[getattr(sample, name)] += value
+        return sums
+
+
+def largest(values: Mapping[K, float]) -> K:
+    return max(values, key=values.__getitem__)
+
+
+def package(frame: Frame) -> str:
+    return frame.file.partition("/")[0].removesuffix(".py")
+
+
+def responsible(stack: tuple[Frame, ...]) -> Frame | None:
+    """The user's innermost frame, or else where the request entered a library of theirs."""
+    library = None
+    for depth in reversed(range(len(stack))):
+        frame = stack[depth]
+        # The work in a `with transaction():` or a `fetch` belongs to the function with that line.
+        is_entered = depth and stack[depth - 1].file == "contextlib.py"
+        is_fetch = frame.function == "fetch" and frame.file.endswith("/db.py")
+        if frame.origin == "own" and not (is_entered or is_fetch):
+            return frame
+        if frame.file.startswith(_DISPATCH) or frame.function == "wsgi_app":
+            break
+        if frame.origin == "library" and package(frame) not in _FRAMEWORKS:
+            library = frame
+    return library
+
+
+def suspects(samples: Mapping[Sample, float]) -> list[Suspect]:
+    """The largest first. Samples that point to no function are grouped by their route."""
+    found: defaultdict[object, Suspect] = defaultdict(Suspect)
+    for sample, value in samples.items():
+        if frame := responsible(sample.stack):
+            suspect = found[
+                (frame.file, frame.function) if frame.origin == "own" else package(frame)
+            ]
+            suspect.lines[frame] += value
+        else:
+            suspect = found[None, sample.route]
+        suspect.samples[sample] = value
+    return sorted(found.values(), key=lambda suspect: -suspect.value)
+
+
+def leading(samples: Mapping[Sample, float], least_share: float = 0.0) -> Suspect | None:
+    first = next(iter(suspects(samples)), None)
+    return first if first and first.value >= least_share * sum(samples.values()) else None
+
+
+def repeated_query(profile: Profile, route: str) -> tuple[Frame | None, float] | None:
+    """Where a route sends the same statement again and again, and how often in one request."""
+    queries, requests = (_by_stack(profile.of(kind, route=route)) for kind in _COUNTS)
+    if not queries or not requests.get(stack := largest(queries)):
+        return None
+    times = queries[stack] / requests[stack]
+    # What only a few requests do, such as filling a cache, is not the route's habit.
+    is_usual = queries[stack] >= (profile.routes().get(route) or Costs())["requests"]
+    return (responsible(stack), times) if is_usual and round(times, 1) >= _REPEATED else None
+
+
+def _by_stack(samples: Mapping[Sample, float]) -> dict[tuple[Frame, ...], float]:
+    sums: defaultdict[tuple[Frame, ...], float] = defaultdict(float)
+    for sample, value in samples.items():
+        sums[sample.stack] += value
+    return sums
+
+
+def location(frame: Frame | None) -> str | None:
+    return f"{frame.file}:{frame.line} in {frame.function}" if frame else None
+
+
+def in_words(frame: Frame | None) -> str:
+    return f" in {frame.function}(), {frame.file}:{frame.line}" if frame else ""

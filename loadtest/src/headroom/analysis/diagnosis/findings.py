@@ -1,0 +1,167 @@
+"""The words for each cause: what was seen, where, and what to do."""
+
+from dataclasses import dataclass
+
+from headroom.analysis.diagnosis.blame import Suspect, in_words, location
+from headroom.analysis.diagnosis.profile import Frame
+from headroom.options.units import show_ms
+from headroom.result import Cause, Diagnosis
+
+_LOCKING = ("UPDATE", "DELETE", "INSERT", "SELECT FOR UPDATE")
+_READ_THE_REPORT = "read the flame graphs in the --html report."
+
+
+@dataclass
+class Finding:
+    cause: Cause
+    seen: str
+    advice: str
+    route: str | None = None
+    frame: Frame | None = None
+    tail: str = ""
+    is_shared: bool = False
+    """Every replica would wait for the same thing."""
+
+    def as_diagnosis(self) -> Diagnosis:
+        message = self.seen + in_words(self.frame) + self.tail
+        return Diagnosis(self.cause, self.route, location(self.frame), message, self.advice)
+
+
+def _frame(suspect: Suspect | None) -> Frame | None:
+    return suspect.frame if suspect else None
+
+
+def _ms(seconds: float) -> str:
+    return show_ms(seconds * 1000)
+
+
+def cpu(suspect: Suspect, share: float, used: float, routes: int) -> Finding:
+    route = suspect.route if routes < 2 else None
+    seen = f"the workers used {used:.0%} of their CPU, and {share:.0%} of the requests' CPU went "
+    seen += f"to {route}" if route else "to code that several routes run,"
+    advice = "make that code cheaper or cache its result, or move it out of the request."
+    if not route:
+        advice = "several routes share that code: make it cheaper, or run it for fewer requests."
+    return Finding("cpu", seen, advice, route, suspect.frame)
+
+
+def spread_cpu(route: str, share: float, used: float) -> Finding:
+    seen = f"the workers used {used:.0%} of their CPU, and no one function of yours stands out; "
+    seen += f"{route} took the most, {share:.0%}"
+    advice = "for more capacity, add CPUs or replicas."
+    return Finding("cpu", seen, advice, route if share >= 0.5 else None)
+
+
+def blocked(suspect: Suspect, share: float, worker_model: str | None) -> Finding:
+    seen = f"the event loop was blocked {share:.0%} of the time, by {suspect.route}"
+    tail = f", {blocking_call(suspect)}"
+    advice = "move that call off the event loop, to a thread."
+    if worker_model == "gevent":
+        advice = "set WORKER_MODEL=threads, or use a library that gevent can patch."
+    elif worker_model == "asyncio":
+        call = "client" if suspect.is_on_database or suspect.is_on_socket else "call"
+        advice = f"use an async {call} there, or make the route a plain `def`."
+    return Finding("blocked_loop", seen, advice, suspect.route, suspect.frame, tail)
+
+
+def blocking_call(suspect: Suspect) -> str:
+    if suspect.is_on_database:
+        return "waiting on the database"
+    return "waiting on a socket" if suspect.is_on_socket else "in a call that does not yield"
+
+
+def threads(holder: Suspect, share: float, worker_model: str | None) -> Finding:
+    seen = f"slow requests spent {share:.0%} of their time waiting for a thread; "
+    seen += f"the threads were held by {holder.route}"
+    advice = "give the pool more threads, or shorten that wait."
+    if worker_model == "asyncio":
+        advice = "make that route `async def` with async calls, or give the pool more threads."
+    elif worker_model == "threads":
+        advice = "raise APP_THREADS, or shorten that wait."
+    tail = ", waiting on a socket" * holder.is_on_socket
+    return Finding("threads", seen, advice, holder.route, holder.frame, tail)
+
+
+def held_connections(holder: Suspect, share: float) -> Finding:
+    seen = f"slow requests spent {share:.0%} of their time waiting for a database connection; "
+    seen += f"the connections were held by {holder.route}"
+    tail = f", which waits {'on a socket ' * holder.is_on_socket}inside a transaction"
+    advice = "end the transaction before that call, and begin another after it."
+    return Finding("db_pool", seen, advice, holder.route, holder.frame, tail)
+
+
+def too_few_connections(share: float) -> Finding:
+    seen = f"slow requests spent {share:.0%} of their time waiting for a database connection, "
+    seen += "though no query is slow and no transaction idles"
+    return Finding("db_pool", seen, "give the pool more connections, if the database has room.")
+
+
+def no_connection() -> Finding:
+    seen = "slow requests waited for a database connection, and no query was seen to run"
+    return Finding("db_pool", seen, "check that the database is up and can be reached.")
+
+
+def repeated_query(route: str, frame: Frame | None, times: float, is_shared: bool) -> Finding:
+    seen = f"{route} repeats one query {times:,.0f} times a request"
+    advice = "fetch those rows in one query, with a join or an IN."
+    return Finding("db_query", seen, advice, route, frame, is_shared=is_shared)
+
+
+def slow_query(
+    route: str, suspect: Suspect | None, seconds: float, holder: Suspect | None
+) -> Finding:
+    verb = suspect.detail if suspect else ""
+    seen = f"{route} waited {_ms(seconds) + ' a request ' if seconds else ''}for the database"
+    advice = "run EXPLAIN ANALYZE on that query: it may lack an index, or wait for a lock."
+    if verb in _LOCKING:
+        advice = "look for a row that every request locks, and keep its transactions short."
+        if holder and holder.frame:
+            advice = f"it probably waits for a lock: {holder.route} idles in a transaction"
+            advice += f"{in_words(holder.frame)}. End that transaction sooner."
+    tail = f", on its {verb} statement" if verb else ""
+    return Finding("db_query", seen, advice, route, _frame(suspect), tail, is_shared=True)
+
+
+def downstream(route: str, suspect: Suspect | None, seconds: float) -> Finding:
+    seen = f"{route} waited {_ms(seconds) + ' a request ' if seconds else ''}for another service"
+    advice = "speed up or cache that call, or make it outside the request."
+    return Finding("downstream", seen, advice, route, _frame(suspect), is_shared=True)
+
+
+def in_flight_limit(most: int, used: float, route: str | None) -> Finding:
+    seen = f"nginx refused requests at MAX_IN_FLIGHT={most}, "
+    seen += f"while the workers used only {used:.0%} of their CPU"
+    seen += f"; most of the requests in flight were for {route}" if route else ""
+    return Finding("limit", seen, "raise MAX_IN_FLIGHT, or unset it.", route)
+
+
+def other_limit(name: str, used: float) -> Finding:
+    seen = f"requests were refused at {name}, while the workers used only {used:.0%} of their CPU"
+    return Finding("limit", seen, "raise that limit, if memory allows.")
+
+
+def unexplained_wait(route: str, suspect: Suspect | None) -> Finding:
+    seen = f"the cause is unknown; the slow requests of {route} were waiting"
+    tail = ", but not for a thread, the database or another service"
+    advice = "see what that line waits for." if _frame(suspect) else _READ_THE_REPORT
+    return Finding("unknown", seen, advice, route, _frame(suspect), tail)
+
+
+def no_one_cause() -> Finding:
+    seen = "the cause is unknown; no one thing took most of the slow requests' time"
+    return Finding("unknown", seen, _READ_THE_REPORT)
+
+
+def outside_the_workers() -> Finding:
+    seen = "the cause is unknown; the workers that were profiled answered in time"
+    return Finding("unknown", seen, "look at the network, the balancer, nginx and other replicas.")
+
+
+def pause() -> Finding:
+    seen = "the cause is unknown; requests queued, but no route kept the workers busy for long"
+    return Finding("unknown", seen, "look for pauses, or for other work on the machine.")
+
+
+def neighbours(used: float) -> Finding:
+    seen = f"the cause is unknown; the workers waited for a CPU, and got {used:.0%} of their quota"
+    return Finding("unknown", seen, "look for other work on the same CPUs.")

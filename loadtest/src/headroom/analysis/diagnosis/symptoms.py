@@ -1,0 +1,112 @@
+"""What the replies alone show of a run that broke its limits."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from headroom.analysis.diagnosis.findings import Finding
+from headroom.options.units import show_ms
+from headroom.result import PERCENTILES, Error, Figures, Limits, Result
+from headroom.wire.tally import NOT_SENT
+
+_SILENCE = ("no answer", "HTTP 504", "never sent")
+_ASK_THE_SERVER = "add --metrics with the service's metrics port, to see inside it."
+
+
+@dataclass
+class Symptoms:
+    slow: float
+    """A request that took this many seconds is part of the problem."""
+    slow_share: float
+    """At least this share of the requests were slow."""
+    is_quick: bool
+    """The replies that came were in time."""
+    hangs: bool
+    failures: int
+    routes: list[str]
+    """The server's routes whose own limits broke, if no overall limit did."""
+
+
+def _broken(figures: Figures, limits: Limits) -> list[tuple[float, float]]:
+    """Each latency limit that was broken, and the share of the requests that is above it."""
+    return [
+        (limit / 1000, 1 - PERCENTILES[name] / 100)
+        for name, limit in limits.percentiles().items()
+        if figures.latency_ms and getattr(figures.latency_ms, name) > limit
+    ]
+
+
+def _count(result: Result, starts: tuple[str, ...]) -> int:
+    return sum(error.count for error in result.errors if error.message.startswith(starts))
+
+
+def read(result: Result, templates: dict[str, str]) -> Symptoms:
+    """`templates` has the server's name for each route."""
+    broken, routes = _broken(result, result.limits), []
+    for name, limits in result.limits.routes.items() if not broken else ():
+        for route in result.routes:
+            is_named = name in (route.name, route.name.partition(" ")[2])
+            if is_named and (own := _broken(route, limits)):
+                broken += [
+                    (limit, share * route.requests / result.requests) for limit, share in own
+                ]
+                routes.append(templates.get(route.name, route.name))
+    is_silent = _count(result, _SILENCE) > result.failures / 2
+    is_quick = not (broken or is_silent or result.has_reason("falling_behind"))
+    # With no limit on latency broken, the slower requests are still the ones to look at.
+    usual = (result.latency_ms.p95 / 1000 if result.latency_ms else 0, 0.01)
+    slow, share = min(broken, default=usual)
+    hangs = is_silent and result.has_reason("errors", "no_success")
+    return Symptoms(slow, share, is_quick, hangs, result.failures, routes)
+
+
+def is_overload(result: Result) -> bool:
+    return _count(result, (*_SILENCE, "HTTP 503")) > result.failures / 2
+
+
+def commonest_error(result: Result) -> Error | None:
+    own = {route.name for route in result.routes if route.own}
+    return next((error for error in result.errors if error.route not in own), None)
+
+
+def errors(result: Result, error: Error) -> Finding:
+    alike = Counter({e.route: e.count for e in result.errors if e.message == error.message})
+    count = alike.total()
+    route = error.route if error.count >= count * 0.9 and error.route != NOT_SENT else None
+    where = f"of {route}" if route else f"on {len(alike)} routes"
+    if error.message == "HTTP 429":
+        seen = f"a rate limit refused {count:,} requests {where}, with HTTP 429"
+        return Finding("limit", seen, "raise that limit, or exempt the load from it.", route)
+    seen = f"{count:,} requests {where} failed with {error.message}"
+    return Finding("errors", seen, "read the server's log for those requests.", route)
+
+
+def from_replies(result: Result, symptoms: Symptoms) -> Finding:
+    error = commonest_error(result)
+    if error and (symptoms.is_quick or not result.successes) and not symptoms.hangs:
+        served = [route for route in result.routes if route.failures and not route.own]
+        if error.message == "HTTP 503" and len(served) > 1 and all(r.successes for r in served):
+            seen = "the server refused some requests of several routes with HTTP 503, and answered "
+            seen += "the rest in time, which suggests a limit on requests"
+            return Finding("limit", seen, "look for a limit in the server or its proxy.")
+        return errors(result, error)
+    seen = "the cause is unknown without --metrics; the replies show that "
+    routes = [route for route in result.routes if not route.own and route.name != NOT_SENT]
+    slow = [
+        route
+        for route in routes
+        if not route.latency_ms
+        or route.latency_ms.p99 > symptoms.slow * 1000
+        or (symptoms.hangs and route.failures)
+    ]
+    if len(slow) == 1 < len(routes):
+        seen += f"{slow[0].name} alone was slow"
+        return Finding("unknown", seen, _ASK_THE_SERVER, slow[0].name)
+    if result.has_reason("falling_behind"):
+        seen += "a queue grew: the server finished fewer requests than it was sent"
+    elif not result.latency_ms or symptoms.hangs:
+        seen += "requests got no answer in time"
+    elif (median := result.latency_ms.p50) > symptoms.slow * 1000:
+        seen += f"most requests were slow, with a median of {show_ms(median)}"
+    else:
+        seen += f"only some requests were slow, as the median was {show_ms(median)}"
+    return Finding("unknown", seen, _ASK_THE_SERVER)

@@ -1,1 +1,0 @@
-"""The only code that knows Kubernetes. It all goes through kubectl."""

@@ -1,0 +1,128 @@
+"""`headroom check`: one run at one rate, and its verdict."""
+
+import itertools
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from headroom.analysis import overload, verdict
+from headroom.analysis.diagnosis.explain import explain
+from headroom.analysis.diagnosis.profile import Profile
+from headroom.errors import CannotRun
+from headroom.load import generator, machine
+from headroom.load.generator import Fleet, Measurement, Watcher
+from headroom.options.settings import Settings
+from headroom.options.units import show_rate
+from headroom.report.progress import Progress
+from headroom.result import Result
+from headroom.targets import measured
+from headroom.wire.tally import Ledger
+
+
+def check(settings: Settings, progress: Progress) -> Result:
+    rate = required_rate(settings)
+    subject = measured.find(settings)
+    with generator.start(settings, progress, rate) as workers:
+        workers.observer.follow(subject.entrances())
+        result = workers.end(measure(workers, settings, rate, progress, show_rate(rate)))
+    subject.describe(result)
+    return result
+
+
+def required_rate(settings: Settings) -> float:
+    if settings.rate is None:
+        raise CannotRun("no rate was given; add --rate 500, or `rate = 500` in capacity.toml")
+    if settings.rate * settings.duration < 1:
+        raise CannotRun(
+            f"{show_rate(settings.rate)} for {settings.duration:g} s is less than one request; "
+            "raise --rate or --duration"
+        )
+    return settings.rate
+
+
+def measure(
+    workers: Fleet,
+    settings: Settings,
+    rate: float,
+    progress: Progress,
+    label: str,
+    also: Watcher | None = None,
+    is_step: bool = False,
+) -> Result:
+    started_at, profile = timestamp(), Profile()
+    workers.observer.await_lines()
+    with progress.run(label, settings.warmup, settings.duration) as show:
+
+        def watch(elapsed: float, ledger: Ledger) -> None:
+            show(elapsed, ledger)
+            workers.observer.record_from(settings.warmup - elapsed, profile)
+            if also:
+                also(elapsed, ledger)
+
+        run = workers.run(rate, settings.warmup, settings.duration, watch)
+    result = unjudged(run, settings, rate, started_at)
+    result.warnings += workers.observer.stop_recording()
+    result.warnings += verdict.few_samples(result)
+    checks = [verdict.cut_short(cut.code, cut.message)] if (cut := run.cut_short) else []
+    if not cut or (cut.code == "stopped" and result.requests):
+        checks += verdict.judge(result)
+    if run.ledger.exit_code:
+        checks.append(verdict.exit_code(run.ledger.exit_code))
+    verdict.conclude(result, checks)
+    if is_step:
+        overload.fail_if_queue_grew(result)
+    if result.verdict == "pass":
+        result.warnings += verdict.hidden_failures(result)
+    explain(result, profile, run.ledger.paths)
+    return result
+
+
+def unjudged(run: Measurement, settings: Settings, rate: float, started_at: str) -> Result:
+    ledger = run.ledger
+    return Result(
+        command="check",
+        url=run.url,
+        started_at=started_at,
+        duration_s=round(run.duration, 3),
+        limits=settings.limits,
+        offered_rate=rate,
+        achieved_rate=ledger.achieved_rate(run.duration),
+        routes=ledger.routes(),
+        errors=ledger.errors(),
+        timeline=ledger.timeline(),
+        distribution=ledger.distribution(),
+        generator=ledger.generator(),
+        conditions=_conditions(settings),
+        warnings=list(ledger.notes),
+        **ledger.total.figures(),
+    )
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def common_conditions(settings: Settings) -> dict[str, str]:
+    return {
+        "timeout": f"{settings.timeout:g} s",
+        "headers": ", ".join(settings.headers) or "none",
+        "certificates": "not verified" if settings.insecure else "verified",
+        "machine": f"{platform.system()} {platform.machine()}, {len(machine.usable_cpus())} CPUs",
+        "headroom": version("headroom-loadtest"),
+    }
+
+
+def _conditions(settings: Settings) -> dict[str, str]:
+    chosen = {"tags": settings.tags, "excluded tags": settings.exclude_tags}
+    poisson = settings.arrivals == "poisson"
+    return {
+        "traffic": settings.locustfile.name if settings.locustfile else "plain GET",
+        **{name: ", ".join(itertools.chain(*tags)) for name, tags in chosen.items() if tags},
+        "arrivals": f"Poisson, seed {settings.seed}" if poisson else "even",
+        "warm-up": f"{settings.warmup:g} s",
+        **common_conditions(settings),
+        **(
+            {"machine": f"{settings.in_cluster} pods in the cluster"} if settings.in_cluster else {}
+        ),
+        "engine": f"Locust {version('locust')}, Python {platform.python_version()}",
+    }

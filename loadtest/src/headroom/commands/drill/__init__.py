@@ -1,0 +1,1 @@
+"""`headroom drill`: load a deployment, act on it, and judge how it copes."""

@@ -1,0 +1,53 @@
+"""Makes sure that the load reaches the replicas. Otherwise a drill passes whatever it does."""
+
+import secrets
+
+from headroom.commands.drill.context import Stage
+from headroom.errors import CannotRun
+from headroom.load.generator import Measurement
+from headroom.options import interrupt
+from headroom.result import Note
+from headroom.targets import gauges
+
+_BLIND = (
+    "the replicas' request counts could not be read, so their shares are unknown; "
+    "that needs permission to exec in them, and METRICS_BIND"
+)
+_RATE = 5
+
+
+def refuse_stray_load(stage: Stage) -> list[Note]:
+    """Looks for marked requests in the logs. Counters prove it only if nobody else is sending."""
+    target, marker = stage.target, f"headroom-{secrets.token_hex(8)}"
+
+    def count() -> float | None:
+        counts = gauges.requests_run(target, stage.replicas)
+        return None if counts is None else sum(counts.values())
+
+    def send() -> Measurement:
+        run = stage.workers.run(_RATE, 0, 1, lambda *_: None, headers={"X-Request-ID": marker})
+        interrupt.pause(0.3)  # for the logs
+        return run
+
+    stage.progress.say("checking that the address leads to the replicas")
+    warnings = [Note("shares_unknown", _BLIND)] if (at_first := count()) is None else []
+    run = send()
+    if not run.ledger.total.latency.total or gauges.have_logged(target, stage.replicas, marker):
+        return warnings
+    if (idle_since := count()) is None:
+        return warnings
+    if idle_since != at_first:
+        interrupt.pause(2)
+        if count() == idle_since:
+            answered = send().ledger.total.latency.total
+            if (count() or 0) - idle_since >= max(answered, 1):
+                return warnings
+        raise CannotRun(
+            f"{run.url} answers, but no replica of {target.name} logged those requests, and their "
+            "counters show other traffic; give an address of that deployment, or if this is one, "
+            "turn ACCESS_LOG on and let X-Request-ID through to it"
+        )
+    raise CannotRun(
+        f"{run.url} answers, but no replica of {target.name} ran those requests; "
+        "give an address of that deployment, and a path that is not a probe"
+    )

@@ -1,0 +1,64 @@
+"""What every drill works with: the load, the target, and a record of what happened when."""
+
+import time
+
+from headroom.analysis.drills import replicas
+from headroom.load.generator import Fleet
+from headroom.options.settings import Settings
+from headroom.report.progress import Progress
+from headroom.result import Drill, Event, Headcount
+from headroom.targets import tools
+from headroom.targets.gauges import Nodes
+from headroom.targets.target import TIME_TO_SCALE, Replica, Target, entrances, wait_until_ready
+
+
+class Stage:
+    def __init__(
+        self, kind: str, target: Target, workers: Fleet, settings: Settings, progress: Progress
+    ) -> None:
+        self.target, self.workers = target, workers
+        self.settings, self.progress = settings, progress
+        self.record = Drill(kind, target.name)
+        self.nodes = Nodes(target)
+        self.replicas: list[Replica] = []
+        self.origin = time.monotonic()
+        self.rescaled = self.changed_image = False
+        self.killed: Replica | None = None
+        self._count = target.count
+
+    def begin(self, origin: float) -> None:
+        """Sets the monotonic time that is second 0 of the timeline."""
+        self.origin = origin
+        self.record.replicas.clear()
+
+    @property
+    def now(self) -> float:
+        return time.monotonic() - self.origin
+
+    def mark(self, message: str) -> float:
+        now = round(self.now, 1)
+        self.record.events.append(Event(now, message))
+        self.progress.say(f"{now:g} s: {message}")
+        return now
+
+    def look(self) -> list[Replica]:
+        self.replicas = self.target.replicas()
+        self.nodes.follow(self.replicas)
+        counts = self.record.replicas
+        if not counts or (counts[-1].ready, counts[-1].total) != (self.ready, len(self.replicas)):
+            counts.append(Headcount(round(max(self.now, 0), 1), self.ready, len(self.replicas)))
+        return self.replicas
+
+    @property
+    def ready(self) -> int:
+        return sum(replica.ready for replica in self.replicas)
+
+    def settle(self, count: int) -> None:
+        """Sets the count if it differs, and waits for it."""
+        if count != self._count:
+            self.progress.say(f"scaling to {replicas(count)}")
+            self.rescaled, self._count = True, count
+            tools.run(self.target.scale_command(count), timeout=TIME_TO_SCALE)
+        patience = self.settings.patience
+        wait_until_ready(self.look, self.target.obstacle, count, patience, self.progress.say)
+        self.workers.observer.follow(entrances(self.target, self.replicas))

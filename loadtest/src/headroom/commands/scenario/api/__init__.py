@@ -1,0 +1,1 @@
+"""What can be read about an API: its description, its replies and its real traffic."""

@@ -1,0 +1,1 @@
+"""Sends each request when it is due, and notices when the generator itself is late."""

@@ -1,1 +1,0 @@
-"""What the command learns of a locustfile without importing it."""

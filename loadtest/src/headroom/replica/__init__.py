@@ -1,1 +1,0 @@
-"""What is being measured: the service, and one replica of it as it will be deployed."""

@@ -1,0 +1,1 @@
+"""What is being measured: an address, a local service, a compose service or a Deployment."""

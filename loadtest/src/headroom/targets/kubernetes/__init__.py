@@ -1,0 +1,1 @@
+"""A service in a cluster. Everything goes through kubectl."""

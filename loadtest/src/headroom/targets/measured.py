@@ -1,0 +1,139 @@
+"""The three kinds of thing that get measured: an address, a local service, and a deployment."""
+
+import contextlib
+import math
+import os
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+import psutil
+
+from headroom.analysis import replica
+from headroom.analysis.replica import Pod
+from headroom.options.settings import Settings
+from headroom.result import Note, Result, Service
+from headroom.targets import project
+from headroom.targets.kubernetes.behind import pods_behind
+from headroom.targets.kubernetes.deployment import Deployment
+from headroom.targets.target import Target, entrances
+
+# `make capacity` and `make find` describe here the service that they have started.
+_VARIABLE = "HEADROOM_SERVICE"
+
+
+class Subject:
+    """An address, of which nothing more is known."""
+
+    count = 1
+    """How many replicas share the load."""
+
+    def __init__(self, settings: Settings) -> None:
+        file = settings.locustfile
+        self._is_project = bool(file and file.absolute().parent == Path.cwd() / "loadtest")
+        self._settings = settings
+
+    def entrances(self) -> dict[str, list[str]]:
+        """For each replica whose inside can be seen, the command that runs a program in it."""
+        return pods_behind(self._settings) if self._settings.in_cluster else {}
+
+    def watch(self, *_: object) -> None:
+        """Called often while load runs."""
+
+    def describe(self, result: Result) -> None:
+        host = urlsplit(result.url).netloc.rpartition("@")[2]
+        name = project.name() if self._is_project else None
+        result.service = Service(f"{name} at {host}" if name else host)
+        if name and (commit := project.commit()):
+            result.conditions["checkout"] = f"{commit}; the address may run another commit"
+        if result.sizing:
+            taken = f"all that answers at {host}, however many servers of whatever size that is"
+            result.sizing.arithmetic.insert(0, f'one "replica" is taken to be {taken}')
+
+
+class _Started(msgspec.Struct):
+    pid: int
+    cpus: float
+    """What it was meant to have."""
+    pinned_to: int | None
+    workers: int
+    db_connections: int | None
+    caveat: str | None
+
+
+class Local(Subject):
+    """The service that make started. Its memory and its use of CPU are measured."""
+
+    def __init__(self, settings: Settings, started: _Started) -> None:
+        super().__init__(settings)
+        self._started, self._process = started, psutil.Process(started.pid)
+        self._chart = project.chart() if settings.target else replica.Chart()
+        self._memory, self._cpus_used = 0, 0.0
+        self._looked, self._cpu_time = -math.inf, 0.0
+
+    def watch(self, *_: object) -> None:
+        if (now := time.monotonic()) < self._looked + 2:
+            return
+        memory, cpu_time = 0, 0.0
+        with contextlib.suppress(psutil.Error):
+            for process in (self._process, *self._process.children(recursive=True)):
+                used = process.memory_full_info() if psutil.LINUX else process.memory_info()
+                memory += getattr(used, "pss", used.rss)  # which counts shared pages once
+                cpu_time += sum(process.cpu_times()[:2])
+            self._memory = max(self._memory, memory)
+            self._cpus_used = max(
+                self._cpus_used, (cpu_time - self._cpu_time) / (now - self._looked)
+            )
+            self._looked, self._cpu_time = now, cpu_time
+
+    def describe(self, result: Result) -> None:
+        started = self._started
+        # A service that is not pinned takes what it likes, and its pod will need as much.
+        cpus = started.pinned_to or max(math.ceil(started.cpus), math.ceil(self._cpus_used - 0.1))
+        place = replica.in_words(cpus, None) if started.pinned_to else "any of this machine's CPUs"
+        workers = f"{started.workers} worker{'s' * (started.workers > 1)} on {place}"
+        result.service = Service(project.name() or "service", project.commit(), replica=workers)
+        if started.caveat:
+            result.warnings.append(Note("not_pinned", started.caveat))
+        if not result.sizing:
+            return
+        memory, reckoning = replica.memory_for(self._memory)
+        result.sizing.arithmetic.append(reckoning)
+        size = {"cpu": str(cpus), "memory": memory}
+        env = {"DB_MAX_CONNECTIONS": str(started.db_connections)} if started.db_connections else {}
+        if started.workers != 2 * cpus + 1:
+            env["WEB_CONCURRENCY"] = str(started.workers)
+        replica.complete(
+            result.sizing, Pod({"requests": size, "limits": {**size}}, env, self._chart)
+        )
+
+
+class Deployed(Subject):
+    def __init__(self, target: Target) -> None:
+        self.count = max(target.count, 1)
+        self.service, self.pod = target.describe()
+        self._target = target
+
+    def entrances(self) -> dict[str, list[str]]:
+        return entrances(self._target, self._target.replicas())
+
+    def describe(self, result: Result) -> None:
+        result.service = self.service
+        if not result.sizing:
+            return
+        replica.complete(result.sizing, self.pod)
+        if "cpu" not in self.pod.resources.get("limits", {}):
+            message = (
+                "the replicas have no CPU limit, so they may have borrowed CPU that a busy node "
+                "will not give them; set one, and measure again"
+            )
+            result.warnings.append(Note("no_cpu_limit", message))
+
+
+def find(settings: Settings) -> Subject:
+    if described := os.environ.get(_VARIABLE):
+        return Local(settings, msgspec.json.decode(described, type=_Started))
+    if settings.deployment and settings.context:
+        return Deployed(Deployment(settings))
+    return Subject(settings)

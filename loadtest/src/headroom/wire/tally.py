@@ -1,0 +1,209 @@
+"""Counts what happened to each request. Workers send tallies; a Ledger adds them up."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from headroom.result import Error, Figures, Generator, Latency, Note, Route, Second
+from headroom.wire.histogram import Histogram, bucket
+
+NOT_SENT = "(not sent)"
+_DISTRIBUTION = (1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99)
+
+
+class Counts(Struct):
+    latency: Histogram
+    best_case: Histogram
+    failures: int = 0
+    generator_failures: int = 0
+
+    @classmethod
+    def empty(cls) -> "Counts":
+        return cls(Histogram(), Histogram())
+
+    def succeed(self, key: int, best_key: int, count: int) -> None:
+        self.latency.add(key, count)
+        self.best_case.add(best_key, count)
+
+    def fail(self, count: int, by_generator: bool) -> None:
+        self.failures += count
+        self.generator_failures += count * by_generator
+
+    def merge(self, other: "Counts") -> None:
+        self.latency.merge(other.latency)
+        self.best_case.merge(other.best_case)
+        self.failures += other.failures
+        self.generator_failures += other.generator_failures
+
+    def figures(self) -> dict[str, Any]:
+        """The fields of `result.Figures`."""
+        return {
+            "requests": self.latency.total + self.failures,
+            "failures": self.failures,
+            "latency_ms": _latency(self.latency),
+            "generator_failures": self.generator_failures,
+            "best_case_ms": _latency(self.best_case),
+        }
+
+    def as_second(self, second: int) -> Second:
+        latency = _latency(self.latency)
+        p50, p99 = (latency.p50, latency.p99) if latency else (None, None)
+        return Second(second, self.latency.total + self.failures, self.failures, p50, p99)
+
+
+def _latency(histogram: Histogram) -> Latency | None:
+    if not histogram.counts:
+        return None
+    p50, p95, p99, slowest = map(histogram.percentile, (50, 95, 99, 100))
+    return Latency(p50, p95, p99, slowest, histogram.mean())
+
+
+class Tally(Struct):
+    """What one worker saw since its last report. Requests count under the time they were due."""
+
+    routes: dict[str, Counts] = {}
+    seconds: dict[int, Counts] = {}
+    errors: dict[str, dict[str, int]] = {}
+    notes: list[Note] = []
+    # These describe the worker's run so far, not the last interval.
+    users: int = 0
+    cpu_share: float = 0.0
+    stalled_share: float = 0.0
+    late: int = 0
+    answered_until: float = 0.0
+    exit_code: int = 0
+    # What an error's reply said, by route and error; and the locustfile's own events.
+    details: dict[str, dict[str, str]] = {}
+    own: dict[str, Counts] = {}
+    # One path that each route asked for, by which the server's name for it is found.
+    paths: dict[str, str] = {}
+
+    def add_successes(self, route: str, second: int, key: int, best_key: int, count: int) -> None:
+        _counts(self.seconds, second).succeed(key, best_key, count)
+        if second >= 0:
+            _counts(self.routes, route).succeed(key, best_key, count)
+
+    def fail(self, route: str, due: float, why: str, by_generator: bool, count: int = 1) -> None:
+        _counts(self.seconds, math.floor(due)).fail(count, by_generator)
+        if due >= 0:
+            _counts(self.routes, route).fail(count, by_generator)
+            self._count_error(route, why, count)
+
+    def own_event(self, name: str, ms: float, why: str | None) -> None:
+        if why is None:
+            _counts(self.own, name).succeed(bucket(ms), bucket(ms), 1)
+        else:
+            _counts(self.own, name).fail(1, False)
+            self._count_error(name, why, 1)
+
+    def _count_error(self, route: str, why: str, count: int) -> None:
+        errors = self.errors.setdefault(route, {})
+        errors[why] = errors.get(why, 0) + count
+
+
+def _counts(table: dict[Any, Counts], key: str | int) -> Counts:
+    return table.get(key) or table.setdefault(key, Counts.empty())
+
+
+class Ledger:
+    """The sum of all tallies of one run."""
+
+    def __init__(self, timeout: float, keep_seconds: bool = False) -> None:
+        # A slot may wait one timeout to be sent, one for its reply, and one in a with-block.
+        self._open_for = math.inf if keep_seconds else math.ceil(3 * timeout) + 15
+        self._routes: defaultdict[str, Counts] = defaultdict(Counts.empty)
+        self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts.empty)
+        self._closed_seconds: dict[int, Second] = {}
+        self._errors: Counter[tuple[str, str]] = Counter()
+        self._details: dict[tuple[str, str], str] = {}
+        self._own: defaultdict[str, Counts] = defaultdict(Counts.empty)
+        self._workers: dict[str, Tally] = {}
+        self.total = Counts.empty()
+        self.notes: list[Note] = []
+        self.paths: dict[str, str] = {}
+
+    def add(self, worker: str, tally: Tally) -> None:
+        self._workers[worker] = tally
+        self.paths |= tally.paths
+        self.notes += [note for note in tally.notes if note not in self.notes]
+        for route, counts in tally.routes.items():
+            self._routes[route].merge(counts)
+            self.total.merge(counts)
+        for name, counts in tally.own.items():
+            self._own[name].merge(counts)
+        for route, details in tally.details.items():
+            self._details.update({(route, why): detail for why, detail in details.items()})
+        for route, errors in tally.errors.items():
+            self._errors.update({(route, why): count for why, count in errors.items()})
+        for second, counts in tally.seconds.items():
+            if second not in self._closed_seconds:
+                self._open_seconds[second].merge(counts)
+        # Histograms of old seconds shrink to a few numbers, so that long runs stay small.
+        horizon = max(self._open_seconds, default=0) - self._open_for
+        for second in [second for second in self._open_seconds if second < horizon]:
+            self._closed_seconds[second] = self._open_seconds.pop(second).as_second(second)
+
+    @property
+    def answered_until(self) -> float:
+        """Every request that was due before this time has been answered, or has failed."""
+        return min((tally.answered_until for tally in self._workers.values()), default=-math.inf)
+
+    @property
+    def exit_code(self) -> int:
+        """The one that the locustfile has chosen so far."""
+        return next(filter(None, (tally.exit_code for tally in self._workers.values())), 0)
+
+    def between(self, start: int, end: int) -> Figures:
+        """The requests that were due in these seconds. It needs `keep_seconds`."""
+        total = Counts.empty()
+        for second in self._open_seconds.keys() & range(start, end):
+            total.merge(self._open_seconds[second])
+        return Figures(**total.figures())
+
+    def merge_routes(self, names: Mapping[str, str]) -> None:
+        """Count each of these routes under its new name."""
+        for name in self._routes.keys() & names.keys():
+            counts = self._routes.pop(name)
+            self._routes[names[name]].merge(counts)
+
+    def routes(self) -> list[Route]:
+        routes = [Route(name=name, **counts.figures()) for name, counts in self._routes.items()]
+        routes += (Route(name=name, own=True, **c.figures()) for name, c in self._own.items())
+        return sorted(routes, key=lambda route: (route.own, -route.requests, route.name))
+
+    def errors(self) -> list[Error]:
+        return [
+            Error(route, why, count, self._details.get((route, why), ""))
+            for (route, why), count in self._errors.most_common()
+        ]
+
+    def timeline(self) -> list[Second]:
+        recent = {second: counts.as_second(second) for second, counts in self._open_seconds.items()}
+        return [point for _, point in sorted((self._closed_seconds | recent).items())]
+
+    def achieved_rate(self, duration: float) -> float:
+        """Successes a second. If a queue grew, they took longer to come than to ask for."""
+        medians = [(s.second, s.p50_ms) for s in self.timeline() if s.second >= 0 and s.p50_ms]
+        if len(medians) > 1:
+            (start, first_ms), (end, last_ms) = medians[0], medians[-1]
+            duration *= 1 + max(last_ms - first_ms, 0) / 1000 / (end - start)
+        return round(self.total.latency.total / duration, 2) if duration else 0.0
+
+    def distribution(self) -> list[tuple[float, float]]:
+        """Percentiles, as far into the tail as there are samples."""
+        histogram = self.total.latency
+        reached = (p for p in _DISTRIBUTION if histogram.total * (100 - p) / 100 >= 0.999)
+        return [(percent, histogram.percentile(percent)) for percent in reached]
+
+    def generator(self) -> Generator:
+        tallies = self._workers.values()
+        return Generator(
+            processes=len(tallies),
+            users=sum(tally.users for tally in tallies),
+            cpu_share=round(max((tally.cpu_share for tally in tallies), default=0.0), 3),
+            stalled_share=round(max((tally.stalled_share for tally in tallies), default=0.0), 3),
+            late_requests=sum(tally.late for tally in tallies),
+        )

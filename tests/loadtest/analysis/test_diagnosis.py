@@ -1,0 +1,323 @@
+"""The rules, on profiles that are made up here. tests/runtime/postgres has them on real ones."""
+
+import pytest
+from msgspec import structs
+
+from benchmarks.stacks import free_port
+from headroom.analysis import sizing, verdict
+from headroom.analysis.diagnosis import flames, templates
+from headroom.analysis.diagnosis.explain import explain
+from headroom.analysis.diagnosis.profile import Frame, Line, Profile
+from headroom.options import config
+from headroom.report import advice, inside
+from headroom.report.files import publish
+from headroom.result import Error, Latency, Limits, Result, Route
+
+SECONDS = 10
+ORDERS, HOME = "GET /orders/{id}", "GET /"
+HANDLER = Frame("src/shop/orders.py", 7, "order", "own")
+CHARGE = Frame("src/shop/payments.py", 42, "charge", "own")
+CLIENT = Frame("httpx/_client.py", 900, "send", "library")
+ENGINE = Frame("sqlalchemy/engine/base.py", 1400, "execute", "library")
+FRAMEWORK = Frame("flask/app.py", 900, "dispatch_request", "library")
+AT_CHARGE = "src/shop/payments.py:42 in charge"
+
+
+def costs(route, requests, **each):
+    each.setdefault("cpu", 0.001)
+    each.setdefault("total", sum(value for kind, value in each.items() if kind != "queries"))
+    return route, {kind: value * requests for kind, value in each.items()} | {"requests": requests}
+
+
+def sample(route, kind, value, *stack, detail="", transaction=False, thread=False):
+    return route, kind, detail, transaction, thread, value, stack or (HANDLER, CHARGE, CLIENT)
+
+
+def profile(groups, samples=(), cpu=0.2, starved=0.0, refused=0):
+    """One worker on one CPU. `cpu` and `starved` are shares of the time."""
+    frames = list({frame for *_, stack in samples for frame in stack})
+    numbered = [(*rest, [frames.index(frame) for frame in stack]) for *rest, stack in samples]
+    made, status = Profile(), Line(max_in_flight=6)
+    line = Line(1, SECONDS, cpu * SECONDS, starved * SECONDS, 2**26, groups, frames, numbered)
+    made.add("one", line, status, SECONDS)
+    made.add("one", Line(max_in_flight=6, proxy_errors={"503": refused}), status, SECONDS)
+    return made
+
+
+def judged(seen, p99=900, home_p99=5, errors=()):
+    def figures(requests, ms, name=None):
+        failures = sum(error.count for error in errors if name in (None, error.route))
+        latency = Latency(5, ms, ms, ms, 5)
+        return {
+            "requests": requests,
+            "failures": failures,
+            "latency_ms": latency,
+            "best_case_ms": latency,
+        }
+
+    result = Result(
+        command="check",
+        url="http://shop",
+        started_at="2026-01-01T00:00:00Z",
+        duration_s=SECONDS,
+        limits=Limits(p99_ms=250, max_errors=0.001),
+        offered_rate=100,
+        achieved_rate=100,
+        routes=[
+            Route(name=HOME, **figures(800, home_p99, HOME)),
+            Route(name="GET order", **figures(200, p99, "GET order")),
+        ],
+        errors=list(errors),
+        **figures(1000, p99),
+    )
+    verdict.conclude(result, verdict.judge(result))
+    explain(result, seen, {"GET order": "/orders/7"})
+    return result
+
+
+QUICK = costs(HOME, 800)
+QUEUED = costs(HOME, 800, queue=0.5)
+IN_DATABASE = HANDLER, CHARGE, ENGINE
+CASES = {
+    "CPU in a handler": (
+        profile(
+            [QUEUED, costs(ORDERS, 200, cpu=0.04, queue=0.5)],
+            [sample(ORDERS, "cpu", 8), sample(HOME, "cpu", 1, FRAMEWORK)],
+            cpu=0.95,
+        ),
+        ("cpu", ORDERS, AT_CHARGE, False),
+    ),
+    "CPU in a middleware": (
+        profile(
+            [costs(HOME, 800, cpu=0.009, queue=0.5), costs(ORDERS, 200, cpu=0.009, queue=0.5)],
+            [sample(HOME, "cpu", 7, CHARGE), sample(ORDERS, "cpu", 2, CHARGE)],
+            cpu=0.95,
+        ),
+        ("cpu", None, AT_CHARGE, False),
+    ),
+    "CPU in a middleware that the timer met in one route only": (
+        profile(
+            [costs(HOME, 800, cpu=0.009, queue=0.5), costs(ORDERS, 200, cpu=0.009, queue=0.5)],
+            [sample(HOME, "cpu", 9, CHARGE)],
+            cpu=0.95,
+        ),
+        ("cpu", None, AT_CHARGE, False),
+    ),
+    "CPU in the framework alone": (
+        profile(
+            [costs(HOME, 800, cpu=0.01, queue=0.5)], [sample(HOME, "cpu", 8, FRAMEWORK)], cpu=0.95
+        ),
+        ("cpu", HOME, None, False),
+    ),
+    "a blocking call": (
+        profile(
+            [QUEUED, costs(ORDERS, 200, blocked=0.04, queue=0.5)], [sample(ORDERS, "blocked", 8)]
+        ),
+        ("blocked_loop", ORDERS, AT_CHARGE, False),
+    ),
+    "threads that another route holds": (
+        profile(
+            [costs(HOME, 800, thread=0.8), costs(ORDERS, 200, thread=0.8, total=1)],
+            [sample(HOME, "thread", 640, FRAMEWORK), sample(ORDERS, "other", 40, thread=True)],
+        ),
+        ("threads", ORDERS, AT_CHARGE, False),
+    ),
+    "connections that another route holds": (
+        profile(
+            [costs(HOME, 800, connection=0.8), costs(ORDERS, 200, connection=0.8, outbound=0.2)],
+            [
+                sample(HOME, "connection", 640, ENGINE),
+                sample(ORDERS, "outbound", 40, transaction=True),
+            ],
+        ),
+        ("db_pool", ORDERS, AT_CHARGE, False),
+    ),
+    "a query for each row": (
+        profile(
+            [QUICK, costs(ORDERS, 200, query=0.4, queries=21)],
+            [
+                sample(ORDERS, "queries", 4000, *IN_DATABASE),
+                sample(ORDERS, "first_queries", 200, *IN_DATABASE),
+            ],
+        ),
+        ("db_query", ORDERS, AT_CHARGE, True),
+    ),
+    "a lock": (
+        profile(
+            [QUICK, costs(ORDERS, 200, query=0.9, queries=1)],
+            [sample(ORDERS, "query", 180, *IN_DATABASE, detail="UPDATE")],
+        ),
+        ("db_query", ORDERS, AT_CHARGE, True),
+    ),
+    "a slow downstream": (
+        profile([QUICK, costs(ORDERS, 200, outbound=0.9)], [sample(ORDERS, "outbound", 180)]),
+        ("downstream", ORDERS, AT_CHARGE, True),
+    ),
+    "a slow downstream beside a busy loop": (
+        profile(
+            [costs(HOME, 800, cpu=0.01), costs(ORDERS, 200, outbound=0.9)],
+            [sample(ORDERS, "outbound", 180), sample(HOME, "cpu", 8, HANDLER)],
+            cpu=0.8,
+        ),
+        ("downstream", ORDERS, AT_CHARGE, True),
+    ),
+    "a wait of no known kind": (
+        profile([QUICK, costs(ORDERS, 200, total=0.9)], [sample(ORDERS, "other", 180, CHARGE)]),
+        ("unknown", ORDERS, AT_CHARGE, False),
+    ),
+    "waits of every kind": (
+        profile([QUICK, costs(ORDERS, 200, thread=0.3, query=0.3, outbound=0.3, queries=1)]),
+        ("unknown", None, None, False),
+    ),
+    "workers that answered in time": (
+        profile([QUICK, costs(ORDERS, 200, cpu=0.01)], [sample(ORDERS, "cpu", 2)]),
+        ("unknown", None, None, False),
+    ),
+    "a CPU that others took": (
+        profile(
+            [QUEUED, costs(ORDERS, 200, queue=0.5, starved=0.03)],
+            [sample(ORDERS, "cpu", 1)],
+            cpu=0.1,
+            starved=0.8,
+        ),
+        ("unknown", None, None, False),
+    ),
+}
+
+
+@pytest.mark.parametrize(("seen", "expected"), CASES.values(), ids=CASES)
+def test_the_cause_is_named_or_is_unknown(seen, expected):
+    result = judged(seen)
+    found = result.diagnosis
+
+    assert (found.cause, found.route, found.location, result.server.shared_limit) == expected
+    assert ("More replicas will not help" in advice.next_step(result)) == expected[-1]
+    fleet = sizing.size(100, 5, 1000, 0.7)
+    sizing.heed_shared_limit(fleet, result.server)
+    assert ("more replicas will not help" in fleet.arithmetic[-1]) == expected[-1]
+
+
+@pytest.mark.parametrize(
+    ("case", "worker_model", "words"),
+    [
+        ("a blocking call", "gevent", "set WORKER_MODEL=threads"),
+        ("a blocking call", "asyncio", "use an async call"),
+        ("a blocking call", None, "move that call off the event loop"),
+        ("threads that another route holds", "threads", "raise APP_THREADS"),
+        ("threads that another route holds", "asyncio", "make that route `async def`"),
+        ("threads that another route holds", None, "give the pool more threads"),
+    ],
+)
+def test_the_advice_fits_the_workers_model_or_any(case, worker_model, words, monkeypatch):
+    seen, expected = CASES[case]
+    monkeypatch.setattr(seen, "worker_model", worker_model)
+    found = judged(seen).diagnosis
+
+    assert found.cause == expected[0] and found.advice.startswith(words)
+
+
+def test_refusals_are_a_limit_only_if_nginx_made_them():
+    refusals = [Error(HOME, "HTTP 503", 240), Error("GET order", "HTTP 503", 60)]
+    groups = [QUICK, costs(ORDERS, 200, total=0.2)]
+
+    by_nginx = judged(profile(groups, refused=300), p99=200, errors=refusals).diagnosis
+    assert (by_nginx.cause, by_nginx.route) == ("limit", ORDERS)
+    assert "MAX_IN_FLIGHT=6" in by_nginx.message
+    assert judged(profile(groups), p99=200, errors=refusals).diagnosis.cause == "errors"
+
+
+@pytest.mark.parametrize(
+    ("reason", "held", "cause", "words"),
+    [
+        ("threads", {"thread": True}, "threads", "waiting for a thread"),
+        ("database", {"transaction": True}, "db_pool", "database connection"),
+        ("bodies", {}, "limit", "MAX_BODY_MEMORY"),
+    ],
+)
+def test_a_service_that_sheds_has_quick_replies_but_says_why(reason, held, cause, words):
+    groups = [QUICK, costs(ORDERS, 200, total=0.2)]
+    seen = profile(groups, [sample(ORDERS, "other", 40, **held)], refused=300)
+    seen.add("one", Line(refused={reason: 310}), Line(refused={reason: 10}), SECONDS)
+    found = judged(seen, p99=200, errors=[Error("GET order", "HTTP 503", 300)]).diagnosis
+
+    assert found.cause == cause and words in found.message
+
+
+def test_with_no_profile_it_says_only_what_the_replies_show():
+    one_route = judged(Profile()).diagnosis
+    assert (one_route.cause, one_route.route, one_route.location) == ("unknown", "GET order", None)
+    assert judged(Profile(), home_p99=900).diagnosis.route is None
+    errors = judged(Profile(), p99=5, errors=[Error("GET order", "HTTP 500", 50)]).diagnosis
+    assert (errors.cause, errors.route) == ("errors", "GET order")
+
+
+def test_a_pass_has_costs_but_no_diagnosis_and_one_slow_request_is_no_warning():
+    first = costs(ORDERS, 1, cpu=0.2, longest_step=0.2, total=0.2)
+    result = judged(profile([QUICK, first, costs(ORDERS, 199, queries=2)]), p99=20)
+
+    assert (result.verdict, result.diagnosis, result.warnings) == ("pass", None, [])
+    assert [(route.cpu_ms, route.queries) for route in result.routes] == [(1, 0), (1.995, 1.99)]
+
+
+def test_the_reports_give_the_cause_and_keep_a_functions_name_as_text(tmp_path):
+    odd = Frame("src/<b>.py", 1, '"><script>|', "own")
+    seen = profile([QUICK, costs(ORDERS, 200, outbound=0.9)], [sample(ORDERS, "outbound", 9, odd)])
+    files = {kind: tmp_path / kind for kind in ("html", "markdown", "junit")}
+    publish(judged(seen), config.load({kind: str(file) for kind, file in files.items()}))
+
+    for kind, file in files.items():
+        assert "waited 900 ms a request for another service" in file.read_text(), kind
+        assert "<script>" not in file.read_text().replace("\\<", ""), kind
+    page = files["html"].read_text()
+    assert "Where each route's time goes" in page and "<div class=own" in page
+
+
+def test_the_urls_of_one_route_share_a_bar():
+    result = judged(profile([QUICK, costs(ORDERS, 200, outbound=0.9)]))
+    result.routes += [structs.replace(result.routes[0], name=f"GET /?{n}") for n in range(3)]
+
+    assert [bar.route for bar in inside.bars(result)] == ["GET / and 3 more", "GET order"]
+
+
+def test_a_flame_graph_marks_the_users_frames_and_folds_a_librarys():
+    server = Frame("gunicorn/arbiter.py", 1, "run", "library")
+    deep = server, HANDLER, CHARGE, CLIENT, CLIENT._replace(function="connect")
+    seen = profile([], [sample(ORDERS, "cpu", 3, *deep), sample(ORDERS, "cpu", 1, HANDLER)])
+
+    assert [(b.depth, b.width, b.name, b.own) for b in flames.boxes(seen.of("cpu"))] == [
+        (0, 1, ORDERS, False),
+        (1, 1, "order", True),
+        (2, 0.75, "charge", True),
+        (3, 0.75, "httpx: send", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "expected"),
+    [
+        ("GET one", "/books/7", "GET /books/<int:id>"),
+        ("GET /books/new?x=1", None, "GET /books/new"),
+        ("POST one", "/books/7", None),
+        ("GET file", "/files/a/b%20c", "GET /files/{rest:path}"),
+        ("GET behind a prefix", "/api/books/7", "GET /books/<int:id>"),
+        ("GET elsewhere", "/api/", None),
+    ],
+)
+def test_a_route_of_the_load_is_matched_with_the_servers(name, path, expected):
+    known = ["GET /", "GET /books/<int:id>", "GET /books/new", "GET /files/{rest:path}"]
+
+    assert templates.match([name], {name: path}, known).get(name) == expected
+
+
+def test_a_server_that_is_not_ours_is_judged_by_its_replies(headroom, server):
+    run = headroom.quick(f"{server.url}/?delay=0.05", "--p99=20ms", "--metrics", server.url)
+
+    assert (run.status, run.result["diagnosis"]["cause"]) == (1, "unknown")
+    assert "no_profile" in run.warnings and "Why: the cause is unknown" in run.out
+
+
+def test_a_metrics_port_that_is_closed_is_an_error_before_any_load(headroom, server):
+    run = headroom.quick(server.url, "--metrics", f"http://me:hunter2@127.0.0.1:{free_port()}")
+
+    assert (run.status, server.seen()["times"]) == (2, [])
+    assert "--metrics: cannot read" in run.err and "hunter2" not in run.err

@@ -1,0 +1,93 @@
+"""A sizing names the replica that was measured, and what a fleet of them needs."""
+
+import pytest
+import yaml
+
+from headroom import result
+from headroom.analysis import curve, replica, sizing
+from headroom.analysis.replica import Chart, Pod
+from headroom.report import advice, helm, summary
+from headroom.result import Error, Latency, Note, Point, Step
+
+SIZE = {"cpu": "1", "memory": "320Mi"}
+
+
+@pytest.fixture
+def sized(fixtures):
+    def sized(target, chart):
+        found = result.read(fixtures / "find.json")
+        found.sizing = sizing.size(500, 4, target, 0.7)
+        resources = {"requests": SIZE, "limits": {**SIZE}}
+        replica.complete(found.sizing, Pod(resources, {"DB_MAX_CONNECTIONS": "20"}, chart))
+        return found
+
+    return sized
+
+
+def test_the_title_and_the_values_are_of_the_same_pod(sized):
+    found = sized(800, Chart(connection_limit=100, most_replicas=3))
+
+    assert summary.sizing_title(found) == (
+        "For 800/s: 4 replicas of 1 CPU and 320Mi, with 80 database connections"
+    )
+    assert yaml.safe_load(helm.render(found)) == {
+        "replicaCount": 4,
+        "resources": {"requests": SIZE, "limits": SIZE},
+        "env": {"MAX_IN_FLIGHT": "77", "DB_MAX_CONNECTIONS": "20"},
+        "autoscaling": {"minReplicas": 4, "maxReplicas": 4},
+    }
+    assert advice.next_step(found).startswith("deploy 4 replicas")
+
+
+def test_a_database_limit_that_is_too_low_is_named_and_not_raised(sized):
+    found = sized(800, Chart())
+
+    assert "database.maxConnections to allow 100; then deploy" in advice.next_step(found)
+    assert "database" not in yaml.safe_load(helm.render(found))
+
+
+@pytest.mark.parametrize(("peak", "amount"), [(100, "256Mi"), (200, "320Mi"), (214, "384Mi")])
+def test_a_pod_gets_half_as_much_memory_again(peak, amount):
+    assert replica.memory_for(peak * 2**20)[0] == amount
+
+
+def test_only_an_extrapolated_count_has_a_range():
+    figures = {"requests": 1, "failures": 0, "latency_ms": Latency(*[5] * 5)}
+    steps = [Step(offered_rate=9, achieved_rate=9, verdict="pass", reasons=[], **figures)]
+    points = [Point(1, 100, "server", steps=steps), Point(2, 188, "server", steps=steps)]
+    near, far, furthest = (
+        curve.size(curve.fit(points), points, target, 0.7) for target in (60, 300, 700)
+    )
+
+    assert near.replica_range is None
+    assert far.replica_range[0] < far.replicas < far.replica_range[1]
+    assert furthest.replica_range[1] is None
+
+
+@pytest.mark.parametrize(
+    ("by_pods", "error", "fix"),
+    [
+        ({"old": 2, "new": 9}, "HTTP 503", "the new pods failed"),
+        ({"old": 11, "new": 0}, "HTTP 503", "pods were overloaded"),
+        ({"old": 11, "new": 0}, "ConnectionResetError", "raise DRAIN_DELAY"),
+    ],
+)
+def test_advice_on_a_rollout_follows_which_pods_failed(fixtures, by_pods, error, fix):
+    found = result.read(fixtures / "drill-kill.json")
+    found.verdict, found.reasons = "fail", [Note("lost", "11 failed")]
+    found.failures, found.errors = 11, [Error(found.routes[0].name, error, 11)]
+    found.drill.failures_by_pods = by_pods
+
+    assert advice.next_step(found).startswith(fix)
+
+
+@pytest.mark.parametrize(("cause", "is_set"), [("cpu", False), (None, False), ("downstream", True)])
+def test_max_in_flight_is_recommended_only_where_the_queue_is_elsewhere(sized, cause, is_set):
+    found = sized(800, Chart(connection_limit=100, most_replicas=3))
+    diagnosis = cause and result.Diagnosis(cause, None, None, "", "")
+    sizing.drop_needless_limit(found.sizing, diagnosis)
+
+    assert found.sizing.max_in_flight == 77
+    assert ("MAX_IN_FLIGHT" in helm.render(found), "77 in flight" in helm.render(found)) == (
+        is_set,
+    ) * 2
