@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+from typing import get_args
 
 import click
 import msgspec.inspect
@@ -15,7 +16,7 @@ from headroom.commands import peak
 from headroom.options import config
 from headroom.options.settings import OPTIONS
 from headroom.report import advice
-from headroom.result import PERCENTILES, Drill, Figures, Latency, Point, Result, Step
+from headroom.result import PERCENTILES, Drill, ErrorKind, Figures, Latency, Point, Result, Step
 from tests.support.projects import ROOT
 
 PACKAGE = ROOT / "loadtest/src/headroom"
@@ -163,6 +164,10 @@ def test_every_warning_is_listed():
     assert documented("warning") == set(codes_given_to("Note", "note"))
 
 
+def test_every_kind_of_error_is_listed():
+    assert documented("kind") == set(get_args(ErrorKind))
+
+
 def struct_in(kind):
     """The object that a key holds, alone, in a list or in place of null."""
     for inner in (kind, getattr(kind, "item_type", None), *getattr(kind, "types", ())):
@@ -232,10 +237,9 @@ def test_the_sizings_that_are_shown_follow_from_their_figures():
     points = [Point(int(count), float(rate), "server", steps=[step]) for count, rate in measured]
 
     for sized, page in [
-        (curve.size(curve.fit(points), points, 75, 0.7), DRILLS),
-        (sizing.size(981, 4.37, 3000, 0.7), GUIDE),
+        (curve.size(curve.fit(points), points, 75, 0.7, None), DRILLS),
+        (sizing.size(981, 4.37, 3000, 0.7, None), GUIDE),
     ]:
-        sizing.drop_needless_limit(sized, None)
         assert "\n  ".join(sized.arithmetic) in page
 
 

@@ -3,6 +3,8 @@
 Later versions must read today's files, so a new field needs a default.
 """
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +17,7 @@ FORMAT = 1
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99}
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+ErrorKind = Literal["status", "no_answer", "not_sent", "other"]
 Cause = Literal[
     "cpu",
     "blocked_loop",
@@ -90,6 +93,17 @@ class Error(Struct):
     message: str
     count: int
     detail: str = ""
+    kind: ErrorKind | None = None  # `read` fills it in for a file that has none
+    status: int | None = None
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self.kind in ("no_answer", "not_sent")
+
+    @property
+    def is_overload(self) -> bool:
+        """A server that is short of capacity sheds load or falls silent. It breaks nothing."""
+        return self.is_unanswered or self.status in (503, 504)
 
 
 class Second(Struct):
@@ -296,6 +310,9 @@ class Result(Figures, kw_only=True):
     def has_reason(self, *codes: str) -> bool:
         return any(reason.code in codes for reason in self.reasons)
 
+    def failed_mostly(self, matches: Callable[[Error], bool]) -> bool:
+        return sum(error.count for error in self.errors if matches(error)) > self.failures / 2
+
 
 def to_json(result: Result) -> str:
     return msgspec.json.format(msgspec.json.encode(result)).decode() + "\n"
@@ -310,8 +327,21 @@ def read(file: Path) -> Result:
         text = file.read_text(encoding="utf-8-sig")
         if (found := msgspec.json.decode(text, type=_Header).format) != FORMAT:
             raise CannotRun(f"{file} has format {found}; this headroom reads format {FORMAT}")
-        return msgspec.json.decode(text, type=Result)
+        result = msgspec.json.decode(text, type=Result)
     except OSError as error:
         raise CannotRun(f"cannot read {file}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise CannotRun(f"{file} is not a result written by --json: {error}") from None
+    for each in result.errors + (result.broken_step.errors if result.broken_step else []):
+        if each.kind is None:
+            each.kind, each.status = _kind_in(each.message)
+    return result
+
+
+def _kind_in(message: str) -> tuple[ErrorKind, int | None]:
+    """Files from before errors had a kind say it only in the words of that time."""
+    if status := re.match(r"HTTP (\d{3})", message):
+        return "status", int(status[1])
+    if message.startswith("no answer"):
+        return "no_answer", None
+    return "not_sent" if message.startswith("never sent") else "other", None

@@ -9,6 +9,7 @@ from headroom.commands.check import measure
 from headroom.commands.find import climb
 from headroom.load.generator import Measurement
 from headroom.options import config
+from headroom.result import Error
 from headroom.targets.observer import Observer
 from headroom.wire.histogram import bucket
 from headroom.wire.tally import Ledger, Tally
@@ -56,6 +57,12 @@ class Limiter:
         return 0.002, count
 
 
+def fail(tally, due, count, **why):
+    tally.fail("GET /", due, False, count)
+    if due >= 0:
+        tally.errors.append(Error("GET /", "it failed", count, **why))
+
+
 class Fleet:
     def __init__(self, server, timeout):
         self.server, self.timeout, self.now, self.watchers = server, timeout, 0.0, []
@@ -79,13 +86,13 @@ class Fleet:
             took, served = self.server.serve(origin + due, size)
             end = max(end, due + min(took, self.timeout))
             if took > self.timeout:
-                tally.fail("GET /", due, "no answer", False, size)
+                fail(tally, due, size, kind="no_answer")
                 continue
             if served:
                 key = bucket(took * 1000)
                 tally.add_successes("GET /", math.floor(due), key, key, served)
             if served < size:
-                tally.fail("GET /", due, "HTTP 503", False, size - served)
+                fail(tally, due, size - served, kind="status", status=503)
             if due + warmup > look_at:
                 ledger.add("worker", tally)
                 tally, look_at = Tally(), look_at + 0.25

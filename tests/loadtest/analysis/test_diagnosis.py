@@ -44,6 +44,10 @@ def profile(groups, samples=(), cpu=0.2, starved=0.0, refused=0):
     return made
 
 
+def http_error(route, status, count):
+    return Error(route, f"HTTP {status}", count, kind="status", status=status)
+
+
 def judged(seen, p99=900, home_p99=5, errors=()):
     def figures(requests, ms, name=None):
         failures = sum(error.count for error in errors if name in (None, error.route))
@@ -192,7 +196,7 @@ def test_the_cause_is_named_or_is_unknown(seen, expected):
 
     assert (found.cause, found.route, found.location, result.server.shared_limit) == expected
     assert ("More replicas will not help" in advice.next_step(result)) == expected[-1]
-    fleet = sizing.size(100, 5, 1000, 0.7)
+    fleet = sizing.size(100, 5, 1000, 0.7, found)
     sizing.heed_shared_limit(fleet, result.server)
     assert ("more replicas will not help" in fleet.arithmetic[-1]) == expected[-1]
 
@@ -217,7 +221,7 @@ def test_the_advice_fits_the_workers_model_or_any(case, worker_model, words, mon
 
 
 def test_refusals_are_a_limit_only_if_nginx_made_them():
-    refusals = [Error(HOME, "HTTP 503", 240), Error("GET order", "HTTP 503", 60)]
+    refusals = [http_error(HOME, 503, 240), http_error("GET order", 503, 60)]
     groups = [QUICK, costs(ORDERS, 200, total=0.2)]
 
     by_nginx = judged(profile(groups, refused=300), p99=200, errors=refusals).diagnosis
@@ -238,7 +242,7 @@ def test_a_service_that_sheds_has_quick_replies_but_says_why(reason, held, cause
     groups = [QUICK, costs(ORDERS, 200, total=0.2)]
     seen = profile(groups, [sample(ORDERS, "other", 40, **held)], refused=300)
     seen.add("one", Line(refused={reason: 310}), Line(refused={reason: 10}), SECONDS)
-    found = judged(seen, p99=200, errors=[Error("GET order", "HTTP 503", 300)]).diagnosis
+    found = judged(seen, p99=200, errors=[http_error("GET order", 503, 300)]).diagnosis
 
     assert found.cause == cause and words in found.message
 
@@ -247,7 +251,7 @@ def test_with_no_profile_it_says_only_what_the_replies_show():
     one_route = judged(Profile()).diagnosis
     assert (one_route.cause, one_route.route, one_route.location) == ("unknown", "GET order", None)
     assert judged(Profile(), home_p99=900).diagnosis.route is None
-    errors = judged(Profile(), p99=5, errors=[Error("GET order", "HTTP 500", 50)]).diagnosis
+    errors = judged(Profile(), p99=5, errors=[http_error("GET order", 500, 50)]).diagnosis
     assert (errors.cause, errors.route) == ("errors", "GET order")
 
 

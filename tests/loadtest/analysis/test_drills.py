@@ -10,6 +10,8 @@ from headroom.wire.histogram import bucket
 from headroom.wire.tally import Ledger, Tally
 
 LIMITS = Limits(p99_ms=250, max_errors=0.01)
+SHED = Error("GET /", "HTTP 503", 1, kind="status", status=503)
+BROKEN = Error("GET /", "ConnectionResetError", 1, kind="other")
 
 
 def step(rate, verdict="pass"):
@@ -50,11 +52,11 @@ def test_no_fit_promises_more_than_linear(capacities):
 def test_the_count_for_a_target_follows_the_curve_and_says_when_it_extrapolates():
     measured = points({1: 100, 2: 180, 4: 300})
     fitted = curve.fit(measured)
-    near, far = (curve.size(fitted, measured, target, 0.7) for target in (120, 350))
+    near, far = (curve.size(fitted, measured, target, 0.7, None) for target in (120, 350))
 
     assert (near.replicas, near.extrapolated) == (3, False)
     assert (far.replicas, far.extrapolated) == (11, True)  # linear would say 6
-    assert curve.size(fitted, measured, 700, 0.7) is None
+    assert curve.size(fitted, measured, 700, 0.7, None) is None
     assert curve.ceiling(fitted) == pytest.approx(900, rel=0.01)
 
 
@@ -91,15 +93,15 @@ def test_a_share_over_thirty_per_cent_off_even_earns_a_warning(first, warnings):
         (10, None, 1.0, ["pass", "pass"]),
         (300, None, 0.89, ["pass", "fail"]),
         (300, None, 0.9, ["pass", "inconclusive"]),
-        (10, "HTTP 503", None, ["fail", "pass"]),
-        (10, "HTTP 503", 1.0, ["inconclusive", "pass"]),
-        (10, "ConnectionResetError", 1.0, ["fail", "pass"]),
+        (10, SHED, None, ["fail", "pass"]),
+        (10, SHED, 1.0, ["inconclusive", "pass"]),
+        (10, BROKEN, 1.0, ["fail", "pass"]),
     ],
 )
 def test_a_full_node_excuses_slowness_but_no_broken_connection(ms, error, node_cpu, expected):
     figures = {"requests": 1000, "failures": int(bool(error)), "latency_ms": Latency(*[ms] * 5)}
     checks = drills.phase(Phase(name="during", start=0, end=9, **figures), LIMITS, max_lost=0)
-    errors = [Error("GET /", error, 1)] if error else []
+    errors = [error] if error else []
 
     assert [check.verdict for check in drills.excuse(checks, node_cpu, errors)] == expected
 

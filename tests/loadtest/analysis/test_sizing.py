@@ -10,18 +10,31 @@ from headroom.report import advice, helm, summary
 from headroom.result import Error, Latency, Note, Point, Step
 
 SIZE = {"cpu": "1", "memory": "320Mi"}
+DOWNSTREAM = result.Diagnosis("downstream", None, None, "", "")
 
 
 @pytest.fixture
 def sized(fixtures):
-    def sized(target, chart):
+    def sized(target, chart, why=DOWNSTREAM):
         found = result.read(fixtures / "find.json")
-        found.sizing = sizing.size(500, 4, target, 0.7)
+        found.sizing = sizing.size(500, 4, target, 0.7, why)
         resources = {"requests": SIZE, "limits": {**SIZE}}
         replica.complete(found.sizing, Pod(resources, {"DB_MAX_CONNECTIONS": "20"}, chart))
         return found
 
     return sized
+
+
+def test_sizing_shows_its_arithmetic():
+    sized = sizing.size(capacity=400, work_ms=10, target=3000, utilisation=0.75, why=DOWNSTREAM)
+
+    assert (sized.replicas, sized.max_in_flight) == (11, 64)
+    assert sized.arithmetic == [
+        "400/s x 75% utilisation = 300/s for each replica",
+        "3,000/s / 300/s = 10.00, rounded up to 10",
+        "10 + 1 that may be lost = 11 replicas",
+        "400/s x (10 ms of work + 150 ms of queue) = 64 in flight",
+    ]
 
 
 def test_the_title_and_the_values_are_of_the_same_pod(sized):
@@ -56,7 +69,7 @@ def test_only_an_extrapolated_count_has_a_range():
     steps = [Step(offered_rate=9, achieved_rate=9, verdict="pass", reasons=[], **figures)]
     points = [Point(1, 100, "server", steps=steps), Point(2, 188, "server", steps=steps)]
     near, far, furthest = (
-        curve.size(curve.fit(points), points, target, 0.7) for target in (60, 300, 700)
+        curve.size(curve.fit(points), points, target, 0.7, None) for target in (60, 300, 700)
     )
 
     assert near.replica_range is None
@@ -65,17 +78,18 @@ def test_only_an_extrapolated_count_has_a_range():
 
 
 @pytest.mark.parametrize(
-    ("by_pods", "error", "fix"),
+    ("by_pods", "status", "fix"),
     [
-        ({"old": 2, "new": 9}, "HTTP 503", "the new pods failed"),
-        ({"old": 11, "new": 0}, "HTTP 503", "pods were overloaded"),
-        ({"old": 11, "new": 0}, "ConnectionResetError", "raise DRAIN_DELAY"),
+        ({"old": 2, "new": 9}, 503, "the new pods failed"),
+        ({"old": 11, "new": 0}, 503, "pods were overloaded"),
+        ({"old": 11, "new": 0}, 504, "raise DRAIN_DELAY"),
+        ({"old": 11, "new": 0}, None, "raise DRAIN_DELAY"),
     ],
 )
-def test_advice_on_a_rollout_follows_which_pods_failed(fixtures, by_pods, error, fix):
+def test_advice_on_a_rollout_follows_which_pods_failed(fixtures, by_pods, status, fix):
     found = result.read(fixtures / "drill-kill.json")
     found.verdict, found.reasons = "fail", [Note("lost", "11 failed")]
-    found.failures, found.errors = 11, [Error(found.routes[0].name, error, 11)]
+    found.failures, found.errors = 11, [Error(found.routes[0].name, "", 11, status=status)]
     found.drill.failures_by_pods = by_pods
 
     assert advice.next_step(found).startswith(fix)
@@ -83,9 +97,8 @@ def test_advice_on_a_rollout_follows_which_pods_failed(fixtures, by_pods, error,
 
 @pytest.mark.parametrize(("cause", "is_set"), [("cpu", False), (None, False), ("downstream", True)])
 def test_max_in_flight_is_recommended_only_where_the_queue_is_elsewhere(sized, cause, is_set):
-    found = sized(800, Chart(connection_limit=100, most_replicas=3))
     diagnosis = cause and result.Diagnosis(cause, None, None, "", "")
-    sizing.drop_needless_limit(found.sizing, diagnosis)
+    found = sized(800, Chart(connection_limit=100, most_replicas=3), diagnosis)
 
     assert found.sizing.max_in_flight == 77
     assert ("MAX_IN_FLIGHT" in helm.render(found), "77 in flight" in helm.render(found)) == (

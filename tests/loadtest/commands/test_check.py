@@ -65,7 +65,7 @@ def test_a_server_that_answers_500_fails(headroom, server, user_class):
 
     assert (run.status, run.result["failures"], run.result["latency_ms"]) == (1, 100, None)
     error = {"route": "GET page", "message": "HTTP 500", "count": 100, "detail": ""}
-    assert run.result["errors"] == [error]
+    assert run.result["errors"] == [error | {"kind": "status", "status": 500}]
 
 
 @pytest.mark.parametrize("fault", ["hang=0", "drip=1"])
@@ -74,7 +74,8 @@ def test_a_reply_that_never_ends_fails_after_the_timeout(headroom, server, user_
     run = headroom.quick(server.url, "-f", locustfile, "--timeout=1s", "--duration=1s")
 
     assert (run.status, run.result["requests"], run.result["failures"]) == (1, 50, 50)
-    assert "no answer within 1 s" in [error["message"] for error in run.result["errors"]]
+    kinds = {error["message"]: error["kind"] for error in run.result["errors"]}
+    assert kinds["no answer within 1 s"] == "no_answer"
 
 
 def test_a_hung_server_fails_even_at_a_rate_that_cannot_be_sent(headroom, server):
@@ -149,7 +150,7 @@ def test_a_dropped_request_is_counted_and_not_sent_again(headroom, server, user_
 def test_connections_with_high_descriptors_are_kept_alive(headroom, server):
     locustfile = headroom.locustfile("""
         import os
-        from headroom.machine import raise_open_files_limit
+        from headroom.load.machine import raise_open_files_limit
         raise_open_files_limit()
         taken = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
         class Visitor(FastHttpUser):

@@ -57,6 +57,26 @@ def test_a_refused_login_is_named_and_the_locustfile_is_not_blamed(headroom, ser
     assert "fix the locustfile" not in run.out + run.err
 
 
+def test_an_errors_kind_follows_the_reply_and_not_the_locustfiles_words(headroom, server):
+    locustfile = headroom.locustfile("""
+        class Visitor(FastHttpUser):
+            @task
+            def visit(self):
+                for status, words in ((503, "bad"), (500, "bad"), (200, "no answer in it")):
+                    url = f"/?status={status}"
+                    with self.client.get(url, name="page", catch_response=True) as reply:
+                        reply.failure(words)
+    """)
+    run = headroom.quick(server.url, "-f", locustfile, "--duration=1s")
+
+    assert {(e["message"], e["kind"], e["status"]) for e in run.result["errors"]} == {
+        ("bad", "status", 503),
+        ("bad", "status", 500),
+        ("no answer in it", "other", None),
+    }
+    assert sum(error["count"] for error in run.result["errors"]) == 50
+
+
 def test_expect_judges_every_body(headroom, server):
     plain = headroom.quick(server.url, "--duration=1s", "--expect=hello")
     locustfile = getting(headroom, "HttpUser", "/right", "/wrong?binary=1")

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from benchmarks.stacks import free_port
+from tests.support.projects import ROOT
 
 BY_WORKER = """
     class Visitor(FastHttpUser):
@@ -61,6 +62,18 @@ def test_a_worker_with_another_locustfile_is_refused(headroom, server):
 
     assert (run.status, server.seen()["times"]) == (2, [])
     assert "the same locustfile" in run.err
+
+
+def test_a_worker_of_another_version_is_refused(headroom, server, tmp_path):
+    other = shutil.copytree(ROOT / "loadtest/src/headroom", tmp_path / "other/headroom")
+    with (other / "wire/tally.py").open("a") as source:
+        source.write("# It counts in another way.\n")
+    address = f"127.0.0.1:{free_port()}"
+    headroom.start("worker", address, env={"PYTHONPATH": str(other.parent)})
+    run = headroom.quick(server.url, "--processes=0", "--workers=1", "--listen", address)
+
+    assert (run.status, server.seen()["times"]) == (2, [])
+    assert "this version" in run.err
 
 
 @pytest.fixture

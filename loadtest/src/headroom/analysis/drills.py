@@ -11,8 +11,6 @@ from headroom.wire.tally import Ledger
 NOT_THE_GENERATORS = ("node_cpu", "unwell", "no_requests", "no_scale_up")
 _FULL_NODE = 0.9
 _UNEVEN = 0.3
-# Errors that a shortage of CPU explains. It explains no broken connection.
-_OVERLOAD = ("HTTP 503", "HTTP 504", "no answer", "never sent")
 _FLOORS = {
     "node": ("node_cpu", "a node ran out of CPU"),
     "generator": ("generator", "the generator fell behind"),
@@ -31,7 +29,7 @@ def replicas(count: int) -> str:
 
 def excuse(checks: list[Check], node_cpu: float | None, errors: Sequence[Error]) -> list[Check]:
     """Turns into doubts the failures that a node with no CPU left may have caused."""
-    overload_only = all(error.message.startswith(_OVERLOAD) for error in errors)
+    overload_only = all(error.is_overload for error in errors)
     if not is_full(node_cpu):
         return checks
     why = f", but a node was out of CPU ({show_share(node_cpu or 0)} busy)"

@@ -11,18 +11,22 @@ _QUEUE_MS = 150
 _LEAST_IN_FLIGHT = 8
 
 
-def size(capacity: float, work_ms: float, target: float, utilisation: float) -> Sizing:
+def size(
+    capacity: float, work_ms: float, target: float, utilisation: float, why: Diagnosis | None
+) -> Sizing:
     each = capacity * utilisation
     working = max(1, math.ceil(round(target / each, 6)))
-    in_flight, reckoning = max_in_flight(capacity, work_ms)
+    in_flight, reckoning = max_in_flight(capacity, work_ms, why)
     arithmetic = [
         f"{show_rate(capacity)} x {show_share(utilisation)} utilisation "
         f"= {show_rate(each)} for each replica",
         f"{show_rate(target)} / {show_rate(each)} = {target / each:.2f}, rounded up to {working}",
         f"{working} + 1 that may be lost = {working + 1} replicas",
-        reckoning,
+        *reckoning,
     ]
-    return Sizing(target, utilisation, working + 1, in_flight, arithmetic)
+    return Sizing(
+        target, utilisation, working + 1, in_flight, arithmetic, sets_max_in_flight=bool(reckoning)
+    )
 
 
 def heed_shared_limit(sizing: Sizing, server: Server | None) -> None:
@@ -34,21 +38,16 @@ def heed_shared_limit(sizing: Sizing, server: Server | None) -> None:
         )
 
 
-def drop_needless_limit(sizing: Sizing, diagnosis: Diagnosis | None) -> None:
-    """A service sheds load at its own queues. Only a limit can keep one from forming elsewhere."""
-    if not (diagnosis and diagnosis.cause == "downstream"):
-        sizing.sets_max_in_flight = False
-        sizing.arithmetic = [line for line in sizing.arithmetic if " in flight" not in line]
-
-
-def max_in_flight(capacity: float, work_ms: float) -> tuple[int, str]:
-    """Little's law: requests in flight = rate x the time that each spends inside."""
-    in_flight = math.ceil(round(capacity * (work_ms + _QUEUE_MS) / 1000, 6))
-    floor = f", raised to {_LEAST_IN_FLIGHT}" if in_flight < _LEAST_IN_FLIGHT else ""
-    return max(in_flight, _LEAST_IN_FLIGHT), (
+def max_in_flight(capacity: float, work_ms: float, why: Diagnosis | None) -> tuple[int, list[str]]:
+    """By Little's law, with its arithmetic if it is worth setting."""
+    needed = math.ceil(round(capacity * (work_ms + _QUEUE_MS) / 1000, 6))
+    floor = f", raised to {_LEAST_IN_FLIGHT}" if needed < _LEAST_IN_FLIGHT else ""
+    line = (
         f"{show_rate(capacity)} x ({show_ms(work_ms)} of work + {show_ms(_QUEUE_MS)} of "
-        f"queue) = {in_flight} in flight{floor}"
+        f"queue) = {needed} in flight{floor}"
     )
+    # A service sheds load at its own queues. Only a limit can keep one from forming elsewhere.
+    return max(needed, _LEAST_IN_FLIGHT), [line] if why and why.cause == "downstream" else []
 
 
 def work_ms(steps: Sequence[Step]) -> float:

@@ -16,7 +16,6 @@ _QUEUE_GROWTH = 0.05
 _SATURATED = 0.5
 # Quick replies differ by more than any sensible tolerance from one run to the next.
 _NOISE_MS = 5.0
-_OVERLOAD = ("no answer", "never sent")
 
 
 def conclude(result: Result, checks: list[Check]) -> None:
@@ -89,10 +88,10 @@ def _own_failures(result: Result) -> Iterator[Check]:
 
 
 def broken_routes(result: Result) -> Iterator[tuple[Route, Error]]:
-    """Those that never succeeded, with their commonest error, unless overload explains that."""
+    """Those that never succeeded, with their commonest error, unless that is only silence."""
     for route in result.routes:
         error = next((error for error in result.errors if error.route == route.name), None)
-        if error and not route.successes and not error.message.startswith(_OVERLOAD):
+        if error and not route.successes and not error.is_unanswered:
             yield route, error
 
 

@@ -28,8 +28,8 @@ _SHORTEST_STEP = 4
 _BUDGET, _BUDGET_IN_STEPS = 275.0, 11.5
 # Further above the limit than this, something else may have given way too.
 _NEAR_THE_LIMIT = 1.5
-# Errors that too high a rate can cause.
-_OVERLOAD = ("HTTP 408", "HTTP 429", "HTTP 502", "HTTP 503", "HTTP 504")
+# They are no proof of overload, but a lower rate may end them too.
+_MAY_END_AT_A_LOWER_RATE = (408, 429, 502)
 
 
 def find(settings: Settings, progress: Progress) -> Result:
@@ -125,7 +125,8 @@ def _broken_route(runs: list[Result]) -> Check | None:
         return None
     before = {route.name for route, _ in verdict.broken_routes(runs[-2])}
     for route, error in verdict.broken_routes(runs[-1]):
-        if route.name in before and error.message not in _OVERLOAD:
+        may_end = error.is_overload or error.status in _MAY_END_AT_A_LOWER_RATE
+        if route.name in before and not may_end:
             return Check("route_fails", route.name, "fail", verdict.always_fails(route, error))
     return None
 
@@ -211,10 +212,9 @@ def _size(result: Result, capacity: float, target: float, utilisation: float, co
         message = "no fleet is sized and no values are written, since the steps disagree"
         result.warnings.append(Note("not_sized", message))
         return
-    each = capacity / count
-    result.sizing = sizing.size(each, sizing.work_ms(result.steps), target, utilisation)
+    each, work_ms = capacity / count, sizing.work_ms(result.steps)
+    result.sizing = sizing.size(each, work_ms, target, utilisation, result.diagnosis)
     sizing.heed_shared_limit(result.sizing, result.server)
-    sizing.drop_needless_limit(result.sizing, result.diagnosis)
     if count > 1:
         shared = f"{show_rate(capacity)} / {count} replicas = {show_rate(each)} for one"
         result.sizing.arithmetic.insert(0, shared)

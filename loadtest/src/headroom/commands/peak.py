@@ -19,7 +19,7 @@ from headroom.load import machine
 from headroom.options import interrupt
 from headroom.options.settings import Settings
 from headroom.report.progress import Progress
-from headroom.result import Check, Error, Latency, Limits, Note, Result, Route
+from headroom.result import Check, Error, ErrorKind, Latency, Limits, Note, Result, Route
 from headroom.wire.text import Redactor, printable
 from headroom.wire.urls import basic_credentials, masked_url, without_login
 
@@ -30,6 +30,7 @@ _CLOSED_LOOP = Note(
 )
 _SPARE_FILES = 50
 _MOST_THREADS = 4
+_KINDS: dict[str, ErrorKind] = {"status": "status", "no_answer": "no_answer"}
 
 
 class _Totals(msgspec.Struct):
@@ -70,7 +71,7 @@ def peak(settings: Settings, progress: Progress) -> Result:
         offered_rate=None,
         achieved_rate=round(successes / totals.seconds, 2) if successes else 0.0,
         routes=[Route(name=route, **figures)],
-        errors=[Error(route, message, count) for _, count, message in problems],
+        errors=[Error(route, why, n, kind=_KINDS.get(code, "other")) for code, n, why in problems],
         warnings=[_CLOSED_LOOP, *notes, *_idle_connections(totals, settings)],
         conditions={
             "connections": f"{settings.connections:,}",

@@ -7,14 +7,14 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from locust.exception import CatchResponseError
 
 from headroom.engine.http import replies
 from headroom.engine.http.deadlines import NoAnswer
-from headroom.result import Note
+from headroom.result import Error, ErrorKind, Note
 from headroom.wire.histogram import bucket
 from headroom.wire.messages import Job
 from headroom.wire.tally import NOT_SENT, Tally
@@ -24,8 +24,13 @@ from headroom.wire.urls import route_name
 _MOST_NAMES = 100
 _NAMES_CACHED = 4096
 _MOST_NOTES_OF_A_KIND = 5
-_UNANSWERED = "no answer by the end of the run"
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
+
+
+class Failure(NamedTuple):
+    message: str
+    kind: ErrorKind = "other"
+    status: int | None = None
 
 
 @dataclass(slots=True)
@@ -66,21 +71,26 @@ class Recorder:
         self.name = functools.lru_cache(_NAMES_CACHED)(
             lambda route: self.redact(route_name(route, job.routes_with_limits))
         )
-        self._no_answer = f"no answer within {job.timeout:g} s"
+        self._no_answer = Failure(f"no answer within {job.timeout:g} s", "no_answer")
         self._tally = Tally(notes=list(notes))
         self._noted: dict[str, set[str]] = {}
         self._routes: set[str] = set()
         # Most successes fall in the same few buckets, so they are added up in one go.
         self._successes: list[tuple[str, int, int, int]] = []
-        self._errors: set[str] = set()
+        self._failures: Counter[tuple[str, Failure]] = Counter()
+        self._details: dict[tuple[str, Failure], str] = {}  # what the first such reply said
+        self._messages: set[str] = set()
         self.with_path: set[str] = set()
-        self._explained: set[tuple[str, str]] = set()
 
     def take(self) -> Tally:
         tally, self._tally = self._tally, Tally()
         for alike, count in Counter(self._successes).items():
             tally.add_successes(*alike, count)
+        for (route, failure), count in self._failures.items():
+            detail = self._details.get((route, failure), "")
+            tally.errors.append(Error(route, count=count, detail=detail, **failure._asdict()))
         self._successes.clear()
+        self._failures.clear()
         return tally
 
     def note(self, code: str, message: str, subject: str = "") -> None:
@@ -97,13 +107,15 @@ class Recorder:
                 self._tally.paths[route] = urlsplit(url).path
 
     def own_event(self, name: str, ms: float, why: str | None) -> None:
-        why = why and self._bounded(self.redact(why))
-        self._tally.own_event(self._route(self.name(name)), ms, why)
+        route = self._route(self.name(name))
+        self._tally.own_event(route, ms, has_failed=why is not None)
+        if why is not None:
+            self._failures[route, self._bounded(Failure(self.redact(why)))] += 1
 
     def in_words(self, slot: Slot) -> str:
         error = slot.error or getattr(slot.reply, "error", None)
         detail = self._detail(slot)
-        return self.describe(slot, error) + (f" ({detail})" if detail else "")
+        return self._failure(slot, error).message + (f" ({detail})" if detail else "")
 
     def succeed(self, slot: Slot, now: float) -> None:
         took = now - slot.due
@@ -118,33 +130,39 @@ class Recorder:
     def fail(self, slot: Slot, now: float, error: BaseException | None) -> None:
         """With neither an error nor a status, the run ended before the reply came."""
         cause = _root_cause(error) if error else None
-        why = self.describe(slot, error)
+        failure = self._failure(slot, error)
         by_generator = getattr(cause, "errno", None) in _OUT_OF_RESOURCES or (
-            why in (self._no_answer, _UNANSWERED) and slot.lost > (now - slot.due) / 2
+            failure.kind == "no_answer" and slot.lost > (now - slot.due) / 2
         )
-        route, why = self._route(slot.route), self._bounded(why)
-        self._tally.fail(route, slot.due, why, by_generator)
-        if (route, why) not in self._explained:
-            self._explained.add((route, why))
-            self._tally.details.setdefault(route, {})[why] = self._detail(slot)
+        route, failure = self._route(slot.route), self._bounded(failure)
+        self._count(route, slot.due, failure, by_generator, 1)
+        if (route, failure) not in self._details:
+            self._details[route, failure] = self._detail(slot)
 
     def drop(self, due: float, count: int, by_generator: bool) -> None:
         why = "the generator was behind" if by_generator else "every user was still waiting"
-        self._tally.fail(NOT_SENT, due, f"never sent: {why}", by_generator, count)
+        self._count(NOT_SENT, due, Failure(f"never sent: {why}", "not_sent"), by_generator, count)
 
-    def describe(self, slot: Slot, error: BaseException | None) -> str:
-        if isinstance(error, CatchResponseError):
-            return self.redact(replies.quoted(str(error), slot.reply))
+    def _count(self, route: str, due: float, why: Failure, by_generator: bool, count: int) -> None:
+        self._tally.fail(route, due, by_generator, count)
+        if due >= 0:
+            self._failures[route, why] += count
+
+    def _failure(self, slot: Slot, error: BaseException | None) -> Failure:
+        is_marked = isinstance(error, CatchResponseError)
+        own_words = self.redact(replies.quoted(str(error), slot.reply)) if is_marked else None
         if slot.status >= 400:
-            return f"HTTP {slot.status}"
+            return Failure(own_words or f"HTTP {slot.status}", "status", slot.status)
+        if own_words is not None:
+            return Failure(own_words)
         if error is None:
-            return _UNANSWERED
+            return Failure("no answer by the end of the run", "no_answer")
         if isinstance(cause := _root_cause(error), NoAnswer):
             return self._no_answer
         text = getattr(cause, "strerror", None) or replies.quoted(
             re.sub(r" at 0x\w+", "", str(cause)), slot.reply
         )
-        return self.redact(f"{type(cause).__name__}: {text}")
+        return Failure(self.redact(f"{type(cause).__name__}: {text}"))
 
     def _detail(self, slot: Slot) -> str:
         if slot.status < 400:
@@ -152,11 +170,11 @@ class Recorder:
         said = explanation(slot.status, slot.reply.content or b"")
         return self.redact(replies.quoted(said, slot.reply))
 
-    def _bounded(self, why: str) -> str:
-        if why not in self._errors and len(self._errors) >= _MOST_NAMES:
-            return "(other errors)"
-        self._errors.add(why)
-        return why
+    def _bounded(self, failure: Failure) -> Failure:
+        if failure.message not in self._messages and len(self._messages) >= _MOST_NAMES:
+            return failure._replace(message="(other errors)")
+        self._messages.add(failure.message)
+        return failure
 
     def _route(self, name: str) -> str:
         if name in self._routes or len(self._routes) < _MOST_NAMES:

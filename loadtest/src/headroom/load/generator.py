@@ -194,8 +194,8 @@ class Fleet:
         for hello in joined:
             if hello.fingerprint != messages.fingerprint(self._locustfile):
                 raise CannotRun(
-                    f"the worker on {_host(hello.worker)} has a different locustfile; give every "
-                    "`headroom worker` the same locustfile as this command, or none if it has none"
+                    f"the worker on {_host(hello.worker)} has another locustfile or headroom; give "
+                    "every `headroom worker` this version, and the same locustfile or none"
                 )
         return [hello.worker for hello in joined]
 

@@ -34,10 +34,6 @@ _FOR_REASON = {
     "not_replaced": "read the new replica's log and events.",
     "no_scale_up": "see `kubectl describe hpa`; if the replicas were not busy, raise --rate.",
 }
-_WRONG_REQUESTS = {
-    (404, 405): "most failures are 404 or 405: put your own routes in the locustfile, or the URL.",
-    (401, 403): "most failures are 401 or 403: log in with -H, or in the locustfile's on_start.",
-}
 _AFTER_COMPARISON = {
     "pass": "nothing needs to be done.",
     "fail": "if the cost is unintended, find it in the flame graphs of `headroom check --html`.",
@@ -115,12 +111,7 @@ def _without_diagnosis(result: Result, quote: Callable[[str], str]) -> str:
 def _for_broken_route(result: Result, quote: Callable[[str], str]) -> str | None:
     for route, error in verdict.broken_routes(result):
         # Where everything fails, the cause is seldom in one route.
-        if (
-            result.successes
-            or route.own
-            or error.message.startswith("HTTP")
-            or len(result.routes) < 2
-        ):
+        if result.successes or route.own or error.status or len(result.routes) < 2:
             fix = _for_wrong_requests(result) or "fix that first: no lower rate will help."
             return f"{quote(verdict.always_fails(route, error))}; {fix}"
     return None
@@ -134,16 +125,16 @@ def _for_lost_requests(result: Result) -> str | None:
             "the new pods failed while they were cold: warm the app up before it is ready, "
             "or unset MAX_IN_FLIGHT. DRAIN_DELAY will not help."
         )
-    overload = ("HTTP 503", "no answer", "never sent")
-    if 2 * sum(e.count for e in result.errors if e.message.startswith(overload)) > result.failures:
+    # A balancer also answers 504 when it sends to a pod that has gone.
+    if result.failed_mostly(lambda error: error.is_overload and error.status != 504):
         return "pods were overloaded during the rollout: add replicas, or warm new ones up."
     return None
 
 
 def _for_wrong_requests(result: Result) -> str | None:
     """No lower rate fixes a request that the service does not know, or does not allow."""
-    for statuses, fix in _WRONG_REQUESTS.items():
-        messages = [f"HTTP {status}" for status in statuses]
-        if 2 * sum(e.count for e in result.errors if e.message in messages) > result.failures:
-            return fix
+    if result.failed_mostly(lambda error: error.status in (404, 405)):
+        return "most failures are 404 or 405: put your own routes in the locustfile, or the URL."
+    if result.failed_mostly(lambda error: error.status in (401, 403)):
+        return "most failures are 401 or 403: log in with -H, or in the locustfile's on_start."
     return None

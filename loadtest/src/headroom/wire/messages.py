@@ -133,12 +133,13 @@ _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
 def fingerprint(locustfile: str | None) -> str:
-    """Shows whether two hosts would send the same traffic."""
-    return hashlib.sha256(Path(locustfile).read_bytes()).hexdigest() if locustfile else ""
+    """Shows whether two hosts would send the same traffic, and count it alike."""
+    traffic = Path(locustfile).read_bytes() if locustfile else b""
+    return hashlib.sha256(edition().encode() + traffic).hexdigest()
 
 
 def edition() -> str:
-    """Shows whether an image's headroom would understand this one, and count as it does."""
+    """Shows whether another headroom would understand this one, and count as it does."""
     package = Path(__file__).parents[1]
     shared = ("pod.py", "wire/*.py", "engine/**/*.py")
     sources = (path.read_text() for pattern in shared for path in sorted(package.glob(pattern)))

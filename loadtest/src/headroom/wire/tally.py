@@ -1,11 +1,11 @@
 """Counts what happened to each request. Workers send tallies; a Ledger adds them up."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from headroom.result import Error, Figures, Generator, Latency, Note, Route, Second
 from headroom.wire.histogram import Histogram, bucket
@@ -66,7 +66,7 @@ class Tally(Struct):
 
     routes: dict[str, Counts] = {}
     seconds: dict[int, Counts] = {}
-    errors: dict[str, dict[str, int]] = {}
+    errors: list[Error] = []
     notes: list[Note] = []
     # These describe the worker's run so far, not the last interval.
     users: int = 0
@@ -75,9 +75,7 @@ class Tally(Struct):
     late: int = 0
     answered_until: float = 0.0
     exit_code: int = 0
-    # What an error's reply said, by route and error; and the locustfile's own events.
-    details: dict[str, dict[str, str]] = {}
-    own: dict[str, Counts] = {}
+    own: dict[str, Counts] = {}  # the locustfile's own events
     # One path that each route asked for, by which the server's name for it is found.
     paths: dict[str, str] = {}
 
@@ -86,22 +84,16 @@ class Tally(Struct):
         if second >= 0:
             _counts(self.routes, route).succeed(key, best_key, count)
 
-    def fail(self, route: str, due: float, why: str, by_generator: bool, count: int = 1) -> None:
+    def fail(self, route: str, due: float, by_generator: bool, count: int = 1) -> None:
         _counts(self.seconds, math.floor(due)).fail(count, by_generator)
         if due >= 0:
             _counts(self.routes, route).fail(count, by_generator)
-            self._count_error(route, why, count)
 
-    def own_event(self, name: str, ms: float, why: str | None) -> None:
-        if why is None:
-            _counts(self.own, name).succeed(bucket(ms), bucket(ms), 1)
-        else:
+    def own_event(self, name: str, ms: float, has_failed: bool) -> None:
+        if has_failed:
             _counts(self.own, name).fail(1, False)
-            self._count_error(name, why, 1)
-
-    def _count_error(self, route: str, why: str, count: int) -> None:
-        errors = self.errors.setdefault(route, {})
-        errors[why] = errors.get(why, 0) + count
+        else:
+            _counts(self.own, name).succeed(bucket(ms), bucket(ms), 1)
 
 
 def _counts(table: dict[Any, Counts], key: str | int) -> Counts:
@@ -117,8 +109,7 @@ class Ledger:
         self._routes: defaultdict[str, Counts] = defaultdict(Counts.empty)
         self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts.empty)
         self._closed_seconds: dict[int, Second] = {}
-        self._errors: Counter[tuple[str, str]] = Counter()
-        self._details: dict[tuple[str, str], str] = {}
+        self._errors: dict[tuple[object, ...], Error] = {}
         self._own: defaultdict[str, Counts] = defaultdict(Counts.empty)
         self._workers: dict[str, Tally] = {}
         self.total = Counts.empty()
@@ -134,10 +125,9 @@ class Ledger:
             self.total.merge(counts)
         for name, counts in tally.own.items():
             self._own[name].merge(counts)
-        for route, details in tally.details.items():
-            self._details.update({(route, why): detail for why, detail in details.items()})
-        for route, errors in tally.errors.items():
-            self._errors.update({(route, why): count for why, count in errors.items()})
+        for error in tally.errors:
+            alike = error.route, error.message, error.kind, error.status
+            self._errors.setdefault(alike, structs.replace(error, count=0)).count += error.count
         for second, counts in tally.seconds.items():
             if second not in self._closed_seconds:
                 self._open_seconds[second].merge(counts)
@@ -175,10 +165,7 @@ class Ledger:
         return sorted(routes, key=lambda route: (route.own, -route.requests, route.name))
 
     def errors(self) -> list[Error]:
-        return [
-            Error(route, why, count, self._details.get((route, why), ""))
-            for (route, why), count in self._errors.most_common()
-        ]
+        return sorted(self._errors.values(), key=lambda error: -error.count)
 
     def timeline(self) -> list[Second]:
         recent = {second: counts.as_second(second) for second, counts in self._open_seconds.items()}

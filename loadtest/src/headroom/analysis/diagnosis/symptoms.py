@@ -1,6 +1,5 @@
 """What the replies alone show of a run that broke its limits."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from headroom.analysis.diagnosis.findings import Finding
@@ -8,7 +7,6 @@ from headroom.options.units import show_ms
 from headroom.result import PERCENTILES, Error, Figures, Limits, Result
 from headroom.wire.tally import NOT_SENT
 
-_SILENCE = ("no answer", "HTTP 504", "never sent")
 _ASK_THE_SERVER = "add --metrics with the service's metrics port, to see inside it."
 
 
@@ -35,10 +33,6 @@ def _broken(figures: Figures, limits: Limits) -> list[tuple[float, float]]:
     ]
 
 
-def _count(result: Result, starts: tuple[str, ...]) -> int:
-    return sum(error.count for error in result.errors if error.message.startswith(starts))
-
-
 def read(result: Result, templates: dict[str, str]) -> Symptoms:
     """`templates` has the server's name for each route."""
     broken, routes = _broken(result, result.limits), []
@@ -50,7 +44,8 @@ def read(result: Result, templates: dict[str, str]) -> Symptoms:
                     (limit, share * route.requests / result.requests) for limit, share in own
                 ]
                 routes.append(templates.get(route.name, route.name))
-    is_silent = _count(result, _SILENCE) > result.failures / 2
+    # Of the signs of overload, only a 503 comes in time.
+    is_silent = result.failed_mostly(lambda error: error.is_overload and error.status != 503)
     is_quick = not (broken or is_silent or result.has_reason("falling_behind"))
     # With no limit on latency broken, the slower requests are still the ones to look at.
     usual = (result.latency_ms.p95 / 1000 if result.latency_ms else 0, 0.01)
@@ -60,7 +55,7 @@ def read(result: Result, templates: dict[str, str]) -> Symptoms:
 
 
 def is_overload(result: Result) -> bool:
-    return _count(result, (*_SILENCE, "HTTP 503")) > result.failures / 2
+    return result.failed_mostly(lambda error: error.is_overload)
 
 
 def commonest_error(result: Result) -> Error | None:
@@ -69,11 +64,11 @@ def commonest_error(result: Result) -> Error | None:
 
 
 def errors(result: Result, error: Error) -> Finding:
-    alike = Counter({e.route: e.count for e in result.errors if e.message == error.message})
-    count = alike.total()
+    alike = [e for e in result.errors if (e.message, e.status) == (error.message, error.status)]
+    count = sum(each.count for each in alike)
     route = error.route if error.count >= count * 0.9 and error.route != NOT_SENT else None
     where = f"of {route}" if route else f"on {len(alike)} routes"
-    if error.message == "HTTP 429":
+    if error.status == 429:
         seen = f"a rate limit refused {count:,} requests {where}, with HTTP 429"
         return Finding("limit", seen, "raise that limit, or exempt the load from it.", route)
     seen = f"{count:,} requests {where} failed with {error.message}"
@@ -84,7 +79,7 @@ def from_replies(result: Result, symptoms: Symptoms) -> Finding:
     error = commonest_error(result)
     if error and (symptoms.is_quick or not result.successes) and not symptoms.hangs:
         served = [route for route in result.routes if route.failures and not route.own]
-        if error.message == "HTTP 503" and len(served) > 1 and all(r.successes for r in served):
+        if error.status == 503 and len(served) > 1 and all(r.successes for r in served):
             seen = "the server refused some requests of several routes with HTTP 503, and answered "
             seen += "the rest in time, which suggests a limit on requests"
             return Finding("limit", seen, "look for a limit in the server or its proxy.")

@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from headroom.analysis import curve, drills, verdict
-from headroom.analysis.sizing import drop_needless_limit, heed_shared_limit
+from headroom.analysis.sizing import heed_shared_limit
 from headroom.commands.check import measure
 from headroom.commands.drill.context import Stage
 from headroom.commands.find import climb
@@ -166,10 +166,12 @@ class Scale:
         return Point(count, capacity, limited_by, None, node_cpu, shares, found.steps)
 
     def _size(self) -> list[Check]:
-        settings, fitted = self._settings, self._stage.record.curve
-        if not (target := settings.target) or not fitted:
+        settings, fitted, last = self._settings, self._stage.record.curve, self._latest
+        target = settings.target
+        if not (target and fitted and last):
             return []
-        self._sizing = sizing = curve.size(fitted, self._points, target, settings.utilisation)
+        sizing = curve.size(fitted, self._points, target, settings.utilisation, last.diagnosis)
+        self._sizing = sizing
         if not sizing:
             message = (
                 f"no count holds {show_rate(target)} at {show_share(settings.utilisation)} "
@@ -177,8 +179,7 @@ class Scale:
             )
             measured = all(point.limited_by == "server" for point in self._points)
             return [Check("out_of_reach", "target", verdict.answer(False, not measured), message)]
-        heed_shared_limit(sizing, self._latest.server if self._latest else None)
-        drop_needless_limit(sizing, self._latest.diagnosis if self._latest else None)
+        heed_shared_limit(sizing, last.server)
         return self._verify(target, sizing.replicas) if settings.verify else []
 
     def _verify(self, target: float, count: int) -> list[Check]:
