@@ -7,6 +7,7 @@ from importlib import metadata
 from packaging.specifiers import SpecifierSet
 
 KNOWN: dict[str, str] = {
+    "psycopg": ">=3.3.11,<3.4",
     "sqlalchemy": ">=2.1,<2.2",
 }
 

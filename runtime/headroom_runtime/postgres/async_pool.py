@@ -1,35 +1,32 @@
 """A worker's connections, for async code."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
 from fastapi import HTTPException
-from psycopg.abc import PQGen
 from psycopg.waiting import wait_async
 from sqlalchemy import AsyncAdaptedQueuePool, Executable
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.util.queue import AsyncAdaptedQueue
 
 from headroom_runtime.admission import pools
 from headroom_runtime.admission.tasks import AsyncPool
-from headroom_runtime.postgres.driver.connection import WAKE_EVERY
-from headroom_runtime.postgres.driver.cursor import Converting
-from headroom_runtime.postgres.driver.fetch import run_alone
-from headroom_runtime.postgres.driver.transactions import Observant
+from headroom_runtime.postgres.driver.connection import WAKE_EVERY, Operation
+from headroom_runtime.postgres.driver.cursor import PipelineConnection
+from headroom_runtime.postgres.driver.transactions import TrackingCursor
 from headroom_runtime.postgres.pool import (
-    WAITING,
     BasePool,
+    BaseTurn,
     DatabaseUnavailable,
     OutcomeUnknown,
     Rows,
     Values,
 )
 from headroom_runtime.postgres.settings import for_writable_host
-from headroom_runtime.telemetry.costs.accounts import Waiting
 
 T = TypeVar("T")
 
@@ -47,16 +44,16 @@ class Unfinished(Failed, DatabaseUnavailable):
     pass
 
 
-class Cursor(Observant, psycopg.AsyncCursor[Any]):
+class Cursor(TrackingCursor, psycopg.AsyncCursor[Any]):
     pass
 
 
-class Connection(Converting, psycopg.AsyncConnection[Any]):
-    async def wait(self, gen: PQGen[T], *args: Any, **options: Any) -> T:
+class Connection(PipelineConnection, psycopg.AsyncConnection[Any]):
+    async def wait(self, gen: Operation[T], *args: Any, **options: Any) -> T:
         if args or options:  # the caller has a timeout of its own
             return await super().wait(gen, *args, **options)
         try:
-            return await wait_async(self.watched(gen), self.pgconn.socket, WAKE_EVERY)
+            return await wait_async(self.with_timeout(gen), self.pgconn.socket, WAKE_EVERY)
         except BaseException as error:
             self.interrupted(error)
             raise
@@ -70,53 +67,56 @@ class Connection(Converting, psycopg.AsyncConnection[Any]):
             await super().rollback()
 
 
+class Turn(BaseTurn):
+    async def __aenter__(self) -> None:
+        self.handler = pools.running_handler() or pools.Handler()
+        self.handler.open_transactions += 1
+        try:
+            if not self._enter():
+                with self._waiting() as timeout:
+                    await self.queue.wait(self.ticket, timeout)
+        except BaseException:
+            self.handler.open_transactions -= 1
+            raise
+        self.pool._metrics.in_use[0] += 1
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            self.__exit__(kind, error, trace)
+        finally:
+            self.handler.open_transactions -= 1
+
+
 class Pool(BasePool):
-    _turns: AsyncPool
     _unknown, _unfinished = Unknown, Unfinished
-    _kind, _spares = AsyncAdaptedQueuePool, AsyncAdaptedQueue
+    _pool_class = AsyncAdaptedQueuePool
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
         super().__init__(error)
-        self.engine_options["connect_args"]["async_creator_fn"] = self._connect
-        self.engine = create_async_engine("postgresql+psycopg://", **self.engine_options)
-        self.guard(self.engine.sync_engine)
-        # A session that stays empty. It is SQLAlchemy's public door to its blocking interface.
+        self._engine_options["connect_args"]["async_creator_fn"] = self._connect
+        self.engine = create_async_engine("postgresql+psycopg://", **self._engine_options)
+        self._add_engine(self.engine.sync_engine)
+        # A session that stays empty. It is SQLAlchemy's public way to its blocking interface.
         self._run_sync = AsyncSession().run_sync
 
-    def _new_turns(self) -> AsyncPool:
+    def _new_queue(self) -> AsyncPool:
         return AsyncPool("database", self.size, self.settings.db_pool_timeout)
 
     async def _connect(self, *args: Any, **options: Any) -> Connection:
-        connection = None
+        connect = partial(Connection.connect, *args, cursor_factory=Cursor)
         if writable := for_writable_host(options):
             with suppress(psycopg.OperationalError):  # a standby can still serve the reads
-                connection = await Connection.connect(*args, **writable, cursor_factory=Cursor)
-        connection = connection or await Connection.connect(*args, **options, cursor_factory=Cursor)
-        self._adopt(connection)
-        return connection
+                return self._add_connection(await connect(**writable))
+        return self._add_connection(await connect(**options))
 
     def _when_done(self, future: Future[None], then: Callable[[object], None]) -> None:
         asyncio.wrap_future(future).add_done_callback(then)
 
     async def fetch(self, statement: Executable, values: Values = None) -> Rows:
         """Run one statement, and commit it."""
-        engine = self.engine.sync_engine
         async with self.turn():
-            return await self._run_sync(lambda _session: run_alone(engine, statement, values))
+            return await self._run_sync(lambda _session: self._fetcher.fetch(statement, values))
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    def turn(self) -> Turn:
         """The right to one connection. Raises DatabaseUnavailable for what deserves a 503."""
-        turns, ticket = self._turns, self._turns.ticket()
-        handler = pools.running_handler() or pools.Handler()
-        handler.open_transactions += 1
-        try:
-            if not turns.enter(ticket):
-                with WAITING.track_inprogress(), Waiting("connection"):
-                    if not await turns.wait(ticket, self.settings.db_pool_timeout):
-                        raise self.refuse(ticket)
-            with self.in_use():
-                yield
-        finally:
-            handler.open_transactions -= 1
-            turns.leave(ticket)
+        return Turn(self)

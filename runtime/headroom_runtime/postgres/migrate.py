@@ -32,6 +32,7 @@ from headroom_runtime.redaction.messages import without_values
 log = logging.getLogger("migrate")
 
 LOCK = int.from_bytes(b"migrate")
+TRY_LOCK_EVERY = 0.2
 # While an ALTER waits for a table, every query on that table waits behind it.
 LOCK_TIMEOUT = "5s"
 INDEX_IF_MISSING = re.compile(
@@ -39,8 +40,6 @@ INDEX_IF_MISSING = re.compile(
 )
 INVALID_INDEX = text("""SELECT indexrelid::regclass FROM pg_index JOIN pg_class ON oid = indexrelid
 WHERE relname = (parse_ident(:name))[1] AND NOT indisvalid""")
-
-drop_order.install()  # here, as every migrations/env.py imports this
 
 
 def alembic_config() -> Config:
@@ -51,6 +50,7 @@ def alembic_config() -> Config:
 def sole_connection() -> Iterator[Connection]:
     """For migrations/env.py. The lock is a second connection's transaction, as a session's lock
     would be lost behind PgBouncer."""
+    drop_order.install()  # here, as every migrations/env.py calls this
     options = DatabaseSettings.load().connect_args()
     options = for_writable_host(options) or options
     engine = create_engine("postgresql+psycopg://", connect_args=options, poolclass=NullPool)
@@ -59,7 +59,7 @@ def sole_connection() -> Iterator[Connection]:
             log.info("Waiting for another migration to end")
             # Polled, since a query that waits would deadlock with CREATE INDEX CONCURRENTLY.
             while not _try_lock(holder):
-                time.sleep(0.2)
+                time.sleep(TRY_LOCK_EVERY)
         with engine.connect() as connection:
             event.listen(connection, "begin", partial(_set_locally, _limits(connection)))
             event.listen(connection, "after_cursor_execute", _refuse_half_built_index)

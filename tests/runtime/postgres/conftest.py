@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from benchmarks.stacks import free_port
+from headroom_runtime.config.versions import KNOWN, is_known
 from headroom_runtime.postgres import async_pool, local, sync_pool
 from tests.runtime.postgres.pools import Ours, Relay
 from tests.support.projects import ROOT, installed, run
@@ -148,13 +149,19 @@ def relay(server):
     relay.listener.close()
 
 
-@pytest.fixture(params=[sync_pool, async_pool], ids=["blocking", "async"])
+@pytest.fixture(params=["blocking", "async", "blocking-unknown", "async-unknown"])
 def ours(request, empty, relay, monkeypatch, tmp_path):
+    """Each kind of pool, and each again as it is on a version of SQLAlchemy that is not known."""
+    kind, _, unknown = request.param.partition("-")
+    if unknown:
+        monkeypatch.setitem(KNOWN, "sqlalchemy", "<2")
+    is_known.cache_clear()
+    request.addfinalizer(is_known.cache_clear)
     empty.query(f"ALTER DATABASE {empty.name} SET TimeZone = 'Asia/Kathmandu'")
     (tmp_path / "pyproject.toml").write_text('[tool.headroom]\napp = "a:b"\ninterface = "wsgi"\n')
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DATABASE_URL", empty.url(relay.port))
-    monkeypatch.setattr("headroom_runtime.postgres.pool.PING_AFTER", 600)
-    ours = Ours(request.param)
+    monkeypatch.setattr("headroom_runtime.postgres.driver.listeners.PING_AFTER", 600)
+    ours = Ours(sync_pool if kind == "blocking" else async_pool)
     yield ours
     ours.close()

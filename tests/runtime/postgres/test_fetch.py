@@ -17,9 +17,10 @@ from psycopg.types.string import TextLoader
 from sqlalchemy.dialects import postgresql as pg
 from sqlalchemy.orm import Session, registry, with_loader_criteria
 
-from headroom_runtime.postgres.driver.connection import Guarded
+from headroom_runtime.postgres.driver.connection import TimeoutConnection
 from headroom_runtime.postgres.pool import DatabaseUnavailable
 from headroom_runtime.postgres.settings import DatabaseSettings
+from headroom_runtime.postgres.sync_pool import LockFreeQueue
 from tests.runtime.postgres.pools import Ours, rows_of
 
 
@@ -162,6 +163,7 @@ def test_odd_statements_and_failures_are_alike_too(ours, stock):
     assert outcome(ours.fetch, streamed) == outcome(stock, streamed)
 
 
+@pytest.mark.parametrize("ours", ["blocking", "async"], indirect=True)
 def test_one_statement_takes_one_round_trip_and_a_transaction_two(ours, relay):
     ours.fetch(ONE)
     for run, statement, trips in [
@@ -357,12 +359,12 @@ def test_what_is_not_one_statement_is_refused_and_harms_nothing(ours, stock):
 def test_a_cancellation_at_any_step_stays_one_and_harms_no_other(
     ours, monkeypatch, way, connection
 ):
-    monkeypatch.setattr("headroom_runtime.postgres.pool.PING_AFTER", 0)
-    watched, steps_left = Guarded.watched, 0
+    monkeypatch.setattr("headroom_runtime.postgres.driver.listeners.PING_AFTER", 0)
+    with_timeout, steps_left = TimeoutConnection.with_timeout, 0
 
     def cancelled_when_due(self, operation):
         nonlocal steps_left
-        operation = watched(self, operation)
+        operation = with_timeout(self, operation)
         try:
             wanted = next(operation)
             if (steps_left := steps_left - 1) == 0:
@@ -372,7 +374,7 @@ def test_a_cancellation_at_any_step_stays_one_and_harms_no_other(
         except StopIteration as end:
             return end.value
 
-    monkeypatch.setattr(Guarded, "watched", cancelled_when_due)
+    monkeypatch.setattr(TimeoutConnection, "with_timeout", cancelled_when_due)
     for step in itertools.count(1):
         new = Ours(sys.modules[ours.pool.__module__])
         if connection == "idle":
@@ -386,3 +388,15 @@ def test_a_cancellation_at_any_step_stays_one_and_harms_no_other(
         new.close()
         if is_done:
             break
+
+
+@pytest.mark.parametrize("ours", ["blocking-unknown", "async-unknown"], indirect=True)
+def test_an_unknown_sqlalchemy_gets_its_own_cursor_and_queue_and_one_line(ours, relay, caplog):
+    (line,) = (record.message for record in caplog.get_records("setup"))
+    assert "the database's fast path is off" in line and "sqlalchemy" in line
+    assert ours.engine.dialect.execution_ctx_cls.__module__.startswith("sqlalchemy.")
+    assert not isinstance(ours.engine.pool._pool, LockFreeQueue)
+    ours.fetch(ONE)
+    before = relay.trips
+    assert ours.fetch(sa.select(sa.func.current_setting("statement_timeout"))) == [("10s",)]
+    assert relay.trips - before == 3

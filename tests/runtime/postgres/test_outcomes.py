@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from headroom_runtime.admission import pools
-from headroom_runtime.postgres.driver.connection import Guarded
+from headroom_runtime.postgres.driver.connection import TimeoutConnection
 from headroom_runtime.postgres.pool import DatabaseUnavailable, OutcomeUnknown
 from headroom_runtime.postgres.text.statements import traits
 from tests.runtime.postgres.conftest import Postgres
@@ -59,10 +59,10 @@ def test_so_is_one_in_autocommit_but_not_one_that_the_server_ended_first(ours, r
 
 
 def test_a_write_that_is_given_up_while_it_waits_is_not_stored(ours, empty, kept, monkeypatch):
-    watched = Guarded.watched
+    with_timeout = TimeoutConnection.with_timeout
 
     def cancelled_once_it_waits(self, operation):
-        operation = watched(self, operation)
+        operation = with_timeout(self, operation)
         try:
             wanted = next(operation)
             while not empty.connections("wait_event_type = 'Lock'"):
@@ -71,7 +71,7 @@ def test_a_write_that_is_given_up_while_it_waits_is_not_stored(ours, empty, kept
             return end.value
         raise asyncio.CancelledError
 
-    monkeypatch.setattr(Guarded, "watched", cancelled_once_it_waits)
+    monkeypatch.setattr(TimeoutConnection, "with_timeout", cancelled_once_it_waits)
     for run in (ours.fetch, ours.transact):
         with empty.connect() as other, other.transaction():
             other.execute("LOCK kept")
@@ -125,7 +125,7 @@ def test_writes_follow_a_failover_and_reads_outlast_having_no_primary(
         server.query(TABLE)
     hosts = f"{first.port},127.0.0.1:{second.port}"
     monkeypatch.setenv("DATABASE_URL", first.url(hosts))
-    monkeypatch.setattr("headroom_runtime.postgres.pool.RECONNECT_AFTER", 0)
+    monkeypatch.setattr("headroom_runtime.postgres.driver.listeners.RECONNECT_AFTER", 0)
     both = Ours(sys.modules[ours.pool.__module__])
 
     def set_read_only(server, value):

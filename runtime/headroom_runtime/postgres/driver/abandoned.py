@@ -5,12 +5,10 @@ import socket
 from concurrent.futures import Future
 from contextlib import suppress
 from selectors import EVENT_READ, DefaultSelector
-from threading import Thread
 from time import monotonic
 
 import psycopg
 from psycopg.pq import ExecStatus, TransactionStatus
-from psycopg.pq.abc import PGconn
 
 from headroom_runtime.postgres.settings import CONNECT_TIMEOUT
 
@@ -19,16 +17,12 @@ CANCEL_EVERY = 0.5
 COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
 
 
-def end_in_background(pgconn: PGconn, patience: float, ended: Future[None]) -> None:
-    """The caller's timeout must not wait for this. Under gevent the thread is a greenlet."""
-    Thread(target=_end, args=(pgconn, patience, ended), name="cancel query", daemon=True).start()
-
-
-def _end(pgconn: PGconn, patience: float, ended: Future[None]) -> None:
-    connection = psycopg.Connection(pgconn)
+def end_query(connection: psycopg.Connection[object], timeout: float, ended: Future[None]) -> None:
+    """Closes the connection too. `timeout` is how long the query may ignore its cancellation."""
+    pgconn = connection.pgconn
     try:
         with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(pgconn.socket)) as link:
-            _cancel(connection, monotonic() + patience + CONNECT_TIMEOUT)
+            _cancel(connection, monotonic() + timeout + CONNECT_TIMEOUT)
             connection.close()
             link.shutdown(socket.SHUT_WR)
             link.settimeout(CONNECT_TIMEOUT)
@@ -50,14 +44,15 @@ def _cancel(connection: psycopg.Connection[object], deadline: float) -> None:
     with DefaultSelector() as answers:
         answers.register(pgconn.socket, EVENT_READ)
         again = monotonic()
-        while _is_running(pgconn) and monotonic() < deadline:
+        while _is_running(connection) and monotonic() < deadline:
             if monotonic() >= again:
                 connection.cancel_safe(timeout=CONNECT_TIMEOUT)
                 again = monotonic() + CANCEL_EVERY
             answers.select(again - monotonic())
 
 
-def _is_running(pgconn: PGconn) -> bool:
+def _is_running(connection: psycopg.Connection[object]) -> bool:
+    pgconn = connection.pgconn
     pgconn.consume_input()
     while pgconn.transaction_status == TransactionStatus.ACTIVE:
         if pgconn.is_busy():

@@ -2,23 +2,26 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from math import inf
-from typing import Any, TypeVar
+from threading import Thread
+from typing import Any, TypeAlias, TypeVar
 
-from psycopg import BaseConnection, OperationalError, errors, generators
-from psycopg.abc import PQGen
+from psycopg import BaseConnection, Connection, OperationalError, errors, generators
 from psycopg.pq import ExecStatus, TransactionStatus
 
-from headroom_runtime.postgres.driver.abandoned import end_in_background
+from headroom_runtime.postgres.driver.abandoned import end_query
 from headroom_runtime.postgres.settings import CONNECT_TIMEOUT
 
 T = TypeVar("T")
+# It yields what it needs of the socket, and is sent what is ready. `wait` runs one.
+Operation: TypeAlias = Generator[Any, Any, T]
 
 WAKE_EVERY = 0.1
 # With it, the server ends a statement whose client has died.
 CHECK_CLIENT, CHECK_CLIENT_EVERY_MS = "client_connection_check_interval", 250
+POSTGRESQL_14 = 14_00_00
 SECONDS = {b"": 0.001, b"ms": 0.001, b"s": 1, b"min": 60, b"h": 3600, b"d": 86400}
 
 
@@ -31,10 +34,10 @@ class PoolerBusy(ServerSilent):
 
 
 def can_check_client(server_version: int, build: str) -> bool:
-    return server_version >= 14_00_00 and "linux" in build
+    return server_version >= POSTGRESQL_14 and "linux" in build
 
 
-class Guarded(BaseConnection[Any]):
+class TimeoutConnection(BaseConnection[Any]):
     statement_timeout = 0.0
     own_timeout = 0.0  # what the app has set in its place
     expects_quick_answer = False  # as the server has nothing to work out
@@ -57,7 +60,7 @@ class Guarded(BaseConnection[Any]):
         if "statement_timeout" in text and not self.pgconn.pipeline_status:
             self._sets_timeout, self._is_unbounded = True, ";" in text.rstrip("; \n")
 
-    def watched(self, operation: PQGen[T]) -> PQGen[T]:
+    def with_timeout(self, operation: Operation[T]) -> Operation[T]:
         """Give up on a server that is frozen or cut off, and so cannot enforce its timeout."""
         if self.ending:
             if (cause := sys.exception()) and not isinstance(cause, Exception):
@@ -66,7 +69,7 @@ class Guarded(BaseConnection[Any]):
         if self.is_inherited:
             raise OperationalError("the connection belongs to the process that forked this one")
         if self._is_pooled is None or self._sets_timeout:
-            operation = self._with_questions(operation)
+            operation = self._with_lookups(operation)
         silence = 0.0  # counted in wake-ups, so that a blocked event loop does not add to it
         try:
             wanted = next(operation)
@@ -74,12 +77,12 @@ class Guarded(BaseConnection[Any]):
                 ready = yield wanted
                 silence = 0 if ready else silence + WAKE_EVERY
                 if silence > CONNECT_TIMEOUT:
-                    self._bear(silence)
+                    self._check_silence(silence)
                 wanted = operation.send(ready)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
-    def _bear(self, silence: float) -> None:
+    def _check_silence(self, silence: float) -> None:
         if not self.expects_quick_answer:
             allowed = inf if self._is_unbounded else self.own_timeout or self.statement_timeout
         elif self._is_pooled is False:
@@ -95,9 +98,9 @@ class Guarded(BaseConnection[Any]):
             )
         raise ServerSilent(f"the server has not answered for {silence:.0f} s")
 
-    def _with_questions(self, operation: PQGen[T]) -> PQGen[T]:
+    def _with_lookups(self, operation: Operation[T]) -> Operation[T]:
         if self._is_pooled is None:
-            pid, version = yield from self._ask(b"SELECT pg_backend_pid(), version()")
+            pid, version = yield from self._query(b"SELECT pg_backend_pid(), version()")
             self._is_pooled = int(pid) != self.pgconn.backend_pid  # a pooler makes that one up
             self._notices_hang_ups = can_check_client(self.info.server_version, version.decode())
         if not self._sets_timeout:
@@ -106,12 +109,12 @@ class Guarded(BaseConnection[Any]):
             result = yield from operation
         finally:
             self._sets_timeout = self._is_unbounded = False
-        (shown,) = yield from self._ask(b"SHOW statement_timeout")  # a SELECT would take a snapshot
+        (shown,) = yield from self._query(b"SHOW statement_timeout")  # SELECT takes a snapshot
         unit = shown.lstrip(b"0123456789")
         self.own_timeout = int(shown.removesuffix(unit)) * SECONDS[unit] or inf
         return result
 
-    def _ask(self, commands: bytes) -> PQGen[list[bytes]]:
+    def _query(self, commands: bytes) -> Operation[list[bytes]]:
         """Gives the first row of the last command."""
         self.pgconn.send_query(commands)
         *_, result = yield from generators.execute(self.pgconn)
@@ -120,10 +123,11 @@ class Guarded(BaseConnection[Any]):
         return [result.get_value(0, column) or b"" for column in range(result.nfields)]
 
     def abandon(self) -> None:
-        """Cancel the query, if it still runs."""
+        """Cancel the query, if it still runs. The caller's own timeout must not wait for that."""
         if not self.closed and self.pgconn.transaction_status == TransactionStatus.ACTIVE:
             self.ending = Future()
-            end_in_background(self.pgconn, self.statement_timeout, self.ending)
+            arguments = Connection(self.pgconn), self.statement_timeout, self.ending
+            Thread(target=end_query, args=arguments, name="cancel query", daemon=True).start()
 
     def disown(self) -> None:
         """Call in a forked child. Closing it would end the parent's session."""

@@ -8,13 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from psycopg import abc
-from psycopg.abc import PQGen
 from psycopg.adapt import AdaptersMap, PyFormat, Transformer
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
-from sqlalchemy.dialects.postgresql.psycopg import PGExecutionContext_psycopg
 
-from headroom_runtime.postgres.driver.transactions import Transacting, wait
+from headroom_runtime.postgres.driver.connection import Operation
+from headroom_runtime.postgres.driver.transactions import TransactionConnection, call
 from headroom_runtime.postgres.text.statements import LONGEST_REMEMBERED
 
 # An execution option, for a statement that must be only one. True if it commits too.
@@ -23,8 +22,8 @@ FORMATS = (b"client_encoding", b"DateStyle", b"IntervalStyle", b"TimeZone")
 TUPLES_OK = ExecStatus.TUPLES_OK  # looked up once, as that is slow for an enum
 
 
-class Converting(Transacting):
-    """A connection that OneTrip can use."""
+class PipelineConnection(TransactionConnection):
+    """A connection that PipelineCursor can use."""
 
     _transformer: abc.Transformer | None = None
     _formats: tuple[bytes | None, ...] = ()
@@ -46,8 +45,12 @@ class Converting(Transacting):
             self._transformer, self._formats = None, formats
 
 
-class Context(PGExecutionContext_psycopg):
-    def create_default_cursor(self) -> Any:
+class PipelineContext:
+    """A mixin for the dialect's execution context, which chooses each statement's cursor."""
+
+    def create_cursor(self: Any) -> Any:
+        if self.execution_options.get("stream_results"):
+            return super().create_cursor()  # type: ignore[misc]
         pooled, is_alone = self.root_connection.connection, ALONE in self.execution_options
         # With no values, a text may hold several statements, which only a usual cursor can send.
         if is_alone or (self.compiled and not self.executemany and any(self.compiled_parameters)):
@@ -57,12 +60,12 @@ class Context(PGExecutionContext_psycopg):
                 parts = pooled.driver_connection, pooled.dbapi_connection, pooled.cursor()
                 pooled.info["headroom_cursor"] = parts
             if parts[0].needs_begin():
-                return OneTrip(*parts)
+                return PipelineCursor(*parts)
         return pooled.cursor()
 
-    def pre_exec(self) -> None:
+    def pre_exec(self: Any) -> None:
         """Not before now, as the cursor may have run statements for columns' defaults."""
-        if self.execution_options.get(ALONE) and isinstance(self.cursor, OneTrip):
+        if self.execution_options.get(ALONE) and isinstance(self.cursor, PipelineCursor):
             self.cursor.commits = True
 
 
@@ -81,14 +84,14 @@ class Columns(Sequence[Any]):
         return name, self.result.ftype(number), None, None, None, None, None
 
 
-class OneTrip:
+class PipelineCursor:
     """A DBAPI cursor for one statement. Whatever else is asked of it goes to a usual one."""
 
     description: Sequence[tuple[Any, ...]] | None = None
     rowcount, arraysize = -1, 1
     commits = False
 
-    def __init__(self, driver: Converting, dbapi: Any, usual: Any) -> None:
+    def __init__(self, driver: PipelineConnection, dbapi: Any, usual: Any) -> None:
         self.connection, self._dbapi, self._usual = driver, dbapi, usual
         self._rows: list[Any] = []  # the next one last
 
@@ -98,8 +101,8 @@ class OneTrip:
     def execute(self, statement: str, values: Any = None) -> None:
         if not (isinstance(values, dict) and self.connection.needs_begin()):
             return self._execute_as_usual(statement, values)
-        self.connection.note(statement, values)
-        wait(self._dbapi, self._round_trip(statement, values))
+        self.connection.track(statement, values)
+        call(self._dbapi, "wait", self._round_trip(statement, values))
 
     def _execute_as_usual(self, statement: str, values: Any) -> None:
         """A listener or a default has begun the transaction, and the statement joins it."""
@@ -109,7 +112,7 @@ class OneTrip:
         self._rows = cursor.fetchall()[::-1] if self.description is not None else []
         cursor.close()
 
-    def _round_trip(self, statement: str, values: Mapping[str, Any]) -> PQGen[None]:
+    def _round_trip(self, statement: str, values: Mapping[str, Any]) -> Operation[None]:
         connection, adapter = self.connection, self.connection.transformer()
         number = _remembered if len(statement) < LONGEST_REMEMBERED else _numbered
         query, names, formats = number(statement, adapter.encoding)

@@ -1,14 +1,18 @@
 """Run one statement as its own transaction, in one round trip wherever nobody could tell."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Enum, Executable, Result, TypeDecorator, event
+from psycopg import errors
+from sqlalchemy import Connection, Engine, Enum, Executable, Result, TypeDecorator, event, exc
 from sqlalchemy.orm import ORMExecuteState, Session
 
-from headroom_runtime.postgres.driver.cursor import ALONE
-from headroom_runtime.postgres.driver.transactions import Transacting
-from headroom_runtime.postgres.pool import Rows, Values
+from headroom_runtime.config.versions import is_known
+from headroom_runtime.postgres.driver.cursor import ALONE, PipelineContext
+from headroom_runtime.postgres.driver.transactions import TransactionConnection
+from headroom_runtime.redaction.sql_text import split, without_literals
 
+SHORTCUTS = "the database's fast path"
 _SESSION_EVENTS = (
     "after_transaction_create",
     "do_orm_execute",
@@ -17,38 +21,61 @@ _SESSION_EVENTS = (
     "after_commit",
     "after_rollback",
 )
+_OUR_LISTENERS = 1  # mark_last_transaction
 
 
-@event.listens_for(Session, "after_begin")
-def _note_last_transaction(session: Session, _transaction: object, connection: Connection) -> None:
+class Fetcher:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.is_pipelined = is_known("sqlalchemy", SHORTCUTS) and is_known("psycopg", SHORTCUTS)
+        if self.is_pipelined:
+            bases = PipelineContext, engine.dialect.execution_ctx_cls
+            engine.dialect.execution_ctx_cls = type("Context", bases, {})
+            # These follow what is added to the class later.
+            self.session_listeners = [getattr(Session().dispatch, name) for name in _SESSION_EVENTS]
+
+    def fetch(self, statement: Executable, values: Mapping[str, Any] | None) -> Sequence[Any]:
+        if isinstance(values, list | tuple):
+            raise TypeError("one statement takes one dict of values; for many, use a transaction")
+        engine = self.engine
+        if not self.is_pipelined or sum(map(len, self.session_listeners)) > _OUR_LISTENERS:
+            # Its listeners may name the tenant, or add a filter to every query.
+            with Session(engine) as session, session.begin():
+                event.listen(session, "do_orm_execute", self._execute_for_columns)  # it runs last
+                return _rows(session.execute(statement, values))
+        # A listener may add to the transaction or call it off, and so may an unreadable type.
+        has_listeners = engine._has_events or engine.dialect.dispatch.do_execute
+        options = {ALONE: not (has_listeners or _may_fail_to_read_a_write(statement))}
+        with engine.connect() as connection:
+            driver: Any = connection.connection.driver_connection
+            driver.is_last_transaction = True
+            rows = _rows(connection.execute(statement, values, execution_options=options))
+            connection.commit()  # sends nothing if the statement has committed
+        return rows
+
+    def _execute_for_columns(self, state: ORMExecuteState) -> Result[Any]:
+        options = {**state.local_execution_options, ALONE: False}
+        connection = state.session.connection()
+        if not self.is_pipelined:
+            event.listen(connection, "before_cursor_execute", _refuse_several_statements)
+        return connection.execute(state.statement, state.parameters, execution_options=options)
+
+
+def mark_last_transaction(session: Session, _transaction: object, connection: Connection) -> None:
     """Such a session gives its connection back at its commit, which can so clean it too."""
     if isinstance(session.bind, Engine):
         driver = connection.connection.driver_connection
-        if isinstance(driver, Transacting):
-            driver.is_leaving = True
+        if isinstance(driver, TransactionConnection):
+            driver.is_last_transaction = True
 
 
-# These lists follow what is added to the class later.
-_session_listeners = [
-    getattr(Session().dispatch, name).parent_listeners for name in _SESSION_EVENTS
-]
-_OUR_LISTENERS = 1
-
-
-def run_alone(engine: Engine, statement: Executable, values: Values) -> Rows:
-    if isinstance(values, list | tuple):
-        raise TypeError("one statement takes one dict of values; for many, use a transaction")
-    if sum(map(len, _session_listeners)) > _OUR_LISTENERS:
-        return _run_in_session(engine, statement, values)
-    # A listener may add to the transaction or call it off, and so may a type that cannot be read.
-    is_watched = engine._has_events or engine.dialect.dispatch.do_execute
-    commits = not (is_watched or _may_fail_to_read_a_write(statement))
-    with engine.connect() as connection:
-        driver: Any = connection.connection.driver_connection
-        driver.is_leaving = True
-        rows = _rows(connection.execute(statement, values, execution_options={ALONE: commits}))
-        connection.commit()  # sends nothing if the statement has committed
-    return rows
+def _refuse_several_statements(
+    _connection: object, _cursor: object, text: str, _values: object, context: Any, _many: bool
+) -> None:
+    """In a pipeline, the server does this."""
+    statements = [each for each in split(without_literals(text)) if each.strip()]
+    if ALONE in context.execution_options and len(statements) > 1:
+        raise exc.ProgrammingError(None, None, errors.SyntaxError("fetch got multiple commands"))
 
 
 def _may_fail_to_read_a_write(statement: Any) -> bool:
@@ -57,18 +84,5 @@ def _may_fail_to_read_a_write(statement: Any) -> bool:
     )
 
 
-def _run_in_session(engine: Engine, statement: Executable, values: Values) -> Rows:
-    """For listeners, such as one that names the tenant or adds a filter to every query."""
-    with Session(engine) as session, session.begin():
-        event.listen(session, "do_orm_execute", _execute_for_columns)  # it runs after the others
-        return _rows(session.execute(statement, values))
-
-
-def _execute_for_columns(state: ORMExecuteState) -> Result[Any]:
-    options = {**state.local_execution_options, ALONE: False}
-    connection = state.session.connection()
-    return connection.execute(state.statement, state.parameters, execution_options=options)
-
-
-def _rows(result: Any) -> Rows:
+def _rows(result: Any) -> Sequence[Any]:
     return result.all() if getattr(result, "returns_rows", True) else []

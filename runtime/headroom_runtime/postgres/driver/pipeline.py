@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from psycopg import Error, ProgrammingError, errors
-from psycopg.abc import PQGen
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 from psycopg.waiting import Wait
 
 from headroom_runtime.postgres.driver.abandoned import COPYING
-from headroom_runtime.postgres.driver.connection import Guarded
+from headroom_runtime.postgres.driver.connection import Operation, TimeoutConnection
 
 # Looked up once, as that is slow for an enum.
 SYNC, READ = ExecStatus.PIPELINE_SYNC, Wait.R
@@ -18,8 +17,11 @@ SUCCESSES = (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK, ExecStatus.EMPTY_QUERY
 
 
 def exchange(
-    connection: Guarded, before: Sequence[bytes], statement: Sequence[Any], after: Sequence[bytes]
-) -> PQGen[tuple[list[PGresult], Error | None]]:
+    connection: TimeoutConnection,
+    before: Sequence[bytes],
+    statement: Sequence[Any],
+    after: Sequence[bytes],
+) -> Operation[tuple[list[PGresult], Error | None]]:
     """The results up to the first failure, and that failure. The server skips all that follows."""
     pgconn = connection.pgconn
     results: list[PGresult] = []

@@ -1,5 +1,7 @@
 """Alembic writes the drops of removed tables in any order, which foreign keys may not allow."""
 
+from functools import cache
+
 from alembic.autogenerate import comparators
 from alembic.autogenerate.api import AutogenContext
 from alembic.operations.ops import DropTableOp, UpgradeOps
@@ -7,16 +9,18 @@ from alembic.util import DispatchPriority
 from sqlalchemy import MetaData, Table
 
 
+@cache
 def install() -> None:
     comparators.dispatch_for("schema", priority=DispatchPriority.LAST)(_drop_tables_last)
 
 
 def _drop_tables_last(context: AutogenContext, upgrade: UpgradeOps, _schemas: object) -> None:
     """After the changes to tables that stay, and each before those that it refers to."""
-    drops = {op.to_table().fullname: op for op in upgrade.ops if isinstance(op, DropTableOp)}
     metadata = MetaData()
-    for op in drops.values():
-        Table(op.table_name, metadata, schema=op.schema, autoload_with=context.connection)
-    parents_first = [table.fullname for table in metadata.sorted_tables if table.fullname in drops]
+    drops = {
+        Table(op.table_name, metadata, schema=op.schema, autoload_with=context.connection): op
+        for op in upgrade.ops
+        if isinstance(op, DropTableOp)
+    }
     upgrade.ops[:] = [op for op in upgrade.ops if not isinstance(op, DropTableOp)]
-    upgrade.ops.extend(drops[name] for name in reversed(parents_first))
+    upgrade.ops.extend(drops[table] for table in metadata.sorted_tables[::-1] if table in drops)

@@ -84,8 +84,8 @@ class History:
 
         def no_steps(current: tuple[str, ...], context: MigrationContext) -> list[Any]:
             table = Table(context.version_table, MetaData(), schema=context.version_table_schema)
-            if context.connection:
-                visit(context.connection, table, set(current))
+            if context.bind:
+                visit(context.bind, table, set(current))
             return []
 
         with EnvironmentContext(self.config, self.scripts, fn=no_steps, dont_mutate=True):

@@ -6,8 +6,7 @@ A function or a trigger can change a session unseen, so they run after every use
 import re
 from collections.abc import Sequence
 
-from psycopg import sql
-from psycopg.pq.abc import PGconn
+from psycopg import ConnectionInfo, sql
 
 from headroom_runtime.redaction.sql_text import split
 
@@ -43,10 +42,10 @@ _SETTINGS = r"""(
 )"""
 _SETS = re.compile(r"(?i)\s*(?:SET\s|SELECT\s+(?:pg_catalog\.)?set_config\b)")
 # PgBouncer keeps these for each client, and would take their reset for the client's wish.
-_KEPT_BY_POOLER = (b"application_name", b"client_encoding", b"DateStyle", b"TimeZone")
+_KEPT_BY_POOLER = ("application_name", "client_encoding", "DateStyle", "TimeZone")
 
 
-def question(listeners: Sequence[str], user: str) -> str:
+def baseline_query(listeners: Sequence[str], user: str) -> str:
     """Its answer is for `cleaning`."""
     values = {"listeners": sql.quote(" ".join(listeners)), "user": sql.quote(user)}
     return f"SELECT {_SETTINGS.format_map(values)}, nullif({_OBJECTS}, '{{}}')"
@@ -61,13 +60,9 @@ def cleaning(settings: bytes, objects: bytes) -> list[bytes]:
     return [*_DISCARD_SOME, check.encode(), *restore]
 
 
-def cleaning_behind_pooler(pgconn: PGconn) -> list[bytes]:
-    kept = ((name, pgconn.parameter_status(name)) for name in _KEPT_BY_POOLER)
-    calls = (
-        f"set_config('{name.decode()}', {sql.quote(value.decode())}, false)"
-        for name, value in kept
-        if value
-    )
+def cleaning_behind_pooler(info: ConnectionInfo) -> list[bytes]:
+    kept = ((name, info.parameter_status(name)) for name in _KEPT_BY_POOLER)
+    calls = (f"set_config('{name}', {sql.quote(value)}, false)" for name, value in kept if value)
     return cleaning(", ".join(calls).encode(), b"")
 
 
