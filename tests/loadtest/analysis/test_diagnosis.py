@@ -7,7 +7,7 @@ from benchmarks.stacks import free_port
 from headroom.analysis import sizing, verdict
 from headroom.analysis.diagnosis import flames, templates
 from headroom.analysis.diagnosis.explain import explain
-from headroom.analysis.diagnosis.profile import Frame, Line, Profile
+from headroom.analysis.diagnosis.profile import Frame, Profile, ProfileLine
 from headroom.options import config
 from headroom.report import advice, inside
 from headroom.report.files import publish
@@ -37,10 +37,12 @@ def profile(groups, samples=(), cpu=0.2, starved=0.0, refused=0):
     """One worker on one CPU. `cpu` and `starved` are shares of the time."""
     frames = list({frame for *_, stack in samples for frame in stack})
     numbered = [(*rest, [frames.index(frame) for frame in stack]) for *rest, stack in samples]
-    made, status = Profile(), Line(max_in_flight=6)
-    line = Line(1, SECONDS, cpu * SECONDS, starved * SECONDS, 2**26, groups, frames, numbered)
+    made, status = Profile(), ProfileLine(max_in_flight=6)
+    line = ProfileLine(
+        1, SECONDS, cpu * SECONDS, starved * SECONDS, 2**26, groups, frames, numbered
+    )
     made.add("one", line, status, SECONDS)
-    made.add("one", Line(max_in_flight=6, proxy_errors={"503": refused}), status, SECONDS)
+    made.add("one", ProfileLine(max_in_flight=6, proxy_errors={"503": refused}), status, SECONDS)
     return made
 
 
@@ -241,7 +243,7 @@ def test_refusals_are_a_limit_only_if_nginx_made_them():
 def test_a_service_that_sheds_has_quick_replies_but_says_why(reason, held, cause, words):
     groups = [QUICK, costs(ORDERS, 200, total=0.2)]
     seen = profile(groups, [sample(ORDERS, "other", 40, **held)], refused=300)
-    seen.add("one", Line(refused={reason: 310}), Line(refused={reason: 10}), SECONDS)
+    seen.add("one", ProfileLine(refused={reason: 310}), ProfileLine(refused={reason: 10}), SECONDS)
     found = judged(seen, p99=200, errors=[http_error("GET order", 503, 300)]).diagnosis
 
     assert found.cause == cause and words in found.message

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.database import SEED
 from benchmarks.diagnosis.faults import FAULTS, SETTINGS, load, slow_service
-from headroom.analysis.diagnosis.profile import Line, Profile
+from headroom.analysis.diagnosis.profile import Profile, ProfileLine
 from tests.support.serving import wait_for
 
 COST = "http_request_cost_seconds_total"
@@ -98,7 +98,9 @@ def test_a_profile_names_the_workers_model_and_leaves_out_the_code_that_measures
     with open_profile(planted) as lines:
         while not profile.of("queries"):  # these stacks are taken inside the measuring code
             planted.get("/rows/1")
-            profile.add("one", msgspec.json.decode(lines.readline(), type=Line), Line(), 0)
+            profile.add(
+                "one", msgspec.json.decode(lines.readline(), type=ProfileLine), ProfileLine(), 0
+            )
 
     wsgi = "threads" if planted.on_threads else "gevent"
     assert profile.worker_model == {"flask": wsgi, "fastapi": "asyncio"}[framework]

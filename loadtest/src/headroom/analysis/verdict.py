@@ -61,9 +61,15 @@ def _matching(result: Result, name: str) -> list[Route]:
     return [route for route in result.routes if name in (route.name, route.name.partition(" ")[2])]
 
 
+def routes_with_limits(result: Result) -> list[tuple[Route, Limits]]:
+    limited = result.limits.routes.items()
+    return [(route, limits) for name, limits in limited for route in _matching(result, name)]
+
+
 def _too_few_replies(route: Route, limits: Limits) -> Iterator[Check]:
     """A p95 limit promises a reply to 95% of the requests, unless the route allows more errors."""
-    if not (names := limits.percentiles()) or (limits.max_errors is not None and route.successes):
+    names = limits.percentiles()
+    if not names or (limits.max_errors is not None and route.successes):
         return
     allowed = 1 - max(PERCENTILES[name] for name in names) / 100
     for check in against(route, Limits(max_errors=round(allowed, 6)), f"{route.name}: "):
@@ -74,17 +80,11 @@ def _too_few_replies(route: Route, limits: Limits) -> Iterator[Check]:
 
 def _own_failures(result: Result) -> Iterator[Check]:
     """Each of the locustfile's own events must meet the limit on errors by itself."""
-    judged = [
-        route.name
-        for name, limits in result.limits.routes.items()
-        if limits.max_errors is not None
-        for route in _matching(result, name)
-    ]
+    judged = [r.name for r, own in routes_with_limits(result) if own.max_errors is not None]
+    limits = Limits(max_errors=result.limits.max_errors)
     for route in result.routes:
         if route.own and route.failures and route.name not in judged:
-            yield from against(
-                route, Limits(max_errors=result.limits.max_errors), f"{route.name}: "
-            )
+            yield from against(route, limits, f"{route.name}: ")
 
 
 def broken_routes(result: Result) -> Iterator[tuple[Route, Error]]:
@@ -192,14 +192,14 @@ def _samples_needed(name: str) -> int:
 
 def few_samples(result: Result) -> Iterator[Note]:
     yield from too_few(result, result.limits, "")
-    for name, limits in result.limits.routes.items():
-        for route in _matching(result, name):
-            yield from too_few(route, limits, f"{route.name}: ")
+    for route, limits in routes_with_limits(result):
+        yield from too_few(route, limits, f"{route.name}: ")
 
 
 def too_few(figures: Figures, limits: Limits, prefix: str) -> Iterator[Note]:
     for name in limits.percentiles():
-        if 0 < figures.successes < (needed := _samples_needed(name)):
+        needed = _samples_needed(name)
+        if 0 < figures.successes < needed:
             yield Note(
                 "few_samples",
                 f"{prefix}{figures.successes:,} samples are too few for a steady {name}, "

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from headroom.analysis.diagnosis.profile import Line, Profile
+from headroom.analysis.diagnosis.profile import Profile, ProfileLine
 from headroom.errors import CannotRun
 from headroom.options import interrupt
 from headroom.result import Note
@@ -36,7 +36,7 @@ _NOT_OURS = "it serves no /profile, so it is not a service of this template, or 
 
 class _Source:
     def __init__(self) -> None:
-        self.status: Line | None = None
+        self.status: ProfileLine | None = None
         self.heard: dict[int, float] = {}
         self.problem = "it sent nothing"
         self.has_ended = False
@@ -98,7 +98,7 @@ class Observer:
             with stream:
                 while not self._is_closed and (text := stream.readline(_LONGEST_LINE)):
                     if text.startswith(b"{") and text.endswith(b"\n"):
-                        self._add(name, source, msgspec.json.decode(text, type=Line))
+                        self._add(name, source, msgspec.json.decode(text, type=ProfileLine))
             if source.status:
                 source.problem = "it stopped"
         except (OSError, http.client.HTTPException, msgspec.DecodeError) as error:
@@ -106,7 +106,7 @@ class Observer:
         finally:
             source.has_ended = True
 
-    def _add(self, name: str, source: _Source, line: Line) -> None:
+    def _add(self, name: str, source: _Source, line: ProfileLine) -> None:
         now = time.monotonic()
         with self._lock:
             # A line tells of the time before it, and the warm-up's is not wanted.
@@ -137,7 +137,7 @@ class Observer:
         self.await_lines(since=time.monotonic())
         with self._lock:
             recording, self._recording = self._recording, None
-        if recording and not recording[0].beats:
+        if recording and not recording[0].usage:
             for name, source in list(self._sources.items())[-1:]:
                 message = f"the server's costs could not be read from {name}: {source.problem}"
                 return [Note("no_profile", message)]

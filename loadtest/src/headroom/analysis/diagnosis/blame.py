@@ -1,9 +1,9 @@
 """Finds the function that a set of samples points to."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from headroom.analysis.diagnosis.profile import Costs, Frame, Profile, Sample
 
@@ -22,9 +22,10 @@ _FRAMEWORKS = (
     "uvicorn",
 )
 _SOCKETS = ("socket.py", "ssl.py", "_socketcommon.py", "_socket3.py", "asyncio/streams.py")
-# A statement that runs this often in a request, from one place, is in a loop.
-_REPEATED = 5
-_COUNTS = ("queries", "first_queries")
+_SOCKET_DEPTH = 3  # the event loop's own frames may follow a socket's
+_REPEATED = 5  # a statement that runs this often in a request, from one place, is in a loop
+MOST = 0.5  # nothing else can then have as large a share
+STANDS_OUT = 0.4  # enough of the samples to name a line, once the kind of cause is known
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Suspect:
 
     @property
     def routes(self) -> dict[str, float]:
-        return self._by("route")
+        return _sums(self.samples, "route")
 
     @property
     def route(self) -> str:
@@ -52,11 +53,11 @@ class Suspect:
 
     @property
     def detail(self) -> str:
-        return largest(self._by("detail"))
+        return str(largest(_sums(self.samples, "detail")))
 
     @property
     def kind(self) -> str:
-        return largest(self._by("kind"))
+        return str(largest(_sums(self.samples, "kind")))
 
     @property
     def is_on_database(self) -> bool:
@@ -64,19 +65,15 @@ class Suspect:
 
     @property
     def is_on_socket(self) -> bool:
-        on_socket = sum(
-            value
-            for sample, value in self.samples.items()
-            if "outbound" in (sample.kind, sample.detail)
-            or any(frame.file.endswith(_SOCKETS) for frame in sample.stack[-3:])
-        )
-        return on_socket > self.value / 2
+        return self.is_mostly(_is_on_socket)
 
-    def _by(self, name: str) -> dict[str, float]:
-        sums: defaultdict[str, float] = defaultdict(float)
-        for sample, value in self.samples.items():
-            sums[getattr(sample, name)] += value
-        return sums
+    def is_mostly(self, matches: Callable[[Sample], bool]) -> bool:
+        return sum(v for sample, v in self.samples.items() if matches(sample)) > self.value * MOST
+
+
+def _is_on_socket(sample: Sample) -> bool:
+    is_in_socket = any(frame.file.endswith(_SOCKETS) for frame in sample.stack[-_SOCKET_DEPTH:])
+    return is_in_socket or "outbound" in (sample.kind, sample.detail)
 
 
 def largest(values: Mapping[K, float]) -> K:
@@ -126,8 +123,10 @@ def leading(samples: Mapping[Sample, float], least_share: float = 0.0) -> Suspec
 
 def repeated_query(profile: Profile, route: str) -> tuple[Frame | None, float] | None:
     """Where a route sends the same statement again and again, and how often in one request."""
-    queries, requests = (_by_stack(profile.of(kind, route=route)) for kind in _COUNTS)
-    if not queries or not requests.get(stack := largest(queries)):
+    queries = _sums(profile.of("queries", route=route), "stack")
+    requests = _sums(profile.of("first_queries", route=route), "stack")
+    stack = largest(queries) if queries else ()
+    if not queries or not requests.get(stack):
         return None
     times = queries[stack] / requests[stack]
     # What only a few requests do, such as filling a cache, is not the route's habit.
@@ -135,10 +134,10 @@ def repeated_query(profile: Profile, route: str) -> tuple[Frame | None, float] |
     return (responsible(stack), times) if is_usual and round(times, 1) >= _REPEATED else None
 
 
-def _by_stack(samples: Mapping[Sample, float]) -> dict[tuple[Frame, ...], float]:
-    sums: defaultdict[tuple[Frame, ...], float] = defaultdict(float)
+def _sums(samples: Mapping[Sample, float], by_field: str) -> dict[Any, float]:
+    sums: defaultdict[Any, float] = defaultdict(float)
     for sample, value in samples.items():
-        sums[sample.stack] += value
+        sums[getattr(sample, by_field)] += value
     return sums
 
 

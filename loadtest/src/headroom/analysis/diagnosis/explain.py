@@ -7,20 +7,30 @@ from collections.abc import Iterator, Mapping
 from headroom.analysis import verdict
 from headroom.analysis.diagnosis import blame, findings, flames, symptoms, templates
 from headroom.analysis.diagnosis.findings import Finding
-from headroom.analysis.diagnosis.profile import SPENT_ON, Beat, Costs, Profile
+from headroom.analysis.diagnosis.profile import (
+    HALF_A_LINE,
+    SPENT_ON,
+    WAITS,
+    Costs,
+    Profile,
+    WorkerUsage,
+)
 from headroom.analysis.diagnosis.rules import Rules
 from headroom.options.units import show_ms
 from headroom.result import PERCENTILES, Note, Result, Route, Server, Usage
 
 _THE_SERVERS = (*PERCENTILES, "errors", "no_success", "falling_behind")
-_LONG_STEP = 0.02
+_LONG_STEP = 0.02  # seconds on the loop at a time; other requests' latency then shows it
+# A first request is often slow, so a habit takes this many requests and this share of them.
+_HABIT_COUNT, _HABIT_SHARE = 3, 0.1
+_NEARLY_ALL = 0.9  # these cannot all be some worker's first request
 
 
 def explain(result: Result, profile: Profile, paths: Mapping[str, str]) -> None:
     named = add_costs([route for route in result.routes if not route.own], profile, paths)
     if versions := {status.runtime for status in profile.statuses.values()} - {""}:
         result.conditions["runtime"] = " and ".join(sorted(versions))
-    if profile.beats:
+    if profile.usage:
         result.server = _server(profile, result.duration_s)
     if result.verdict == "pass":
         result.warnings += _early_warnings(profile)
@@ -38,15 +48,14 @@ def add_costs(routes: list[Route], profile: Profile, paths: Mapping[str, str]) -
     named = templates.match((route.name for route in routes), paths, known)
     for route in routes:
         if costs := known.get(named.get(route.name, "")):
-            spent = {kind: costs[kind] for kind in SPENT_ON} | {"other": costs.other}
-            route.server_ms = {k: round(s / costs["requests"] * 1000, 3) for k, s in spent.items()}
+            route.server_ms = {k: round(costs.each(k) * 1000, 3) for k in (*SPENT_ON, "other")}
             route.cpu_ms, route.queries = route.server_ms["cpu"], round(costs.each("queries"), 2)
     return named
 
 
 def _cause(result: Result, profile: Profile, named: dict[str, str]) -> Finding:
     seen = symptoms.read(result, named)
-    if not profile.beats or not (profile.groups or profile.samples):
+    if not profile.usage or not (profile.groups or profile.samples):
         return symptoms.from_replies(result, seen)
     error = symptoms.commonest_error(result) if result.has_reason("errors", "no_success") else None
     is_broken = any(verdict.broken_routes(result)) or seen.is_quick
@@ -62,21 +71,20 @@ def _cause(result: Result, profile: Profile, named: dict[str, str]) -> Finding:
     finding = symptoms.errors(result, error)
     route = named.get(finding.route or "")
     finding.route = route or finding.route
-    if suspect := blame.leading(profile.of("exceptions", route=route), 0.5):
+    if suspect := blame.leading(profile.of("exceptions", route=route), blame.MOST):
         finding.seen += f": {suspect.detail} was raised"
         finding.frame, finding.advice = suspect.frame, "the server's log has the traceback."
     return finding
 
 
 def _early_warnings(profile: Profile) -> Iterator[Note]:
+    workers = {usage.worker for usage in profile.usage}
     for route, costs in profile.routes().items():
         groups = profile.groups[route].values()
         long = Costs(group for group in groups if group.each("longest_step") >= _LONG_STEP)
-        # A first request is often slow, and is no habit.
-        if long["requests"] >= max(costs["requests"] / 10, 3) and (
-            long["requests"] > len({beat.worker for beat in profile.beats})
-            or long["requests"] > costs["requests"] * 0.9
-        ):
+        count, total = long["requests"], costs["requests"]
+        is_often = count >= max(total * _HABIT_SHARE, _HABIT_COUNT)
+        if is_often and count > min(len(workers), total * _NEARLY_ALL):
             yield Note("blocks_loop", _holds_the_loop(profile, route, long))
         if repeated := blame.repeated_query(profile, route):
             found = findings.repeated_query(route, *repeated, is_shared=False).as_diagnosis()
@@ -85,7 +93,7 @@ def _early_warnings(profile: Profile) -> Iterator[Note]:
 
 def _holds_the_loop(profile: Profile, route: str, costs: Costs) -> str:
     kind = "blocked" if costs["blocked"] > costs["cpu"] else "cpu"
-    suspect = blame.leading(profile.of(kind, route=route), 0.4)
+    suspect = blame.leading(profile.of(kind, route=route), blame.STANDS_OUT)
     message = f"{route} blocks the event loop for {show_ms(costs.each('longest_step') * 1000)}"
     if suspect:
         how = "computing" if kind == "cpu" else findings.blocking_call(suspect)
@@ -94,24 +102,23 @@ def _holds_the_loop(profile: Profile, route: str, costs: Costs) -> str:
 
 
 def _server(profile: Profile, duration: float) -> Server:
-    seconds: defaultdict[int, defaultdict[object, list[Beat]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for beat in profile.beats:
+    seconds: defaultdict[int, dict[object, list[WorkerUsage]]] = defaultdict(dict)
+    for usage in profile.usage:
         # A line that came late speaks for all the seconds since the one before it.
-        middle = beat.at - min(beat.seconds, 0.5) / 2
-        for second in range(math.floor(beat.at - beat.seconds + 0.25), math.floor(middle) + 1):
-            seconds[second][beat.worker].append(beat)
+        first = math.floor(usage.at - usage.seconds + HALF_A_LINE)
+        last = math.floor(usage.at - min(usage.seconds / 2, HALF_A_LINE))
+        for second in range(first, last + 1):
+            seconds[second].setdefault(usage.worker, []).append(usage)
     timeline = []
     for second, workers in sorted(seconds.items()):
         if 0 <= second < duration:
             lines = workers.values()
-            cpus = sum(sum(b.cpu for b in own) / sum(b.seconds for b in own) for own in lines)
+            cpus = sum(sum(u.cpu for u in own) / sum(u.seconds for u in own) for own in lines)
             memory = sum(own[-1].memory for own in lines) / 2**20
             timeline.append(Usage(second, round(cpus, 3), round(memory, 1)))
     return Server(
         sum(status.cpus for status in profile.statuses.values()),
         timeline,
         flames.boxes(profile.of("cpu", "blocked")),
-        flames.boxes(profile.of("thread", "connection", "query", "outbound", "other")),
+        flames.boxes(profile.of(*WAITS)),
     )

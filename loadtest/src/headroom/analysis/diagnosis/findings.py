@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headroom.analysis.diagnosis.blame import Suspect, in_words, location
+from headroom.analysis.diagnosis.blame import MOST, Suspect, in_words, location
 from headroom.analysis.diagnosis.profile import Frame
 from headroom.options.units import show_ms
 from headroom.result import Cause, Diagnosis
@@ -31,12 +31,12 @@ def _frame(suspect: Suspect | None) -> Frame | None:
     return suspect.frame if suspect else None
 
 
-def _ms(seconds: float) -> str:
-    return show_ms(seconds * 1000)
+def _waited(route: str, seconds: float) -> str:
+    return f"{route} waited {show_ms(seconds * 1000)} a request" if seconds else f"{route} waited"
 
 
-def cpu(suspect: Suspect, share: float, used: float, routes: int) -> Finding:
-    route = suspect.route if routes < 2 else None
+def cpu(suspect: Suspect, share: float, used: float, is_shared_code: bool) -> Finding:
+    route = None if is_shared_code else suspect.route
     seen = f"the workers used {used:.0%} of their CPU, and {share:.0%} of the requests' CPU went "
     seen += f"to {route}" if route else "to code that several routes run,"
     advice = "make that code cheaper or cache its result, or move it out of the request."
@@ -49,7 +49,7 @@ def spread_cpu(route: str, share: float, used: float) -> Finding:
     seen = f"the workers used {used:.0%} of their CPU, and no one function of yours stands out; "
     seen += f"{route} took the most, {share:.0%}"
     advice = "for more capacity, add CPUs or replicas."
-    return Finding("cpu", seen, advice, route if share >= 0.5 else None)
+    return Finding("cpu", seen, advice, route if share >= MOST else None)
 
 
 def blocked(suspect: Suspect, share: float, worker_model: str | None) -> Finding:
@@ -78,14 +78,14 @@ def threads(holder: Suspect, share: float, worker_model: str | None) -> Finding:
         advice = "make that route `async def` with async calls, or give the pool more threads."
     elif worker_model == "threads":
         advice = "raise APP_THREADS, or shorten that wait."
-    tail = ", waiting on a socket" * holder.is_on_socket
+    tail = ", waiting on a socket" if holder.is_on_socket else ""
     return Finding("threads", seen, advice, holder.route, holder.frame, tail)
 
 
 def held_connections(holder: Suspect, share: float) -> Finding:
     seen = f"slow requests spent {share:.0%} of their time waiting for a database connection; "
     seen += f"the connections were held by {holder.route}"
-    tail = f", which waits {'on a socket ' * holder.is_on_socket}inside a transaction"
+    tail = f", which waits {'on a socket ' if holder.is_on_socket else ''}inside a transaction"
     advice = "end the transaction before that call, and begin another after it."
     return Finding("db_pool", seen, advice, holder.route, holder.frame, tail)
 
@@ -111,7 +111,7 @@ def slow_query(
     route: str, suspect: Suspect | None, seconds: float, holder: Suspect | None
 ) -> Finding:
     verb = suspect.detail if suspect else ""
-    seen = f"{route} waited {_ms(seconds) + ' a request ' if seconds else ''}for the database"
+    seen = f"{_waited(route, seconds)} for the database"
     advice = "run EXPLAIN ANALYZE on that query: it may lack an index, or wait for a lock."
     if verb in _LOCKING:
         advice = "look for a row that every request locks, and keep its transactions short."
@@ -123,7 +123,7 @@ def slow_query(
 
 
 def downstream(route: str, suspect: Suspect | None, seconds: float) -> Finding:
-    seen = f"{route} waited {_ms(seconds) + ' a request ' if seconds else ''}for another service"
+    seen = f"{_waited(route, seconds)} for another service"
     advice = "speed up or cache that call, or make it outside the request."
     return Finding("downstream", seen, advice, route, _frame(suspect), is_shared=True)
 

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 # Where a request's time can go. What is left of its "total" went on something else.
 SPENT_ON = ("queue", "cpu", "starved", "blocked", "thread", "connection", "query", "outbound")
+WAITS = ("thread", "connection", "query", "outbound", "other")
+HALF_A_LINE = 0.25  # seconds; a worker sends two lines a second
 
 
 class Frame(NamedTuple):
@@ -27,7 +29,7 @@ class Sample(NamedTuple):
     stack: tuple[Frame, ...]
 
 
-class Line(Struct):
+class ProfileLine(Struct):
     """Either a worker's last half second, or the status of the whole instance."""
 
     worker: int | None = None
@@ -60,18 +62,19 @@ class Costs(defaultdict[str, float]):
         for kind, value in list(more.items()):
             self[kind] += value
 
+    def spent_on(self, kind: str) -> float:
+        if kind == "other":
+            return max(self["total"] - sum(self[known] for known in SPENT_ON), 0)
+        return self[kind]
+
     def each(self, kind: str) -> float:
-        return self[kind] / self["requests"] if self["requests"] else 0.0
+        return self.spent_on(kind) / self["requests"] if self["requests"] else 0.0
 
     def share(self, *kinds: str) -> float:
         return sum(self[kind] for kind in kinds) / self["total"] if self["total"] else 0.0
 
-    @property
-    def other(self) -> float:
-        return max(self["total"] - sum(self[kind] for kind in SPENT_ON), 0)
 
-
-class Beat(NamedTuple):
+class WorkerUsage(NamedTuple):
     """One worker's line, without its requests."""
 
     at: float
@@ -90,13 +93,13 @@ class Profile:
             lambda: defaultdict(Costs)
         )
         self.samples: defaultdict[Sample, float] = defaultdict(float)
-        self.beats: list[Beat] = []
-        self.statuses: dict[str, Line] = {}
+        self.usage: list[WorkerUsage] = []
+        self.statuses: dict[str, ProfileLine] = {}
         self.worker_model: str | None = None  # if the runtime is one that says
         self.refused = 0  # 503s that did not come from the app
         self.refused_for: Counter[str] = Counter()  # each reason that the service gave
 
-    def add(self, source: str, line: Line, status: Line, at: float) -> None:
+    def add(self, source: str, line: ProfileLine, status: ProfileLine, at: float) -> None:
         """`status` is that instance's last. `at` is in seconds from the start of the measuring."""
         self.statuses[source] = status
         if line.worker is None:
@@ -106,8 +109,8 @@ class Profile:
         self.worker_model = line.worker_model
         allowed = line.seconds * min(status.cpus / status.workers, 1)  # one GIL for each
         worker = source, line.worker
-        self.beats.append(
-            Beat(at, worker, line.seconds, line.cpu, allowed, line.starved, line.memory)
+        self.usage.append(
+            WorkerUsage(at, worker, line.seconds, line.cpu, allowed, line.starved, line.memory)
         )
         for route, sums in line.costs:
             duration = max(sums["total"] / sums["requests"], 0.001)

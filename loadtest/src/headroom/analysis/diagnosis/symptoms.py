@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from headroom.analysis import verdict
 from headroom.analysis.diagnosis.findings import Finding
 from headroom.options.units import show_ms
 from headroom.result import PERCENTILES, Error, Figures, Limits, Result
 from headroom.wire.tally import NOT_SENT
 
+_SLOWEST_SHARE = 0.01  # the least that a limit on latency can be about
+_ONE_ROUTE = 0.9  # of the errors that are alike; a few others may have failed in its wake
 _ASK_THE_SERVER = "add --metrics with the service's metrics port, to see inside it."
 
 
@@ -36,19 +39,15 @@ def _broken(figures: Figures, limits: Limits) -> list[tuple[float, float]]:
 def read(result: Result, templates: dict[str, str]) -> Symptoms:
     """`templates` has the server's name for each route."""
     broken, routes = _broken(result, result.limits), []
-    for name, limits in result.limits.routes.items() if not broken else ():
-        for route in result.routes:
-            is_named = name in (route.name, route.name.partition(" ")[2])
-            if is_named and (own := _broken(route, limits)):
-                broken += [
-                    (limit, share * route.requests / result.requests) for limit, share in own
-                ]
-                routes.append(templates.get(route.name, route.name))
+    for route, limits in verdict.routes_with_limits(result) if not broken else ():
+        for limit, share in _broken(route, limits):
+            broken.append((limit, share * route.requests / result.requests))
+            routes.append(templates.get(route.name, route.name))
     # Of the signs of overload, only a 503 comes in time.
     is_silent = result.failed_mostly(lambda error: error.is_overload and error.status != 503)
     is_quick = not (broken or is_silent or result.has_reason("falling_behind"))
     # With no limit on latency broken, the slower requests are still the ones to look at.
-    usual = (result.latency_ms.p95 / 1000 if result.latency_ms else 0, 0.01)
+    usual = (result.latency_ms.p95 / 1000 if result.latency_ms else 0, _SLOWEST_SHARE)
     slow, share = min(broken, default=usual)
     hangs = is_silent and result.has_reason("errors", "no_success")
     return Symptoms(slow, share, is_quick, hangs, result.failures, routes)
@@ -66,7 +65,7 @@ def commonest_error(result: Result) -> Error | None:
 def errors(result: Result, error: Error) -> Finding:
     alike = [e for e in result.errors if (e.message, e.status) == (error.message, error.status)]
     count = sum(each.count for each in alike)
-    route = error.route if error.count >= count * 0.9 and error.route != NOT_SENT else None
+    route = error.route if error.count >= count * _ONE_ROUTE and error.route != NOT_SENT else None
     where = f"of {route}" if route else f"on {len(alike)} routes"
     if error.status == 429:
         seen = f"a rate limit refused {count:,} requests {where}, with HTTP 429"
@@ -100,8 +99,8 @@ def from_replies(result: Result, symptoms: Symptoms) -> Finding:
         seen += "a queue grew: the server finished fewer requests than it was sent"
     elif not result.latency_ms or symptoms.hangs:
         seen += "requests got no answer in time"
-    elif (median := result.latency_ms.p50) > symptoms.slow * 1000:
-        seen += f"most requests were slow, with a median of {show_ms(median)}"
+    elif result.latency_ms.p50 > symptoms.slow * 1000:
+        seen += f"most requests were slow, with a median of {show_ms(result.latency_ms.p50)}"
     else:
-        seen += f"only some requests were slow, as the median was {show_ms(median)}"
+        seen += f"only some requests were slow, as the median was {show_ms(result.latency_ms.p50)}"
     return Finding("unknown", seen, _ASK_THE_SERVER)
