@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from headroom_runtime.control.adoption.files import Files
+from headroom_runtime.control.adoption.files import AppFiles
 from tests.support.files import build_context, files_for_git, write
 from tests.support.projects import commit, contents, generate, run
 
@@ -91,7 +91,7 @@ def test_adopt_leaves_them_behind_even_if_git_has_them(tmp_path, in_git):
     if in_git:
         commit(old)
 
-    files = Files(old)
+    files = AppFiles(old)
 
     assert set(map(str, files.wanted)) == {*HARMLESS, "same.json"}
     assert set(map(str, files.links)) == links.keys()

@@ -6,41 +6,14 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.serve.startup.preflight import is_listening
+from headroom_runtime.tooling.programs import exit_on_errors, run
 
 START_TIME, STOP_TIME = 120, 10
-
-
-def run(command: list[str], environ: Mapping[str, str]) -> int:
-    """Passes signals on, and outlives the command, so that its caller can clean up."""
-    child = subprocess.Popen(command, env={**os.environ, **environ})
-    forwarded = {
-        number: signal.signal(number, lambda number, _: child.send_signal(number))
-        for number in (signal.SIGTERM, signal.SIGHUP)
-    }
-    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal tells the child too
-    status = child.wait()
-    for number, handler in (*forwarded.items(), (signal.SIGINT, interrupt)):
-        signal.signal(number, handler)
-    return status if status >= 0 else 128 - status
-
-
-@contextmanager
-def exit_on_errors() -> Iterator[None]:
-    """A signal unwinds the block, as Ctrl-C does."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    except (ConfigError, OSError) as error:
-        print(error, file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
 
 
 @contextmanager

@@ -4,18 +4,19 @@ import argparse
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from headroom_runtime import trial
 from headroom_runtime.config.settings import Settings
-from headroom_runtime.control import placement
+from headroom_runtime.control.placement import divide_cpus
+from headroom_runtime.control.trial_service import TrialService, run_load
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project, with_dotenv
+from headroom_runtime.tooling import stores
+from headroom_runtime.tooling.programs import exit_on_errors
 
 
 def _run(folder: Path, problem: str, *command: str, **environ: str) -> str:
@@ -57,8 +58,8 @@ def _install(root: Path, commit: str, scratch: Path) -> Path:
 
 def _shared_environ(root: Path) -> dict[str, str]:
     """Both sides get the working tree's `.env`, but nothing in it that leads to its database."""
-    stored = trial.stored_database(root).values()
-    environ = with_dotenv(root, os.environ) | trial.dotenv_guard(root)
+    stored = stores.stored_database(root).values()
+    environ = with_dotenv(root, os.environ) | stores.dotenv_guard(root)
     return {
         name: value
         for name, value in environ.items()
@@ -70,10 +71,10 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
     root = find_project().root
     if os.environ.get("BASE") == ref:  # make passes it on, and the app may have such a setting
         del os.environ["BASE"]
-    trial.refuse_other_stores(root)
-    trial.announce_database(root, has_scratch="--scratch" in serve)
+    stores.refuse_other_stores(root)
+    stores.announce_database(root, has_scratch="--scratch" in serve)
     environ = _shared_environ(root)
-    place = placement.divide(cpus := Settings.read(environ).app_cpus or 1)
+    placement = divide_cpus(cpus := Settings.read(environ).app_cpus or 1)
     commit = _find_commit(root, ref)
     name = f"{ref} ({commit[:7]})"
     print(f"Installing {name} in a temporary folder", file=sys.stderr)
@@ -81,16 +82,17 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
     folders = {name: _install(root, commit, scratch), "the working tree": root}
     print("Starting both in production mode", file=sys.stderr)
     services = {}
-    with place.for_service():
+    with placement.for_service():
         for number, (side, folder) in enumerate(folders.items()):
-            service = trial.Private(environ | {"APP_CPUS": f"{cpus:g}"}, scratch / f"{number}.log")
-            services[side] = service.start(serve, folder)
+            service = TrialService(environ | {"APP_CPUS": f"{cpus:g}"}, scratch / f"{number}.log")
+            service.start(serve, folder)
+            services[side] = service
             cleanup.callback(service.stop)
     if not all(service.has_started(side) for side, service in services.items()):
         return 2
     flags = [service.url for service in services.values()]
     flags += [flag for service in services.values() for flag in service.flags]
-    return trial.run_load(command, flags, {"HEADROOM_BASE": name})
+    return run_load(command, flags, {"HEADROOM_BASE": name})
 
 
 def main() -> int:
@@ -99,16 +101,8 @@ def main() -> int:
     parser.add_argument("--serve", required=True, help="the command that starts each of the two")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    try:
-        with ExitStack() as cleanup:
-            return _compare(options.base, shlex.split(options.serve), options.command, cleanup)
-    except ConfigError as error:
-        print(error, file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    with exit_on_errors(), ExitStack() as cleanup:
+        return _compare(options.base, shlex.split(options.serve), options.command, cleanup)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ import sys
 from typing import Any
 
 from headroom_runtime.config.settings import Settings
-from headroom_runtime.control.beside import exit_on_errors
 from headroom_runtime.project import Project, find_project, with_dotenv
 from headroom_runtime.serve.startup.preflight import check_port
+from headroom_runtime.tooling.programs import exit_on_errors
 from headroom_runtime.worker.proxy import prefix
 from headroom_runtime.worker.proxy.protocol import PROBES, probe_headers
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from headroom_runtime.config.settings import Settings
-from headroom_runtime.control.beside import exit_on_errors
 from headroom_runtime.control.debug import load_app
 from headroom_runtime.project import find_project
+from headroom_runtime.tooling.programs import exit_on_errors
 from headroom_runtime.worker.app import django_routes
 from headroom_runtime.worker.app.warm_up import instances
 

@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headroom_runtime.serve.startup import cpus
-
-# Whatever starts a scratch database for the service names its process here.
-LOCAL_DATABASE = "HEADROOM_DATABASE_PID"
+from headroom_runtime.tooling.stores import SCRATCH_DATABASE_PID
 
 
 @dataclass(frozen=True)
-class Place:
+class Placement:
     """With no CPUs named, nothing is pinned."""
 
     service: list[int] = field(default_factory=list)
@@ -28,17 +26,17 @@ class Place:
             os.sched_setaffinity(0, self.service)
         yield
         if self.others:
-            for pid in (0, *_local_database()):
+            for pid in (0, *_scratch_database()):
                 with suppress(ProcessLookupError):
                     os.sched_setaffinity(pid, self.others)
 
 
-def divide(wanted: float) -> Place:
+def divide_cpus(wanted: float) -> Placement:
     try:
         usable = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, usable)
     except (AttributeError, OSError):
-        return Place(
+        return Placement(
             caveat="CPUs cannot be pinned on this system, so the service was not held to "
             f"APP_CPUS={wanted:g} and shared them with the load; measure on Linux before you deploy"
         )
@@ -52,12 +50,12 @@ def divide(wanted: float) -> Place:
         )
     elif count != wanted:
         caveat = f"only whole CPUs can be pinned, so APP_CPUS={wanted:g} was measured as {count}"
-    return Place(service, others or service, caveat)
+    return Placement(service, others or service, caveat)
 
 
-def _local_database() -> Iterator[int]:
+def _scratch_database() -> Iterator[int]:
     """The server first, so that a process which it starts meanwhile inherits its CPUs."""
-    if server := os.environ.get(LOCAL_DATABASE):
+    if server := os.environ.get(SCRATCH_DATABASE_PID):
         yield int(server)
         for status in Path("/proc").glob("[0-9]*/status"):
             with suppress(OSError):

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from headroom_runtime.control.beside import exit_on_errors, run
-from headroom_runtime.control.placement import LOCAL_DATABASE
 from headroom_runtime.postgres import local
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.project import find_project
-from headroom_runtime.trial import dotenv_guard, stored_database
+from headroom_runtime.tooling.programs import exit_on_errors, run
+from headroom_runtime.tooling.stores import SCRATCH_DATABASE_PID, dotenv_guard, stored_database
 
 
 @contextmanager
@@ -28,9 +27,7 @@ def _in_place_of_dotenv(url: str, root: Path) -> Iterator[dict[str, str]]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m headroom_runtime.postgres", description=__doc__
-    )
+    parser = argparse.ArgumentParser(prog="database", description=__doc__)
     parser.add_argument(
         "--scratch", action="store_true", help="an empty one, deleted afterwards; never .env's"
     )
@@ -50,9 +47,10 @@ def main() -> int:
         with server as url, _in_place_of_dotenv(url, root) as given:
             print(f"Local PostgreSQL: {url}", file=sys.stderr)
             if options.scratch:
-                os.environ[LOCAL_DATABASE] = local.server_process(url)
+                os.environ[SCRATCH_DATABASE_PID] = local.server_process(url)
             migrate = [str(Path(sys.executable).with_name("migrate"))]
             return (options.migrate and run(migrate, given)) or run(command, given)
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -15,11 +15,11 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from headroom_runtime.control.beside import exit_on_errors, run
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres import local
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.project import find_project
+from headroom_runtime.tooling.programs import exit_on_errors, run
 
 FIRST_PORT = 5433  # a system's own PostgreSQL may want 5432
 

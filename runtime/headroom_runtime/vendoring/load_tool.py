@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.tooling.programs import exit_on_errors
 from headroom_runtime.tooling.uv import read_toml
 from headroom_runtime.vendoring.copies import LOAD_PROJECT
 
@@ -34,7 +35,5 @@ def follow_the_runtime(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_errors():
         follow_the_runtime(Path.cwd())
-    except ConfigError as error:
-        raise SystemExit(str(error)) from None

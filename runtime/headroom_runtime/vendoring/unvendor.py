@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +12,7 @@ import tomlkit
 
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project
+from headroom_runtime.tooling.programs import exit_on_errors
 from headroom_runtime.tooling.undo import restore_on
 from headroom_runtime.tooling.uv import name_of, read_toml, uv
 from headroom_runtime.vendoring import load_tool
@@ -43,7 +43,7 @@ def git_address(given: str) -> str:
     return f"git+{url}@{ref}"
 
 
-def _runtimes_own(root: Path) -> set[str]:
+def _runtime_bounds(root: Path) -> set[str]:
     project = read_toml(root / "runtime/pyproject.toml")["project"]
     lists = (project["dependencies"], *project["optional-dependencies"].values())
     return {need for needs in lists for need in needs if "<" in need}
@@ -60,7 +60,7 @@ def _depend_on(address: str, root: Path, has_copies: bool) -> None:
     # A direct reference, so that no installer looks for the name on an index.
     needs[at] = f"{needs[at].partition('@')[0].strip()} @ {address}#subdirectory=runtime"
     if has_copies:
-        for repeated in _runtimes_own(root) & set(needs):
+        for repeated in _runtime_bounds(root) & set(needs):
             needs.remove(repeated)
         tool.get("uv", {}).get("sources", {}).pop("headroom-runtime", None)
         skipped = tool.setdefault("cruft", tomlkit.table()).setdefault("skip", tomlkit.array())
@@ -104,18 +104,6 @@ def unvendor(given: str, root: Path) -> None:
     print("Next: run `make test capacity`, and commit, with both uv.lock files.")
 
 
-def main() -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that it is undone then too
-        signal.signal(number, signal.default_int_handler)
-    try:
-        unvendor(os.environ.get("HEADROOM_FROM", ""), find_project().root)
-    except (ConfigError, OSError) as error:
-        print(f"unvendor: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    with exit_on_errors("unvendor: "):
+        unvendor(os.environ.get("HEADROOM_FROM", ""), find_project().root)

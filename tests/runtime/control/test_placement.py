@@ -21,7 +21,7 @@ def test_the_service_gets_whole_cpus_of_its_own(monkeypatch, wanted, quota, serv
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
     monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None)
     monkeypatch.setattr(cpus, "cgroup_quota", lambda: quota)
-    place = placement.divide(wanted)
+    place = placement.divide_cpus(wanted)
 
     assert place.service == service
     assert caveat in place.caveat if caveat else place.caveat is None
@@ -29,6 +29,6 @@ def test_the_service_gets_whole_cpus_of_its_own(monkeypatch, wanted, quota, serv
 
 def test_a_system_that_cannot_pin_is_named(monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity")
-    place = placement.divide(1)
+    place = placement.divide_cpus(1)
 
     assert (place.service, "cannot be pinned" in place.caveat) == ([], True)

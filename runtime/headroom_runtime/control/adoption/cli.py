@@ -7,7 +7,6 @@ import argparse
 import os
 import re
 import shutil
-import signal
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -15,12 +14,13 @@ from pathlib import Path
 
 from headroom_runtime.config import parsers
 from headroom_runtime.control.adoption import first_start, image
-from headroom_runtime.control.adoption.files import Files
+from headroom_runtime.control.adoption.files import AppFiles
 from headroom_runtime.control.adoption.packages.origins import Origins
 from headroom_runtime.control.adoption.packages.requirements import Requirements
 from headroom_runtime.control.adoption.sensitive import has_secret_in_code
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import Project, find_project
+from headroom_runtime.tooling.programs import exit_on_errors
 from headroom_runtime.tooling.undo import remove, restore_on
 from headroom_runtime.tooling.uv import name_of, uv
 
@@ -31,37 +31,29 @@ EXAMPLE_LOAD = re.compile(rb"/examples/greetings|SEED_BOOKS")
 APP_LINE = re.compile(r"(^\[tool\.headroom\].*?^)app *=[^\n]*", re.MULTILINE | re.DOTALL)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="adopt", description=__doc__)
     parser.add_argument("folder", type=Path, help="where the app is now")
     parser.add_argument("app", help="as gunicorn or uvicorn names it: app:app, or app.main:app")
     arguments = parser.parse_args()
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that it is undone then too
-        signal.signal(number, signal.default_int_handler)
-    try:
+    with exit_on_errors("adopt: "):
         adopt(arguments.folder.resolve(), arguments.app, find_project())
         print("Starting it once, on a private port", flush=True)
         has_started = first_start.start_once()
-    except (ConfigError, OSError) as error:
-        print(f"adopt: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
     if has_started:
         print("It starts. Next: `make dev`; or `make scenario` for a load test, and `make find`.")
     else:
         print("Next: fix what is shown above, with its own settings in .env; then `make dev`.")
-    return 0
 
 
 def adopt(source: Path, app: str, project: Project) -> None:
     root = project.root
     if not source.is_dir() or root.is_relative_to(source):
         raise ConfigError(f"{source} must be the app's folder, and must not hold this project")
-    files = Files(source)
+    files = AppFiles(source)
     entries = {_entry(file) for file in files.wanted}
     taken = {entry for entry in entries if os.path.lexists(root / entry)}
-    if (home := _home(app, files.wanted)) in taken:
+    if (home := _entry_of_app(app, files.wanted)) in taken:
         raise ConfigError(f"{home} exists here already; move it away, then try again")
     requirements = Requirements(source)
     frameworks = set(map(name_of, requirements.wanted)) & set(FRAMEWORKS.values())
@@ -88,7 +80,7 @@ def adopt(source: Path, app: str, project: Project) -> None:
         image.keep_out({path for path in private if not (root / path).exists()}, root)
         out_of_reach = origins.outside | image.install_from(origins.inside, root)
         _name_as_the_app(app, root / "pyproject.toml")
-        first_start.settle_by_reading(project, [*requirements.wanted, *code.values()])
+        first_start.set_defaults_from_source(project, [*requirements.wanted, *code.values()])
         # uv would keep a public package that is installed already at the same version.
         again = ["--reinstall"] if origins.has_indexes else []
         if complaint := uv(root, "sync", "--no-dev", "--inexact", *again):
@@ -138,7 +130,7 @@ def _entry(file: Path) -> Path:
     return Path(*file.parts[: 2 if file.parts[0] == "src" else 1])
 
 
-def _home(app: str, files: list[Path]) -> Path:
+def _entry_of_app(app: str, files: list[Path]) -> Path:
     try:
         module = parsers.app(app).partition(":")[0].replace(".", "/")
     except ValueError as error:

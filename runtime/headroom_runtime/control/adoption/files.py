@@ -23,7 +23,7 @@ NOT_THE_APP = re.compile(
 )
 
 
-class Files:
+class AppFiles:
     def __init__(self, source: Path) -> None:
         listed, ignored = _listed(source)
         environments = {path.parent for path in listed if path.name == "pyvenv.cfg"}

@@ -6,14 +6,14 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from headroom_runtime import trial
+from headroom_runtime.control.trial_service import TrialService
 from headroom_runtime.project import Project, find_project
 from headroom_runtime.worker.app import hazards
 
 TABLE = "[tool.headroom.defaults]"
 
 
-def settle_by_reading(project: Project, texts: Iterable[str]) -> None:
+def set_defaults_from_source(project: Project, texts: Iterable[str]) -> None:
     """The app may not start here, or may import its driver only when a request needs it."""
     possible = hazards.possible(project.interface == "wsgi", workers=2)
     if found := hazards.in_text(possible, "\n".join(texts)):
@@ -42,7 +42,8 @@ def start_once() -> bool:
     workers = project.environ().get("WEB_CONCURRENCY") or "2"
     environ = {**os.environ, "WEB_CONCURRENCY": workers, "LOG_FORMAT": "json", "LOG_LEVEL": "info"}
     with tempfile.TemporaryDirectory() as folder:
-        service = trial.Private(environ, Path(folder, "log")).start(command, project.root)
+        service = TrialService(environ, Path(folder, "log"))
+        service.start(command, project.root)
         try:
             if not service.has_started("It is adopted, but it"):
                 return False

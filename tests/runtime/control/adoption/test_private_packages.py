@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from headroom_runtime.control.adoption.files import Files
+from headroom_runtime.control.adoption.files import AppFiles
 from headroom_runtime.control.adoption.packages.origins import Origins
 from headroom_runtime.control.adoption.packages.requirements import Requirements
 from headroom_runtime.errors import ConfigError
@@ -63,7 +63,7 @@ def add(host, tmp_path):
         write(old, {name: filled(text) for name, text in files.items()})
         with mock.patch.dict(os.environ, {name: filled(x) for name, x in environ.items()}):
             requirements = Requirements(old)
-            add.origins = Origins(requirements.declared, new, Files(old).wanted)
+            add.origins = Origins(requirements.declared, new, AppFiles(old).wanted)
             requirements.add_to(new, add.origins)
         packages = tomllib.loads((new / "uv.lock").read_text())["package"]
         (source,) = (each["source"] for each in packages if each["name"] == "six")

@@ -52,7 +52,7 @@ class Index:
     login: str = field(default="", repr=False)
 
 
-class Declared:
+class DeclaredSources:
     def __init__(self, source: Path) -> None:
         self.source = source
         self.indexes: list[Index] = []

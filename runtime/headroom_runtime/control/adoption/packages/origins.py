@@ -12,7 +12,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from headroom_runtime.control.adoption.packages.declared import Declared, Index, options_in_scripts
+from headroom_runtime.control.adoption.packages.declared import (
+    DeclaredSources,
+    Index,
+    options_in_scripts,
+)
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.tooling.undo import restore_on
 from headroom_runtime.tooling.uv import as_toml, name_of, public_index, table, toml_or_empty
@@ -28,7 +32,7 @@ DECLARE = "under [[tool.uv.index]] in this project's pyproject.toml"
 
 
 class Origins:
-    def __init__(self, declared: Declared, root: Path, copied: Collection[Path]) -> None:
+    def __init__(self, declared: DeclaredSources, root: Path, copied: Collection[Path]) -> None:
         self.declared, self.source, self.root = declared, declared.source, root
         self._copied = {self.source / file for file in copied}
         self._settings = table(toml_or_empty(root / "pyproject.toml"), "tool.uv")
@@ -67,7 +71,7 @@ class Origins:
         declared, own = self.declared, self._settings.get("index", [])
         given = [x for x in declared.indexes if x.is_flat or not declared.no_index]
         self._is_public_allowed = not (declared.no_index or any(x.is_default for x in given))
-        for index in (each for one in given for each in self._settled(one)):
+        for index in (each for one in given for each in self._resolve_index(one)):
             if index.url.rstrip("/") == public_index():
                 self._is_public_allowed |= not index.is_explicit
                 if not any(x.get("index") == index.name for x in _entries(declared.sources)):
@@ -96,7 +100,7 @@ class Origins:
                 os.environ.setdefault(f"{variable}_USERNAME", unquote(user))
                 os.environ.setdefault(f"{variable}_PASSWORD", unquote(password))
 
-    def _settled(self, index: Index) -> Iterator[Index]:
+    def _resolve_index(self, index: Index) -> Iterator[Index]:
         is_variable = re.fullmatch(r"\$\{?\w+\}?", index.url)
         given = os.path.expandvars(index.url) if is_variable else index.url
         if not (folder := _as_path(given, index.folder)):

@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from headroom_runtime.control.adoption.packages.declared import Declared
+from headroom_runtime.control.adoption.packages.declared import DeclaredSources
 from headroom_runtime.control.adoption.packages.origins import Origins
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.tooling.uv import name_of, read_toml, table, toml_or_empty, uv
@@ -38,7 +38,7 @@ class Requirements:
     def __init__(self, source: Path) -> None:
         self.wanted: list[str] = []
         self.constraints: list[str] = []
-        self.declared = Declared(source)
+        self.declared = DeclaredSources(source)
         pyproject = toml_or_empty(source / "pyproject.toml")
         project = pyproject.get("project", {})
         self.python: str = project.get("requires-python", "")
@@ -49,10 +49,10 @@ class Requirements:
         # uv would take these from elsewhere only if the project itself depends on them.
         keys = ("tool.uv.constraint-dependencies", "tool.uv.override-dependencies")
         indirect = [*self.constraints, *(line for key in keys for line in table(pyproject, key))]
-        self.wanted += filter(self._has_a_place, indirect)
-        self.constraints = [line for line in self.constraints if not self._has_a_place(line)]
+        self.wanted += filter(self._names_its_source, indirect)
+        self.constraints = [line for line in self.constraints if not self._names_its_source(line)]
 
-    def _has_a_place(self, line: str) -> bool:
+    def _names_its_source(self, line: str) -> bool:
         return bool(DIRECT.fullmatch(line)) or name_of(line) in self.declared.sources
 
     def _read(self, file: Path, into: list[str], within: tuple[Path, ...]) -> None:
@@ -104,9 +104,9 @@ class Requirements:
         if "gevent" in ours:
             ours.add("greenlet")  # gevent sets its version
         # A fork of one of those is kept, so that it is either installed or refused.
-        forks = [line for line in self.wanted if self._has_a_place(line) or FORK.match(line)]
+        forks = [line for line in self.wanted if self._names_its_source(line) or FORK.match(line)]
         lines = [_relocated(line, origins) for line in forks]
-        lines += _adapted([line for line in self.wanted if line not in forks], ours)
+        lines += _with_our_versions([line for line in self.wanted if line not in forks], ours)
         hashes = {name_of(x): set(HASH.findall(x)) for x in self.wanted if HASH.search(x)}
         hashes = {name: digests for name, digests in hashes.items() if name not in ours}
         with tempfile.TemporaryDirectory() as folder:
@@ -116,7 +116,7 @@ class Requirements:
             constraints.write_text("\n".join(kept), "utf-8")
             files = ("-r", str(wanted), "-c", str(constraints))
             add = partial(uv, root, "add", "--no-sync", "--no-workspace", *files)
-            for concession in _giving_way(settings["project"]["dependencies"], root):
+            for concession in _loosen_example(settings["project"]["dependencies"], root):
                 unlocked = (root / "pyproject.toml").read_text("utf-8")
                 if not (complaint := add()):
                     origins.check(unlocked, add, hashes)
@@ -152,7 +152,7 @@ def _bounded_by_the_runtime(dependencies: list[str]) -> Iterator[str]:
                 yield need.name
 
 
-def _adapted(lines: list[str], ours: set[str]) -> Iterator[str]:
+def _with_our_versions(lines: list[str], ours: set[str]) -> Iterator[str]:
     for line in lines:
         if name_of(line) in ours:
             print(f"Using the runtime's version in place of {line.split()[0]}")
@@ -164,7 +164,7 @@ def _adapted(lines: list[str], ours: set[str]) -> Iterator[str]:
             yield line
 
 
-def _giving_way(dependencies: list[str], root: Path) -> Iterator[str]:
+def _loosen_example(dependencies: list[str], root: Path) -> Iterator[str]:
     """Each step asks less for the example's sake, and says what it gave up."""
     yield ""
     bare = {name_of(each): re.split(r"[^\w.\[\]-]", each)[0] for each in dependencies}

@@ -3,7 +3,11 @@
 import pytest
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.trial import DATABASE_SETTINGS, announce_database, refuse_other_stores
+from headroom_runtime.tooling.stores import (
+    DATABASE_SETTINGS,
+    announce_database,
+    refuse_other_stores,
+)
 
 
 @pytest.fixture(autouse=True)

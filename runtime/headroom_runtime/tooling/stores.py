@@ -1,0 +1,67 @@
+"""Keep a load away from the databases and other stores that `.env` names."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from headroom_runtime.config.setting_files import from_file
+from headroom_runtime.errors import ConfigError
+from headroom_runtime.project import with_dotenv
+
+# Whatever starts a scratch database for the service names its process here.
+SCRATCH_DATABASE_PID = "HEADROOM_DATABASE_PID"
+DATABASE_SETTINGS = ("DATABASE_URL", "DATABASE_URL_FILE")
+STORE_HOST = re.compile(r"(.*_)?(DB|DATABASE|POSTGRES|MYSQL|MONGO|REDIS)_(HOST|SERVER)")
+STORE_URL = re.compile(
+    r"(postgres(ql)?|postgis|mysql|mariadb|mssql|oracle|sqlite|mongodb|rediss?|valkeys?|amqps?)"
+    r"(\+\w+)?://"
+)
+
+
+def stored_database(root: Path) -> dict[str, str]:
+    """What `.env` says of the database. It is for development, and its rows may matter."""
+    others = {name: value for name, value in os.environ.items() if name not in DATABASE_SETTINGS}
+    return {k: v for k, v in with_dotenv(root, others).items() if k in DATABASE_SETTINGS}
+
+
+def dotenv_guard(root: Path) -> dict[str, str]:
+    """Keeps an app's own `load_dotenv(override=True)` from bringing that database back."""
+    return {"PYTHON_DOTENV_DISABLED": "1"} if stored_database(root) else {}
+
+
+def announce_database(root: Path, has_scratch: bool) -> None:
+    """Names one that the environment gives, and refuses to fall back on that of `.env`."""
+    url = os.environ.get("DATABASE_URL", "").strip()
+    if path := os.environ.get("DATABASE_URL_FILE"):
+        url = from_file("DATABASE_URL", path, url)
+    if url:
+        message = f"Loading the database in the environment's DATABASE_URL, {_address(url)}"
+        print(f"{message}; what the load writes stays in it", file=sys.stderr)
+    elif stored_database(root) and not has_scratch:
+        raise ConfigError(
+            "the load would overload the database that .env names, and write to it; name one that "
+            "can take that on the command line, as in `make find DATABASE_URL=...`"
+        )
+
+
+def refuse_other_stores(root: Path) -> None:
+    """Such as the app's own SQLALCHEMY_DATABASE_URI, which no scratch database stands in for."""
+    replaced = [*stored_database(root).values(), os.environ.get("DATABASE_URL")]
+    for name, value in with_dotenv(root, os.environ).items():
+        is_replaced = os.environ.get(name) or any(url and url in value for url in replaced)
+        if value and (STORE_URL.match(value) or STORE_HOST.fullmatch(name)) and not is_replaced:
+            raise ConfigError(
+                f"the load would write to the store in .env's {name}; name one that can take that "
+                f"on the command line, as in `make find {name}=...`"
+            )
+
+
+def _address(url: str) -> str:
+    """Any kind of database's. A password may hold any character, so it runs to the last "@"."""
+    scheme, is_url, rest = url.partition("://")
+    if not is_url or not re.fullmatch(r"[\w+]+", scheme) or re.search(r"\?\w+=.*@", rest):
+        return "which cannot be shown without its password"
+    place, *parameters = re.split(r"[?&;]", rest.rpartition("@")[2])
+    shown = [each for each in parameters if each.startswith(("host=", "port=", "dbname="))]
+    return f"{scheme}://{'***@' if '@' in rest else ''}{place}?{'&'.join(shown)}".rstrip("?")
