@@ -21,11 +21,13 @@ WORKDIR /app
 COPY pyproject.toml uv.loc[k] ./
 COPY --from=sources /app/runtime runtime
 COPY --from=sources /app/.mirror .mirror
+# prune_runtime.py deletes the runtime's development tools: here after `make unvendor`, or else below.
 # hadolint ignore=DL3008,DL3009
 RUN if grep -qsE 'git\+|\bgit *=' pyproject.toml uv.lock; then apt-get update && apt-get install -y --no-install-recommends git; fi \
  && if [ -f uv.lock ]; then export UV_LOCKED=1; fi \
  && GIT_CONFIG_GLOBAL=/app/.mirror/redirect uv sync --no-default-groups --no-install-project --compile-bytecode \
- && rm -f /opt/venv/bin/adopt
+ && rm -f /opt/venv/bin/adopt \
+ && find /opt/venv -path '*/headroom_runtime/*/prune_runtime.py' -exec python {} +
 
 
 FROM dependencies AS project
@@ -33,6 +35,7 @@ COPY . .
 # Apart from the dependencies, so that a change to the code is a small layer to push and pull.
 RUN uv pip install --python /opt/venv --prefix /opt/project --no-deps --editable . \
  && rm -r .mirror \
+ && find runtime -name prune_runtime.py -exec python {} + \
  && python -m compileall -q . \
  && chmod -R a+rX .
 

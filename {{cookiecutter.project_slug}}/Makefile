@@ -3,17 +3,18 @@
 
 BIN := .venv/bin
 HEADROOM := loadtest/.venv/bin/headroom
+HEADROOM_RUNTIME := $(BIN)/python -m headroom_runtime
 # $(value) and the shell's quotes keep a URL's & and $ as text.
 override URL := $(value URL)
 export URL
 # A flag would beat the same key in capacity.toml.
 PROCESSES := $(if $(shell grep -Es '^[ "]*processes' loadtest/capacity.toml),,--processes auto)
 # $(call load,COMMAND): run `headroom COMMAND` against URL, or else against a `serve` of its own.
-load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(WITH) $(TRIAL_WITH) $(BIN)/python -m headroom_runtime.trial $(HEADROOM) $1)
+load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(WITH) $(TRIAL_WITH) $(HEADROOM_RUNTIME) trial $(HEADROOM) $1)
 
 # To start a server for the tests and loads, put this in a file in make/:
 # WITH += $(BESIDE) PORT 'COMMAND'
-BESIDE := $(BIN)/python -m headroom_runtime.control.beside
+BESIDE := $(HEADROOM_RUNTIME) beside
 WITH :=
 # After `make unvendor`, the load tool follows the runtime's commit.
 FOLLOW := $(if $(wildcard loadtest/src),,follow)
@@ -29,7 +30,7 @@ install:
 	@uv sync --quiet
 
 follow: install
-	@$(BIN)/python -m headroom_runtime.vendoring.load_tool
+	@$(HEADROOM_RUNTIME) follow
 
 install-loadtest: install $(FOLLOW)
 	@test -x $(HEADROOM) || echo "Installing the load tool in loadtest/.venv, the first time only" >&2
@@ -39,7 +40,7 @@ dev: install ## serve with one worker, and reload on change
 	@WEB_CONCURRENCY=1 GRACEFUL_TIMEOUT=2s exec $(WITH) $(SERVE_WITH) $(BIN)/serve --reload
 
 debug: install ## run the app alone, for breakpoint() [DEBUGGER="-m debugpy --listen 5678"]
-	@exec $(WITH) $(SERVE_WITH) $(BIN)/python $(DEBUGGER) -m headroom_runtime.control.debug
+	@exec $(WITH) $(SERVE_WITH) $(BIN)/python $(DEBUGGER) -m headroom_runtime debug
 
 serve: install ## serve as in production
 	@exec $(WITH) $(SERVE_WITH) $(BIN)/serve
@@ -59,7 +60,7 @@ format: install ## fix the style
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
-scenario: export HEADROOM_DESCRIBE := $(BIN)/python -m headroom_runtime.control.describe
+scenario: export HEADROOM_DESCRIBE := $(HEADROOM_RUNTIME) describe
 scenario: install-loadtest ## write a load test from the app's routes [URL=...] [ARGS="--writes --traffic FILE"]
 	@exec $(if $(URL),$(HEADROOM) scenario "$$URL",$(call load,scenario)) $(ARGS)
 
@@ -71,9 +72,10 @@ find: install-loadtest ## the highest rate that one replica holds [APP_CPUS=1] [
 
 compare: export HEADROOM_BASE := $(or $(value BASE),main)
 compare: install-loadtest ## what does each route cost now, and on another commit? [BASE=main]
-	@exec $(WITH) $(BIN)/python -m headroom_runtime.control.comparison --base="$$HEADROOM_BASE" \
+	@exec $(WITH) $(HEADROOM_RUNTIME) compare --base="$$HEADROOM_BASE" \
 		--serve='$(TRIAL_WITH) $(BIN)/serve' $(HEADROOM) compare $(PROCESSES) $(ARGS)
 
+# This moves a service off an older runtime too, so it uses a name that those have.
 unvendor: export HEADROOM_FROM := $(value FROM)
 unvendor: install ## delete the copies of the two packages, and depend on them: FROM=GIT_URL@REF
 	@exec uv run --quiet --no-sync --with tomlkit python -m headroom_runtime.vendoring.unvendor

@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from contextlib import ExitStack
 
@@ -24,6 +25,15 @@ STRICT = ["--read-only", "--tmpfs=/tmp", "--cap-drop=ALL", "--security-opt=no-ne
 
 def shell(image, script):
     return docker("run", "--rm", "--network=none", image, "sh", "-ec", script)
+
+
+def assert_only_what_serves(image):
+    package = "python -c 'import headroom_runtime as r; print(r.__path__[0])'"
+    paths = shell(image, f"cd $({package}); find . -type f").split()
+    assert "./serve/cli.py" in paths
+    tools = r"\./(control|tooling|vendoring)/.*|.*/(__main__|trial|development|local)\..*"
+    assert not [path for path in paths if re.fullmatch(tools, path)]
+    assert shell(image, "find /app /opt -type d -name headroom_runtime | wc -l") == "1"
 
 
 @pytest.fixture
@@ -54,6 +64,7 @@ def test_it_is_not_root_and_holds_bytecode_but_no_tools(built, answers):
     tools = "nginx gcc cc make uv wrk locust headroom pytest adopt git"
     assert shell(image, f"for t in {tools}; do command -v $t || true; done") == "/usr/sbin/nginx"
     assert not shell(image, "find /app /opt -writable ! -type l ! -name .lock")  # uv's
+    assert_only_what_serves(image)
     imports = (
         "import shop.app, headroom_runtime.serve.cli, gunicorn.arbiter, supervisor.supervisord"
     )
@@ -180,3 +191,4 @@ def test_after_unvendor_it_is_built_from_a_repository_that_the_build_cannot_reac
     image = build(project)
     assert f"(commit {ref[:7]})" in docker("logs", start(image, *STRICT, "--env=WEB_CONCURRENCY=1"))
     assert not shell(image, "command -v git adopt || find /app -name .mirror")
+    assert_only_what_serves(image)

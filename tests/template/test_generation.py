@@ -83,7 +83,8 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         trace = rb'(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX|migrat(?!ions")'
         # The load tool is the same everywhere, and counts connections where a service has them.
         general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
-        general += ("runtime/headroom_runtime/tooling/stores.py",)
+        tools = ("__main__", "control/trial_service", "tooling/prune_runtime", "tooling/stores")
+        general += tuple(f"runtime/headroom_runtime/{name}.py" for name in tools)
         general += ("runtime/headroom_runtime/telemetry/libraries.py",)
         general += (
             "runtime/headroom_runtime/control/adoption/",

@@ -86,7 +86,7 @@ def test_a_services_workflow_is_valid_and_installs_what_its_answers_need(
         (uv,) = (step for step in ci["jobs"][name]["steps"] if "setup-uv" in step.get("uses", ""))
         assert uv["with"]["python-version"] == "3.20"  # text, and not the number 3.2
     server = {"postgresql"} if database == "postgres" else set()
-    assert packages(project, "test") == server
+    assert packages(project, "test") == {"nginx", *server}
     assert packages(project, "capacity") == packages(project, "compare") == {"nginx", *server}
     assert checks(project, "test") == ["make lint", "make test", *["make manifests"] * kubernetes]
     actionlint(project)

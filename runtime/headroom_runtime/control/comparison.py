@@ -88,8 +88,10 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
             service.start(serve, folder)
             services[side] = service
             cleanup.callback(service.stop)
-    if not all(service.has_started(side) for side, service in services.items()):
-        return 2
+    for side, service in services.items():
+        if not service.has_started():
+            service.print_log(f"{side} did not start")
+            return 2
     flags = [service.url for service in services.values()]
     flags += [flag for service in services.values() for flag in service.flags]
     return run_load(command, flags, {"HEADROOM_BASE": name})

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from headroom_runtime.logs import text_line
-from headroom_runtime.project import find_project
+from headroom_runtime.project import Project, find_project
 from headroom_runtime.serve.startup.preflight import is_listening
 
 HOST = "127.0.0.1"
@@ -33,22 +33,29 @@ class TrialService:
                 command, cwd=folder, env=self.environ, stdout=log, stderr=log
             )
 
-    def has_started(self, name: str) -> bool:
-        """Waits, and prints the end of the log if it does not start."""
+    def has_started(self) -> bool:
+        """Waits until it listens, or has ended."""
         while not is_listening(HOST, self.port):
             if self.process.poll() is not None:
-                print(f"{name} did not start:\n{self.end_of_log()}", file=sys.stderr)
                 return False
             time.sleep(0.1)
         return True
 
-    def end_of_log(self) -> str:
+    def print_log(self, heading: str) -> None:
         text = "\n".join(map(text_line, self.log.read_text(errors="replace").splitlines()))
-        return "\n".join(text.split("\n")[-LOG_LINES_SHOWN:])
+        print(f"{heading}:", *text.split("\n")[-LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
 
     def stop(self) -> None:
         self.process.terminate()
         self.process.wait()
+
+
+def serve_command(project: Project, programs: Path, *database_flags: str) -> list[str]:
+    """Where the project has a database, a scratch one stands in for that of `.env`."""
+    if "headroom_runtime.postgres.settings" not in project.extensions:
+        return [str(programs / "serve")]
+    database = [str(programs / "python"), "-m", "headroom_runtime.postgres", "--scratch"]
+    return [*database, *database_flags, str(programs / "serve")]
 
 
 def run_load(command: list[str], flags: list[str], environ: Mapping[str, str]) -> int:

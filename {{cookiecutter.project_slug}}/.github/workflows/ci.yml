@@ -22,9 +22,7 @@ jobs:
       - uses: astral-sh/setup-uv@v7 # later releases have no major tag
         with:
           python-version: "{{ cookiecutter.python_version }}"
-{%- if postgres %}
-      - run: sudo apt-get update && sudo apt-get install -y postgresql
-{%- endif %}
+      - run: sudo apt-get update && sudo apt-get install -y nginx{{ " postgresql" if postgres }}
       - run: make lint
       - run: make test
 {%- if cookiecutter.kubernetes %}

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from headroom_runtime.control.trial_service import TrialService
+from headroom_runtime.control.trial_service import TrialService, serve_command
 from headroom_runtime.project import Project, find_project
 from headroom_runtime.worker.app import hazards
 
@@ -35,17 +35,14 @@ def _set_defaults(project: Project, wanted: Mapping[str, str], why: str) -> bool
 def start_once() -> bool:
     """And once more, if what it loads shows that it needs another setting."""
     project = find_project()
-    programs = project.root / ".venv/bin"
-    command = [str(programs / "serve")]
-    if "headroom_runtime.postgres.settings" in project.extensions:
-        command[:0] = [str(programs / "python"), "-m", "headroom_runtime.postgres", "--scratch"]
     workers = project.environ().get("WEB_CONCURRENCY") or "2"
     environ = {**os.environ, "WEB_CONCURRENCY": workers, "LOG_FORMAT": "json", "LOG_LEVEL": "info"}
     with tempfile.TemporaryDirectory() as folder:
         service = TrialService(environ, Path(folder, "log"))
-        service.start(command, project.root)
+        service.start(serve_command(project, project.root / ".venv/bin"), project.root)
         try:
-            if not service.has_started("It is adopted, but it"):
+            if not service.has_started():
+                service.print_log("It is adopted, but it did not start")
                 return False
         finally:
             service.stop()

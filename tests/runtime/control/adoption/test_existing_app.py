@@ -89,6 +89,12 @@ class TestServed:
         write(adopted, {"tests/test_old.py": f"def test_import():\n    import {module}"})
         run([project / ".venv/bin/pytest", "tests/test_old.py"], adopted)
 
+    def test_the_services_own_test_of_the_real_servers_passes(self, adopted, project):
+        libraries = next(project.glob(".venv/lib/*/site-packages"))  # for pytest alone
+        pytest_ = f"import sys; sys.path.append({str(libraries)!r}); import pytest; "
+        pytest_ += "sys.exit(pytest.main(['--noconftest', 'tests/test_serve.py']))"
+        assert "1 passed" in run([".venv/bin/python", "-c", pytest_], adopted).stdout
+
     def test_make_dev_sees_its_code_and_templates_change_but_not_its_data(self, adopted):
         watch = SourceWatch(adopted)
         package = "notes" if (adopted / "notes").exists() else "app/routers"

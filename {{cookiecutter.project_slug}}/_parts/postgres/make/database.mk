@@ -1,7 +1,7 @@
 .PHONY: migrate migration db db-up db-down
 
 # With no DATABASE_URL, this runs a command beside a local PostgreSQL.
-DATABASE := $(BIN)/python -m headroom_runtime.postgres
+DATABASE := $(HEADROOM_RUNTIME) database
 SERVE_WITH := $(DATABASE) --migrate
 TRIAL_WITH := $(DATABASE) --migrate --scratch
 override NAME := $(value NAME)
@@ -16,10 +16,10 @@ migration: install ## write a migration for what changed in models.py: NAME="add
 	@echo "Read that file, then run make migrate: a route that needs the change answers 500 until then"
 
 db: install ## open psql on the development database [ARGS="-c 'table books'"]
-	@exec $(DATABASE).development psql $(ARGS)
+	@exec $(HEADROOM_RUNTIME) db psql $(ARGS)
 
 db-up: install ## keep the local database running, for an IDE or a script [DB_PORT=5433]
-	@exec $(DATABASE).development $(if $(DB_PORT),--port="$$DB_PORT") up
+	@exec $(HEADROOM_RUNTIME) db $(if $(DB_PORT),--port="$$DB_PORT") up
 
 db-down: install ## let it stop
-	@exec $(DATABASE).development down
+	@exec $(HEADROOM_RUNTIME) db down
