@@ -86,6 +86,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         tools = ("__main__", "control/trial_service", "tooling/prune_runtime", "tooling/stores")
         general += tuple(f"runtime/headroom_runtime/{name}.py" for name in tools)
         general += ("runtime/headroom_runtime/telemetry/libraries.py",)
+        general += ("runtime/headroom_runtime/config/versions.py",)
         general += (
             "runtime/headroom_runtime/control/adoption/",
             "docs/worker-models.md",
