@@ -7,11 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TextIO
 
+from headroom_runtime.redaction.handlers import mask_handler, mask_otel_header, safe_message
 from headroom_runtime.redaction.messages import masked, without_values
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -71,39 +71,7 @@ class JsonFormatter(logging.Formatter):
             extra["exception"] = without_values(trace, record.exc_info[1])
         if record.stack_info:
             extra["stack"] = record.stack_info
-        return json_line(record.levelname.lower(), record.name, _safe_message(record), extra)
-
-
-def _safe_message(record: logging.LogRecord) -> str:
-    """It may quote the error that is being handled, or one that it was given."""
-    errors = *(record.exc_info or ()), sys.exception(), record.msg, *(record.args or ())
-    return without_values(record.getMessage(), *errors)
-
-
-def _make_discreet(handler: logging.Handler) -> None:
-    """For one that formats its lines in the app's own way."""
-    if _mask_message in handler.filters:
-        return
-    handler.addFilter(_mask_message)
-    if formatter := handler.formatter:
-        as_text = formatter.formatException
-        vars(formatter)["formatException"] = lambda info: without_values(as_text(info), info[1])
-    else:
-        handler.addFilter(_mask_traceback)
-
-
-def _mask_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info:
-        trace = logging.Formatter().formatException(record.exc_info)
-        record.exc_text = without_values(trace, record.exc_info[1])
-    return True
-
-
-def _mask_message(record: logging.LogRecord) -> bool:
-    with suppress(Exception):  # the handler reports a message that cannot be formatted
-        if isinstance(record.msg, str) and (safe := _safe_message(record)) != record.getMessage():
-            record.msg, record.args = safe, ()
-    return True
+        return json_line(record.levelname.lower(), record.name, safe_message(record), extra)
 
 
 class Console(logging.StreamHandler[TextIO]):
@@ -117,15 +85,8 @@ def configure(level: str, handler: logging.Handler) -> None:
     logging.captureWarnings(True)
     threading.excepthook = _log_failed_thread  # Python's own would print the error as it is
     for name in HTTP_CLIENT_LOGGERS:
-        logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
-    logging.getLogger("opentelemetry.util.re").addFilter(_without_otel_header)
-
-
-def _without_otel_header(record: logging.LogRecord) -> bool:
-    """The SDK logs an entry that it cannot parse, and these hold the collector's key."""
-    record.msg = "an entry of OTEL_EXPORTER_OTLP_HEADERS is ignored; write each as name=value"
-    record.args = ()
-    return True
+        logging.getLogger(name).setLevel(max(logging.WARNING, logging.getLogger().level))
+    logging.getLogger("opentelemetry.util.re").addFilter(mask_otel_header)
 
 
 def _log_failed_thread(failure: threading.ExceptHookArgs) -> None:
@@ -150,9 +111,9 @@ def give_way_to_basic_config() -> None:
 
 
 def _remove_console() -> None:
-    for handler in list(logging.root.handlers):
+    for handler in list(logging.getLogger().handlers):
         if isinstance(handler, Console):
-            logging.root.removeHandler(handler)
+            logging.getLogger().removeHandler(handler)
 
 
 def reclaim() -> None:
@@ -177,7 +138,7 @@ def reclaim() -> None:
                 if handler.formatter is None or type(handler.formatter) is logging.Formatter:
                     handler.setFormatter(JsonFormatter())
             if not isinstance(handler.formatter, JsonFormatter):
-                _make_discreet(handler)
+                mask_handler(handler)
 
 
 def _is_console(handler: logging.Handler) -> bool:

@@ -21,14 +21,13 @@ class SettingsWithFiles(BaseSettings, hide_input_in_errors=True):
         _check_dotenv(dotenv_settings)
         files = EnvSettingsSource(settings_cls)
         given = {**getattr(dotenv_settings, "env_vars", {}), **files.env_vars}
+        prefix, suffix = cls.model_config["env_prefix"], "_FILE"
         names = {
-            field.validation_alias
-            if isinstance(field.validation_alias, str)
-            else files.env_prefix + name
+            field.validation_alias if isinstance(field.validation_alias, str) else prefix + name
             for name, field in cls.model_fields.items()
         }
-        names = names if files.case_sensitive else set(map(str.lower, names))
-        suffix = "_FILE" if files.case_sensitive else "_file"
+        if not cls.model_config["case_sensitive"]:
+            names, suffix = set(map(str.lower, names)), "_file"
         files.env_vars = {
             name: from_file(name.upper(), path, given.get(name))
             for name in names

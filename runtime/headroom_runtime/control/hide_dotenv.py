@@ -9,23 +9,20 @@ from typing import IO, Any
 
 from dotenv.main import DotEnv
 
-from headroom_runtime.config.env_file import hidden
-
-_parse = DotEnv.parse
+from headroom_runtime.config import env_file
 
 
-def _parse_unless_hidden(file: DotEnv) -> Iterator[tuple[str, str | None]]:
-    """`load_dotenv`, Flask and pydantic-settings all read through this."""
-    is_hidden = file.dotenv_path and Path(file.dotenv_path).resolve() in hidden
-    return iter(()) if is_hidden else _parse(file)
+def pytest_load_initial_conftests(early_config: Any) -> None:
+    hidden, parse = Path(early_config.rootpath, ".env").resolve(), DotEnv.parse
 
+    def parse_unless_hidden(file: DotEnv) -> Iterator[tuple[str, str | None]]:
+        """`load_dotenv`, Flask and pydantic-settings all read through this."""
+        return iter(()) if Path(file.dotenv_path or "").resolve() == hidden else parse(file)
 
-def _open_unless_hidden(file: Any, **options: Any) -> IO[Any]:
-    return StringIO() if Path(file).resolve() in hidden else Path(file).open(**options)
+    def open_unless_hidden(file: Any, **options: Any) -> IO[Any]:
+        return StringIO() if Path(file).resolve() == hidden else Path(file).open(**options)
 
-
-def pytest_load_initial_conftests(early_config: object) -> None:
-    hidden.add(Path(early_config.rootpath, ".env").resolve())  # type: ignore[attr-defined]
-    DotEnv.parse = _parse_unless_hidden  # type: ignore[assignment,method-assign]
+    env_file.hide(hidden)
+    DotEnv.parse = parse_unless_hidden  # type: ignore[assignment,method-assign]
     with suppress(ImportError):  # django-environ has a parser of its own
-        vars(import_module("environ.environ"))["open"] = _open_unless_hidden
+        vars(import_module("environ.environ"))["open"] = open_unless_hidden

@@ -17,34 +17,26 @@ class AsyncClient(httpx2.AsyncClient):
     def __init__(self, **options: Any) -> None:
         super().__init__(**client_options() | options)
         self.hosts = Hosts(AsyncPool)
-        forks.clients.add(self)
+        forks.reset_in_children(self)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         call = Call(request, self.hosts, self.timeout)
-        places, ticket = call.host.places, call.ticket
+        slots, ticket = call.host.slots, call.ticket
         try:
             with Waiting("outbound"):
-                if not (places.enter(ticket) or await places.wait(ticket, call.patience())):
+                if not (slots.enter(ticket) or await slots.wait(ticket, call.pool_timeout())):
                     raise call.refusal()
-                return await self._send_with_retries(call, **options)
+                while True:
+                    with call.attempt():
+                        reply = await self._try(call, **options)
+                        if not call.will_retry(reply):
+                            return reply
+                        await reply.aclose()
+                    await asyncio.sleep(call.pause)
         finally:
-            places.leave(ticket)
-
-    async def _send_with_retries(self, call: Call[AsyncPool], **options: Any) -> httpx2.Response:
-        while True:
-            try:
-                reply = await self._try(call, **options)
-            except httpx2.TransportError as error:
-                if (pause := call.end_try(error)) is None:
-                    raise
-            else:
-                if (pause := call.end_try(reply)) is None:
-                    return reply
-                await reply.aclose()
-            await asyncio.sleep(pause)
+            slots.leave(ticket)
 
     async def _try(self, call: Call[AsyncPool], **options: Any) -> httpx2.Response:
-        call.begin_try()
         try:
             async with asyncio.timeout(left if (left := call.time_left()) < inf else None):
                 return await super().send(call.request, **options)

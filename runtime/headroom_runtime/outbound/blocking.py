@@ -16,7 +16,7 @@ from headroom_runtime.outbound.call import Call, Hosts, client_options
 from headroom_runtime.telemetry.costs.accounts import Waiting
 
 
-class InTime(httpx2.SyncByteStream):
+class DeadlineStream(httpx2.SyncByteStream):
     """A timeout is for each read, so a body that trickles in would never reach it."""
 
     def __init__(self, body: Any, call: Call[BlockingPool]) -> None:
@@ -39,37 +39,29 @@ class Client(httpx2.Client):
     def __init__(self, **options: Any) -> None:
         super().__init__(**client_options() | options)
         self.hosts = Hosts(BlockingPool, pools.app_threads)
-        forks.clients.add(self)
+        forks.reset_in_children(self)
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         call = Call(request, self.hosts, self.timeout)
-        places = call.host.places
+        slots, ticket = call.host.slots, call.ticket
         try:
             with Waiting("outbound"):
-                if not (places.enter(call.ticket) or places.wait(call.ticket, call.patience())):
+                if not (slots.enter(ticket) or slots.wait(ticket, call.pool_timeout())):
                     raise call.refusal()
-                return self._send_with_retries(call, **options)
+                while True:
+                    with call.attempt():
+                        reply = self._try(call, **options)
+                        if not call.will_retry(reply):
+                            return reply
+                        reply.close()
+                    time.sleep(call.pause)
         finally:
-            places.leave(call.ticket)
-
-    def _send_with_retries(self, call: Call[BlockingPool], **options: Any) -> httpx2.Response:
-        while True:
-            try:
-                reply = self._try(call, **options)
-            except httpx2.TransportError as error:
-                if (pause := call.end_try(error)) is None:
-                    raise
-            else:
-                if (pause := call.end_try(reply)) is None:
-                    return reply
-                reply.close()
-            time.sleep(pause)
+            slots.leave(ticket)
 
     def _try(self, call: Call[BlockingPool], stream: bool = False, **more: Any) -> httpx2.Response:
-        call.begin_try()
         reply = super().send(call.request, stream=True, **more)
         if not stream:
-            reply.stream = InTime(reply.stream, call)
+            reply.stream = DeadlineStream(reply.stream, call)
             try:
                 reply.read()
             finally:
@@ -79,13 +71,10 @@ class Client(httpx2.Client):
 
 _client_of = cache(lambda _pid: Client())
 # Making one costs a tenth of a second, and each thread that came meanwhile would make another.
-_lock = RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_locks: dict[int, RLock] = {}  # by process, as a fork may copy one that is held
 
 
 def client() -> Client:
     """The process's own. Do not close it."""
-    with _lock:
+    with _locks.setdefault(os.getpid(), RLock()):
         return _client_of(os.getpid())

@@ -1,6 +1,9 @@
-"""One call, for either client: its place at the host, its time, its retries and its metrics."""
+"""One call, for either client: its slot at the host, its time, its retries and its metrics."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from math import inf
 from threading import Lock
@@ -18,17 +21,20 @@ from headroom_runtime.redaction.messages import scrub
 P = TypeVar("P", bound=pools.Pool)
 
 CALLS_AT_ONCE = 100  # to each host, in each worker
-WAIT_FOR_A_PLACE = 1.0
+POOL_TIMEOUT = 1.0
+SHARE_OF_THREADS = 0.75  # that one host can take, of those that its callers run on
 LONGEST_ID = 128  # that nginx keeps, if the other service is one of ours
 MOST_HOSTS = 50  # or URLs that users give would add a series each
+BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
-DURATION = Histogram(
-    "outbound_request_duration_seconds",
-    "Tries at calling another service",
-    ["host", "status"],
-    buckets=(0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
-)
-RETRIES = Counter("outbound_retries", "Tries after a call's first", ["host"])
+_metrics_lock = Lock()  # two threads may each make a client, and a metric can be made only once
+
+
+@cache
+def _metrics() -> tuple[Histogram, Counter]:
+    name, meaning = "outbound_request_duration_seconds", "Tries at calling another service"
+    durations = Histogram(name, meaning, ["host", "status"], buckets=BUCKETS)
+    return durations, Counter("outbound_retries", "Tries after a call's first", ["host"])
 
 
 class Response(httpx2.Response):
@@ -52,15 +58,16 @@ def client_options() -> dict[str, Any]:
 
 
 class Host(Generic[P]):
-    def __init__(self, name: str, places: P) -> None:
-        self.name, self.places, self.budget = name, places, retries.Budget()
-        self.retries = RETRIES.labels(name)
+    def __init__(self, name: str, slots: P) -> None:
+        self.name, self.slots, self.budget = name, slots, retries.Budget()
+        with _metrics_lock:
+            self.durations, counter = _metrics()
+        self.retries = counter.labels(name)
 
 
 class Hosts(Generic[P]):
     def __init__(self, new_pool: type[P], threads: float = inf) -> None:
-        """One host cannot take the last quarter of the threads that its callers run on."""
-        self._size = max(int(min(CALLS_AT_ONCE, threads * 0.75)), 1)
+        self._size = max(int(min(CALLS_AT_ONCE, threads * SHARE_OF_THREADS)), 1)
         self._new_pool = new_pool
         self.clear()
 
@@ -73,10 +80,8 @@ class Hosts(Generic[P]):
             if name not in self._known and len(self._known) >= MOST_HOSTS:
                 name = "other"
             if name not in self._known:
-                places = self._new_pool(
-                    f"to {name}", self._size, WAIT_FOR_A_PLACE, is_watched=False
-                )
-                self._known[name] = Host(name, places)
+                slots = self._new_pool(f"to {name}", self._size, POOL_TIMEOUT, is_watched=False)
+                self._known[name] = Host(name, slots)
             return self._known[name]
 
 
@@ -86,7 +91,7 @@ class Call(Generic[P]):
         self.timeouts: dict[str, float | None] = request.extensions.get(
             "timeout", timeout.as_dict()
         )
-        self.ticket, self.retries, self.began = self.host.places.ticket(), 0, monotonic()
+        self.ticket, self.retries, self.began = self.host.slots.ticket(), 0, monotonic()
         self.deadline: float = self.began + request.extensions.get("time_limit", _requests_time())
         _give_id(request)
         self.host.budget.earn()
@@ -94,45 +99,52 @@ class Call(Generic[P]):
     def time_left(self) -> float:
         return self.deadline - monotonic()
 
-    def patience(self) -> float:
-        """For a place."""
-        return min(self.time_left(), self.timeouts.get("pool") or inf, WAIT_FOR_A_PLACE)
+    def pool_timeout(self) -> float:
+        return min(self.time_left(), self.timeouts.get("pool") or inf, POOL_TIMEOUT)
 
     def refusal(self) -> httpx2.PoolTimeout:
-        cause = f"{self.host.places.line.size} calls to {self.host.name} are open already"
-        self._observe(error := httpx2.PoolTimeout(cause, request=self.request))
-        return error
+        cause = f"{self.host.slots.line.size} calls to {self.host.name} are open already"
+        self._observe("PoolTimeout")
+        return httpx2.PoolTimeout(cause, request=self.request)
 
     def overdue(self) -> httpx2.ReadTimeout:
         cause = f"{self.host.name} did not answer within the time that the request had left"
         return httpx2.ReadTimeout(cause, request=self.request)
 
-    def begin_try(self) -> None:
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """It swallows an error that deserves another attempt."""
         self.began = monotonic()
-        if (left := self.time_left()) <= 0:
-            raise self.overdue()
-        if left < inf:
-            within = {step: min(limit or inf, left) for step, limit in self.timeouts.items()}
-            self.request.extensions["timeout"] = within
+        try:
+            if (left := self.time_left()) <= 0:
+                raise self.overdue()
+            if left < inf:
+                within = {step: min(limit or inf, left) for step, limit in self.timeouts.items()}
+                self.request.extensions["timeout"] = within
+            yield
+        except httpx2.TransportError as error:
+            if not self.will_retry(error):
+                raise
 
-    def end_try(self, outcome: retries.Outcome) -> float | None:
-        """The pause before another, or None if this outcome stands."""
-        self._observe(outcome)
+    def will_retry(self, outcome: retries.Outcome) -> bool:
+        """Call once for each attempt. Before the next one, wait for `pause`."""
         if isinstance(outcome, httpx2.Response):
+            self._observe(outcome.status_code)
             outcome.__class__ = Response
         else:
+            self._observe(type(outcome).__name__)
             scrub(outcome)
         if not retries.is_safe(self.request, outcome):
-            return None
-        if (pause := self.host.budget.pause(self.retries, self.time_left())) is not None:
-            self.retries += 1
-            self.host.retries.inc()
-        return pause
+            return False
+        if (pause := self.host.budget.pause(self.retries, self.time_left())) is None:
+            return False
+        self.pause = pause
+        self.retries += 1
+        self.host.retries.inc()
+        return True
 
-    def _observe(self, outcome: retries.Outcome) -> None:
-        is_reply = isinstance(outcome, httpx2.Response)
-        status = outcome.status_code if is_reply else type(outcome).__name__  # type: ignore[union-attr]
-        DURATION.labels(self.host.name, status).observe(monotonic() - self.began)
+    def _observe(self, status: int | str) -> None:
+        self.host.durations.labels(self.host.name, status).observe(monotonic() - self.began)
 
 
 def _give_id(request: httpx2.Request) -> None:

@@ -79,12 +79,12 @@ def warning(environ: Mapping[str, str], workers: int, usual_workers: int) -> str
     budget = DatabaseSettings.read(environ).db_max_connections
     if (starved := 2 * workers - budget) <= 0:
         return None
-    cut = f"{workers} workers run in place of {usual_workers}, and " * (workers < usual_workers)
-    fewer = f", or set WEB_CONCURRENCY to {budget // 2}" * (budget > 1)
+    cut = f"{workers} workers run in place of {usual_workers}, and "
+    fewer = f", or set WEB_CONCURRENCY to {budget // 2}" if budget > 1 else ""
     return (
-        f"DB_MAX_CONNECTIONS is {budget}, so {cut}{starved} of {workers} workers get one "
-        "connection, where a slow query holds up all others. If the database has room, set it to "
-        f"{2 * usual_workers} or more{fewer}"
+        f"DB_MAX_CONNECTIONS is {budget}, so {cut if workers < usual_workers else ''}"
+        f"{starved} of {workers} workers get one connection, where a slow query holds up all "
+        f"others. If the database has room, set it to {2 * usual_workers} or more{fewer}"
     )
 
 

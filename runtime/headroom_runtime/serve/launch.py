@@ -21,8 +21,8 @@ from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError, ServiceError
 from headroom_runtime.project import Project, find_project
 from headroom_runtime.rundir import RunDir
-from headroom_runtime.serve.folder_keeper import FolderKeeper
 from headroom_runtime.serve.monitoring.log_relay import Output, Relay
+from headroom_runtime.serve.rundir_guard import RunDirGuard
 from headroom_runtime.serve.servers import server_files
 from headroom_runtime.serve.servers.nginx import Nginx
 from headroom_runtime.serve.servers.supervisor import Supervisor
@@ -108,17 +108,12 @@ def _tune_for_children(plan: Plan) -> None:
 
 
 def _export(bind: str, run: RunDir, plan: Plan, relay: Relay) -> None:
-    from headroom_runtime.serve.monitoring.exporter import start_exporter
-    from headroom_runtime.serve.monitoring.profiles import add_profiles
+    from headroom_runtime.serve.monitoring.exporter import ServiceCollector, start_exporter
 
     usable = min(cpus.affinity(), cpus.cgroup_quota() or math.inf)
     facts = {"cpus": usable, "workers": plan.workers, "max_in_flight": plan.max_in_flight}
-    runtime = {"runtime": version()}
-    server = start_exporter(bind, run.metrics, relay.proxy_errors, relay.episodes.totals)
-    counts = {"proxy_errors": relay.proxy_errors, "refused": relay.episodes.totals}
-    add_profiles(
-        server, run.askers, lambda: facts | runtime | {k: dict(v) for k, v in counts.items()}
-    )
+    collector = ServiceCollector(run, relay.proxy_errors, relay.shedding.totals)
+    start_exporter(bind, collector, {**facts, "runtime": version()})
 
 
 def _watch(project: Project) -> Callable[[], bool]:
@@ -138,7 +133,7 @@ def _serve(
         with ExitStack() as cleanup:
             run = RunDir.create(plan)
             cleanup.callback(shutil.rmtree, run.path, ignore_errors=True)
-            keeper = FolderKeeper(run)
+            guard = RunDirGuard(run)
             relay = Relay(run, output)
             cleanup.callback(relay.stop)
             log.info(plan.explanation, extra={"workers": plan.workers, "cpus": plan.cpus})
@@ -147,7 +142,7 @@ def _serve(
                 log.info("using the project's own %s", ", ".join(own))
             for warning in warnings:
                 log.warning("%s", warning)
-            keeper.explain_place(os.environ.get("TMPDIR"))
+            guard.warn_of_unused_tmpdir(os.environ.get("TMPDIR"))
             nginx.render(run)
             if complaint := nginx.complaint(run):
                 raise ServiceError(f"nginx refuses its configuration: {complaint}")
@@ -156,7 +151,7 @@ def _serve(
             environ = put_off(os.environ) if plan.worker_model == "gevent" else os.environ
             supervisor = Supervisor(run, plan, project.root, nginx.command(run), environ)
             cleanup.callback(supervisor.close)
-            service = Service(run, nginx, supervisor, signals, keeper, relay.nginx_worker_died)
+            service = Service(run, nginx, supervisor, signals, guard, relay.nginx_worker_died)
             service.serve(_watch(project) if reload else None)
     except ServiceError as error:
         log.critical("%s", error)

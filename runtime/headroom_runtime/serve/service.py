@@ -14,7 +14,7 @@ from threading import Event
 from headroom_runtime.config.parsers import join_endpoint
 from headroom_runtime.errors import ServiceError
 from headroom_runtime.rundir import Generation, RunDir, point
-from headroom_runtime.serve.folder_keeper import FolderKeeper
+from headroom_runtime.serve.rundir_guard import RunDirGuard
 from headroom_runtime.serve.servers.nginx import Nginx
 from headroom_runtime.serve.servers.supervisor import Supervisor
 from headroom_runtime.serve.signals import Signals
@@ -23,7 +23,7 @@ from headroom_runtime.serve.startup.preflight import is_listening
 log = logging.getLogger("serve")
 
 Steps = Iterator[None]
-LOOK_EVERY = 0.5
+TICK, LOOK_EVERY = 0.05, 0.5  # while something is under way, and otherwise
 # A worker ends its own start at START_TIMEOUT, and says where it was. This is for a stuck master.
 START_TIMEOUT_MARGIN = 5
 
@@ -35,12 +35,12 @@ class Service:
         nginx: Nginx,
         supervisor: Supervisor,
         signals: Signals,
-        keeper: FolderKeeper,
+        guard: RunDirGuard,
         nginx_worker_died: Event,
     ) -> None:
         self.run, self.nginx, self.supervisor, self.signals = run, nginx, supervisor, signals
         self.settings, self.plan = nginx.settings, nginx.plan
-        self.keeper, self.nginx_worker_died = keeper, nginx_worker_died
+        self.guard, self.nginx_worker_died = guard, nginx_worker_died
         self.live: Generation | None = None
         self.nginx_files = nginx.reloadable_files()
         self.source_changed: Callable[[], bool] | None = None
@@ -58,14 +58,14 @@ class Service:
                     self._follow(self._reload(), self._watch)
                     continue
                 # A new master that died unseen would leave its workers holding the port.
-                self.signals.sleep(0.05 if self.supervisor.has_just_crashed() else LOOK_EVERY)
+                self.signals.sleep(TICK if self.supervisor.has_just_crashed() else LOOK_EVERY)
                 self._watch()
             for _ in self._drain():
                 if self.signals.stop_at_once:
                     log.warning("stopping at once")
                     break
                 self.supervisor.watch()
-                self.signals.sleep(0.05)
+                self.signals.sleep(TICK)
         except (ServiceError, OSError):
             if self.signals.stop and self.supervisor.process.returncode == 0:
                 log.warning(
@@ -74,7 +74,7 @@ class Service:
                 )
                 return
             # Report the cause, not one of its effects.
-            self.fault = self.fault or self.keeper.damage(bool(self.live))
+            self.fault = self.fault or self.guard.damage(bool(self.live))
             if not self.fault:
                 raise
         if self.fault:
@@ -85,7 +85,7 @@ class Service:
 
     def _follow(self, steps: Steps, watch: Callable[[], None]) -> None:
         for _ in steps:
-            self.signals.sleep(0.05)
+            self.signals.sleep(TICK)
             watch()
             if self._is_ending():
                 return
@@ -97,7 +97,7 @@ class Service:
             return
         self.next_look = time.monotonic() + LOOK_EVERY * 0.9
         self.reload_wanted |= bool(self.source_changed and self.source_changed())
-        if damage := self.keeper.damage(bool(self.live)):
+        if damage := self.guard.damage(bool(self.live)):
             self._give_up(damage)
         elif self.nginx_worker_died.is_set():
             self.nginx_worker_died.clear()

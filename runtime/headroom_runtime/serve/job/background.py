@@ -7,9 +7,10 @@ import multiprocessing
 import multiprocessing.util
 import sys
 import threading
-from concurrent.futures import Future
-from multiprocessing.pool import AsyncResult
+from contextlib import suppress
 from typing import Any
+
+from headroom_runtime.worker.app.warm_up import instances
 
 log = logging.getLogger("job")
 
@@ -65,31 +66,21 @@ class Background:
         """Python's own steps at exit, taken early so that the exit status can depend on them."""
         children = multiprocessing.active_children()
         gc.collect()  # a failed task reports itself when it is freed
-        futures = [each for each in _instances(Future) if not each.done()]
+        futures = [each for each in instances("concurrent.futures", "Future") if not each.done()]
         threading._shutdown()  # type: ignore[attr-defined]
         for future in futures:
             if future.done() and not future.cancelled() and (error := future.exception()):
                 self._fail("a call that it left to an executor failed", error)
         has_pool = any(child.daemon for child in multiprocessing.active_children())
-        if has_pool and not all(result.ready() for result in _instances(AsyncResult)):
+        results = instances("multiprocessing.pool", "AsyncResult")
+        if has_pool and not all(result.ready() for result in results):
             self._fail("a Pool's unfinished work is dropped; call its close() and join()")
         multiprocessing.util._exit_function()  # type: ignore[attr-defined]
         for child in children:
-            if not child.daemon and _has_failed(child):
-                self._fail(f"the process {child.name} ended with status {child.exitcode}")
-
-
-def _has_failed(child: multiprocessing.process.BaseProcess) -> bool:
-    try:
-        return bool(child.exitcode)
-    except ValueError:  # a thread has closed it, and so has seen how it ended
-        return False
+            with suppress(ValueError):  # a thread has closed it, and so has seen how it ended
+                if child.exitcode and not child.daemon:
+                    self._fail(f"the process {child.name} ended with status {child.exitcode}")
 
 
 def _name_of(task: "asyncio.Task[Any]") -> str:
     return getattr(task.get_coro(), "__qualname__", task.get_name())
-
-
-def _instances(kind: type) -> list[Any]:
-    # Not isinstance(), which would wake lazy proxies such as Flask's `request`.
-    return [each for each in gc.get_objects() if issubclass(type(each), kind)]

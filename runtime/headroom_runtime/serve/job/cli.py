@@ -163,7 +163,7 @@ def _take_back_logging(settings: Settings) -> None:
     log.disabled = False
     log.setLevel(settings.log_level.upper())
     is_text = settings.log_format == "text" or (not settings.log_format and os.isatty(1))
-    for handler in logging.root.handlers:
+    for handler in logging.getLogger().handlers:
         if is_text and isinstance(handler.formatter, logs.JsonFormatter):
             handler.setFormatter(TextFormatter())
 

@@ -1,9 +1,10 @@
 """Serve /metrics from `serve` itself, so that it answers while the workers are swamped or dead."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from wsgiref.simple_server import WSGIServer
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,8 +12,8 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from headroom_runtime.config.parsers import split_endpoint
 from headroom_runtime.rundir import RunDir
+from headroom_runtime.serve.monitoring.profiles import Profiles
 from headroom_runtime.telemetry.metrics import files as names
-from headroom_runtime.telemetry.metrics.files import DURATION, IN_FLIGHT, forget_dead_workers
 
 KINDS = ("counter", "gauge", "histogram", "summary")
 OUR_FILES = "*_http_w*.db"
@@ -20,24 +21,14 @@ PROXY_ERRORS = "proxy_errors"
 REFUSED = "http_requests_refused"
 READY = "instance_ready"
 PROBE_TIMEOUT = 5  # seconds that a readiness probe is taken to wait
-OUR_NAMES = (
-    *(
-        DURATION,
-        IN_FLIGHT,
-        PROXY_ERRORS,
-        REFUSED,
-        READY,
-        names.STREAMS,
-        names.WEBSOCKETS,
-        names.BODY_BYTES,
-    ),
-    *(names.MEASURED, names.COST, names.HELD, names.QUERIES, names.WORKER_CPU, names.WORKER_MEMORY),
-)
+CLIENT_TIMEOUT = 30  # or a client of /profile that stops reading keeps sampling on
+OUR_NAMES = {PROXY_ERRORS, REFUSED, READY, names.WORKER_CPU, names.WORKER_MEMORY}
+OUR_NAMES |= {names.DURATION, names.IN_FLIGHT, names.STREAMS, names.WEBSOCKETS, names.BODY_BYTES}
+OUR_NAMES |= {names.MEASURED, names.COST, names.HELD, names.QUERIES}
 
 
 def _merge(files: Iterable[Path]) -> Iterable[Metric]:
-    merged: Iterable[Metric] = MultiProcessCollector.merge(sorted(map(str, files)))  # type: ignore[no-untyped-call]
-    return merged
+    return MultiProcessCollector.merge(sorted(map(str, files)))  # type: ignore[no-untyped-call, no-any-return]
 
 
 def _set_apart(metric: Metric) -> Metric:
@@ -55,16 +46,15 @@ def _counter(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> 
     return family
 
 
+@dataclass(eq=False)
 class ServiceCollector:
-    def __init__(
-        self, folder: Path, proxy_errors: Mapping[str, int], refused: Mapping[str, int]
-    ) -> None:
-        self.run = RunDir(folder.parent)
-        self.folder, self.proxy_errors, self.refused = folder, proxy_errors, refused
+    run: RunDir
+    proxy_errors: Mapping[str, int]
+    refused: Mapping[str, int]
 
     def collect(self) -> Iterator[Metric]:
-        forget_dead_workers(self.folder)
-        files = {path for kind in KINDS for path in self.folder.glob(f"{kind}_*.db")}
+        names.forget_dead_workers(self.run.metrics)
+        files = {path for kind in KINDS for path in self.run.metrics.glob(f"{kind}_*.db")}
         ours = {path for path in files if path.match(OUR_FILES)}
         merged = {metric.name: metric for metric in _merge(ours)}
         is_ready = self._is_ready(merged.pop(names.HEARTBEAT, None))
@@ -82,10 +72,16 @@ class ServiceCollector:
         return any(monotonic() - beat.value < PROBE_TIMEOUT for beat in heartbeat.samples)
 
 
-def start_exporter(
-    bind: str, folder: Path, proxy_errors: Mapping[str, int], refused: Mapping[str, int]
-) -> WSGIServer:
+def start_exporter(bind: str, collector: ServiceCollector, facts: Mapping[str, object]) -> None:
+    """`facts` begin each of `serve`'s own lines in /profile."""
+
+    def status() -> dict[str, object]:
+        errors, refused = dict(collector.proxy_errors), dict(collector.refused)
+        return {**facts, "proxy_errors": errors, "refused": refused}
+
     registry = CollectorRegistry()
-    registry.register(ServiceCollector(folder, proxy_errors, refused))
+    registry.register(collector)
     host, port = split_endpoint(bind)
-    return start_http_server(port, host, registry)[0]
+    server: Any = start_http_server(port, host, registry)[0]
+    server.RequestHandlerClass.timeout = CLIENT_TIMEOUT
+    server.set_app(Profiles(server.get_app(), collector.run.askers, status))

@@ -21,7 +21,7 @@ from contextlib import suppress
 from headroom_runtime.logs import json_line, text_line
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.serve.monitoring import nginx_errors
-from headroom_runtime.serve.monitoring.shedding_log import REASONS, Episodes
+from headroom_runtime.serve.monitoring.shedding_log import REASONS, SheddingLog
 
 MOST_QUEUED_BYTES = 8 * 2**20
 LONGEST_LINE = 2**20
@@ -33,6 +33,8 @@ NGINX_DEATH = re.compile(r"worker process \d+ exited on signal|\(SIG(TERM|INT)\)
 ODD_PATH = re.compile(r'"path":"(?!/[^"#\\]*")')
 PATH = re.compile(r"(?:https?://[^/#]*)?(/[^#]*)")
 SMALLEST_PIPE = 2**13  # as on macOS, which cannot say
+# A read this long is followed by no pause. A socket fills sooner, as each write takes a block.
+BUSY_PIPE, BUSY_SOCKET = 2**16, 2**12
 LEVELS = {"info": "info", "notice": "info", "warn": "warning", "error": "error", "erro": "error"}
 
 
@@ -102,7 +104,7 @@ class Relay:
     def __init__(self, run: RunDir, output: Output) -> None:
         self.output = output
         self.proxy_errors = Counter({"500": 0, "502": 0, "503": 0, "504": 0})
-        self.episodes = Episodes(run.shedding, time.monotonic)
+        self.shedding = SheddingLog(run.shedding, time.monotonic)
         self.selector = selectors.DefaultSelector()
         self.unfinished: dict[int, bytes] = {}
         self.stopping = False
@@ -131,17 +133,17 @@ class Relay:
         while (ready := self.selector.select(0.05)) or not self.stopping:
             pause = self._longest_pause()
             for key, _ in ready:
+                is_pipe = key.fd in self.pipes
                 try:
                     if key.fileobj is self.listener:
                         worker = self.listener.accept()[0].detach()
                         self.selector.register(worker, selectors.EVENT_READ, self._log)
-                    # A worker's socket fills much sooner, as each small write takes up a block.
-                    elif self._read(key.fd, key.data) >= (2**16 if key.fd in self.pipes else 2**12):
+                    elif self._read(key.fd, key.data) >= (BUSY_PIPE if is_pipe else BUSY_SOCKET):
                         pause = 0
                 except Exception:  # if this thread ended, every writer would soon block
                     self._report_failure()
             with suppress(OSError):
-                self.episodes.attend()
+                self.shedding.log_changes()
             time.sleep(pause)  # waking once for many lines is much cheaper
 
     def _longest_pause(self) -> float:
@@ -176,12 +178,12 @@ class Relay:
         for line, count in Counter(lines.splitlines()).items():
             if line.startswith("{"):
                 for _repeat in range(count):
-                    self.episodes.note_report(line)
+                    self.shedding.note_report(line)
                 continue
             status, _, reason = line.partition(" ")
             self.proxy_errors[status] += count
             if reason in REASONS:
-                self.episodes.note_refusals(reason, count)
+                self.shedding.note_refusals(reason, count)
 
     def _note(self, events: str) -> None:
         if NGINX_DEATH.search(events):

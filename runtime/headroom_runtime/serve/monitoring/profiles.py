@@ -11,21 +11,16 @@ from time import monotonic
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-MOST_ASKERS = 4
+MOST_CLIENTS = 4
 STATUS_EVERY = 0.5
-
-
-def add_profiles(server: Any, askers: Path, status: Callable[[], Any]) -> None:
-    """To the metrics' server. `status` gives `serve`'s own line."""
-    askers.mkdir()
-    server.RequestHandlerClass.timeout = 30  # or a client that stops reading keeps sampling on
-    server.set_app(Profiles(server.get_app(), askers, status))
 
 
 class Profiles:
     def __init__(self, app: WSGIApplication, askers: Path, status: Callable[[], Any]) -> None:
+        """Around the metrics' app. `status` gives `serve`'s own line."""
         self.app, self.askers, self.status = app, askers, status
-        self.places = Semaphore(MOST_ASKERS)
+        askers.mkdir()
+        self.slots = Semaphore(MOST_CLIENTS)
 
     def __call__(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         if environ["PATH_INFO"] != "/profile":
@@ -33,9 +28,9 @@ class Profiles:
         return self._answer(respond)
 
     def _answer(self, respond: StartResponse) -> Iterator[bytes]:
-        if not self.places.acquire(blocking=False):
+        if not self.slots.acquire(blocking=False):
             respond("429 Too Many Requests", [("Content-Type", "text/plain")])
-            yield f"{MOST_ASKERS} clients are reading /profile already\n".encode()
+            yield f"{MOST_CLIENTS} clients are reading /profile already\n".encode()
             return
         path = self.askers / secrets.token_hex(4)
         try:
@@ -47,7 +42,7 @@ class Profiles:
                 yield from self._lines(listener)
         finally:
             path.unlink(missing_ok=True)
-            self.places.release()
+            self.slots.release()
 
     def _lines(self, listener: socket.socket) -> Iterator[bytes]:
         while True:

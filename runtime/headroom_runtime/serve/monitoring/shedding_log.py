@@ -24,7 +24,7 @@ TIME_TO_REPORT = 0.7  # for the workers, once they are asked
 OVER_AFTER = 3.0
 
 
-class Episodes:
+class SheddingLog:
     def __init__(self, flag: Path, clock: Callable[[], float]) -> None:
         """While the file `flag` exists, the workers report what they hold."""
         self.flag, self.clock = flag, clock
@@ -63,7 +63,7 @@ class Episodes:
             if now - self.last < TIME_TO_REPORT:
                 self.busy.update(report["busy"])
 
-    def attend(self) -> None:
+    def log_changes(self) -> None:
         """Call several times a second."""
         if not self.refused:
             return

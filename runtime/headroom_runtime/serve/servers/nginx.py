@@ -15,6 +15,8 @@ from headroom_runtime.rundir import RunDir, point
 from headroom_runtime.serve.servers import server_files
 
 OLDEST_VERSION = (1, 20, 0)
+HTTP2_DIRECTIVE = (1, 25, 1)  # the first version that has it
+DAY = 86400
 ROUTE_LIMIT = re.compile(rb"""\blimit_conn\s+["']?per_route["']?\s+["']?(\d+)["']?\s*;""")
 
 
@@ -101,11 +103,12 @@ class Nginx:
         if settings.bind_address == "::":
             listen += " ipv6only=off"
         if self.tls_files:
-            listen += " ssl; http2 on" if self.version >= (1, 25, 1) else " ssl http2"
+            listen += " ssl; http2 on" if self.version >= HTTP2_DIRECTIVE else " ssl http2"
             listen += "; include tls.conf"
         live, proxies = run.generation(run.live.name), settings.trusted_proxies
         origins = settings.proxy_cors_origins
         custom = b"\n".join(self.reloadable_files().values())
+        app_traces = f"if (-f {run.app_traces}) {{ set $app_traces 1; }}"
         return {
             "run_dir": run.path,
             # A root master would hand over to nobody, who cannot enter the run folder.
@@ -126,18 +129,18 @@ class Nginx:
             "max_body_size": settings.max_body_size,
             "request_timeout": _time(settings.request_timeout),
             "client_idle_timeout": _time(settings.client_idle_timeout),
-            "client_max_age": _time(settings.client_max_age or 86400),
+            "client_max_age": _time(settings.client_max_age or DAY),
             "graceful_timeout": _time(plan.graceful_timeout),
             "access_log": int(settings.access_log),
             "real_ip_from": " ".join(_trust_rules(settings)),
             "trusted_networks": " ".join(f"{network} 1;" for network in proxies),
-            "cors": "include cors.conf;" * bool(origins),
-            "cors_server": "include cors-server.conf;" * bool(origins),
-            "cors_headers": "include cors-headers.conf;" * bool(origins),
+            "cors": "include cors.conf;" if origins else "",
+            "cors_server": "include cors-server.conf;" if origins else "",
+            "cors_headers": "include cors-headers.conf;" if origins else "",
             "cors_origins": " ".join(map(_origin_rule, origins)),
-            "traces": "include traces.conf;" * plan.traces,
-            "traces_server": f"if (-f {run.app_traces}) {{ set $app_traces 1; }}" * plan.traces,
-            "trace_id": '"trace_id":"$trace_id",' * plan.traces,
+            "traces": "include traces.conf;" if plan.traces else "",
+            "traces_server": app_traces if plan.traces else "",
+            "trace_id": '"trace_id":"$trace_id",' if plan.traces else "",
         }
 
 

@@ -26,12 +26,13 @@ from headroom_runtime.serve.servers import server_files
 log = logging.getLogger("serve")
 
 MOST_RESTARTS_A_MINUTE = 5
+JUST_NOW = 2  # seconds
 # supervisord gets this long to answer, twice: the first may have passed in a paused container.
-ANSWER_TIME = 10
+ANSWER_TIME, FIRST_ANSWER_TIME, RETRY_AFTER = 10, 60, 0.02
 # An orphaned nginx worker keeps the port from the new master; a gunicorn one can finish its work.
 ORPHAN_GRACE = {"nginx": 0.0, "gunicorn": 3.0}
 # Waits for `serve` to vanish, even by SIGKILL, then stops supervisord and removes the run folder.
-UNDERTAKER = """read _; kill -TERM "$1"; left=$3
+CLEAN_UP = """read _; kill -TERM "$1"; left=$3
 while [ -e "$2/supervisord.pid" ] && [ $((left -= 1)) -gt 0 ]; do sleep 1; done; rm -rf "$2"
 """
 
@@ -72,8 +73,8 @@ class Supervisor:
             )
         self.longest_stop = 2 * plan.gunicorn_stop_time + 5
         arguments = [str(self.process.pid), str(run.path), str(self.longest_stop)]
-        self.undertaker = subprocess.Popen(
-            ["/bin/sh", "-c", UNDERTAKER, "sh", *arguments],
+        self.cleaner = subprocess.Popen(
+            ["/bin/sh", "-c", CLEAN_UP, "sh", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -108,10 +109,8 @@ class Supervisor:
         """Bring `pids` up to date, and deal with what has died since the last call."""
         now = time.monotonic()
         programs = self._call("getAllProcessInfo")
-        before, self.pids = (
-            self.pids,
-            {info["name"]: info["pid"] for info in programs if info["pid"]},
-        )
+        before = self.pids
+        self.pids = {info["name"]: info["pid"] for info in programs if info["pid"]}
         for program, pid in before.items():
             if self.pids.get(program) != pid:
                 _signal_group(pid, signal.SIGTERM)
@@ -127,7 +126,7 @@ class Supervisor:
         _reap()
 
     def has_just_crashed(self) -> bool:
-        return any(time.monotonic() - times[-1] < 2 for times in self.crashes.values())
+        return any(time.monotonic() - times[-1] < JUST_NOW for times in self.crashes.values())
 
     def close(self) -> None:
         """End everything that is left, at once."""
@@ -145,7 +144,7 @@ class Supervisor:
             with suppress(ServiceError):
                 self.watch()  # wakes supervisord, which then reaps
             time.sleep(0.01)
-        for process in (self.undertaker, self.process):
+        for process in (self.cleaner, self.process):
             process.kill()
             process.wait()
 
@@ -169,9 +168,9 @@ class Supervisor:
                 break
             except (OSError, HTTPException) as error:  # not listening yet, or dying
                 self.transport.close()
-                time.sleep(0.02)
-                waited += ANSWER_TIME if isinstance(error, TimeoutError) else 0.02
-                if waited >= ANSWER_TIME * (2 if self.has_answered else 6):
+                time.sleep(RETRY_AFTER)
+                waited += ANSWER_TIME if isinstance(error, TimeoutError) else RETRY_AFTER
+                if waited >= (2 * ANSWER_TIME if self.has_answered else FIRST_ANSWER_TIME):
                     self.process.kill()
                     raise ServiceError(f"supervisord does not answer: {error}") from None
             else:

@@ -16,7 +16,7 @@ TOUCH_EVERY = 600
 LONGEST_WITHOUT_SHARED_SOCKET = 10
 
 
-class FolderKeeper:
+class RunDirGuard:
     def __init__(self, run: RunDir) -> None:
         self.run = run
         self.needed: list[Path] = []
@@ -24,7 +24,7 @@ class FolderKeeper:
         # systemd-tmpfiles spares a folder that is locked, with all that is in it.
         fcntl.flock(os.open(run.path, os.O_RDONLY), fcntl.LOCK_SH)
 
-    def explain_place(self, tmpdir: str | None) -> None:
+    def warn_of_unused_tmpdir(self, tmpdir: str | None) -> None:
         if tmpdir and Path(tmpdir) != self.run.path.parent:
             log.warning(
                 "TMPDIR is %s, but sockets and uploads go to %s. To be used, it must be a writable "
