@@ -40,6 +40,11 @@ ARGUMENTS = [
     {"headers": {"Host": "localhost"}},
     {"headers": {"X-Number": 7}},
     {"headers": {"X-Many": ["a", "b"]}},
+    {"headers": {"X-Default": None, "User-Agent": None}},
+    {"headers": {"X-Bytes": b"\xe9"}},
+    {"headers": {"X-Wide": "€"}},
+    {"headers": {"Transfer-Encoding": "identity"}},
+    {"headers": {"Content-Length": "0"}},
     {"headers": {"X-Latin": "é"}},
     {"headers": {"X-Bad": "a\r\nX-Smuggled: 1"}},
     {"headers": {"Cookie": "own=1"}},
@@ -65,11 +70,12 @@ LOOKS = {
     "json": lambda reply: reply.json(),
     "headers": lambda reply: (list(reply.headers.items()), reply.headers.get("X-TWICE")),
     "url": lambda reply: reply.url,
-    "request": lambda reply: (list(reply.request.headers.items()), repr(reply.request.body)[:99]),
+    "request": lambda reply: repr((list(reply.request.headers.items()), reply.request.body))[:999],
     "history": lambda reply: [earlier.status_code for earlier in reply.history],
     "elapsed": lambda reply: reply.elapsed.total_seconds() >= 0.02 * ("/slow" in reply.url),
     "error": lambda reply: type(getattr(reply, "error", None)).__name__,
     "length": lambda reply: (len(reply), bool(reply), repr(reply.read())),
+    "pieces": lambda reply: repr(b"".join(reply))[:99],
     "class": lambda reply: reply.__class__.__name__,
 }
 
@@ -97,6 +103,8 @@ class Scribe(FastHttpUser):
                 self.client = Scribe(self.environment).client
             if number % 25 == 12:
                 self.client.client.default_headers["X-Default"] = str(number)
+            if number % 25 == 18:
+                self.client.client.clientpool.close()
             seen.append(attempt(lambda: self.one(chance)))
         Path(os.environ["SEEN"]).write_text(json.dumps({"seen": seen, "kinds": kinds}))
         self.environment.runner.quit()

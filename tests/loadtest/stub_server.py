@@ -12,7 +12,8 @@ It prints its port. A request's query says how to answer it:
     drop=10         close the connection in place of every 10th answer
     drip=1          send a body that never ends
     flood=body      send a body, or headers, without end and at full speed
-    bomb=gzip       send a small body that unpacks to 300 MB; or br
+    bomb=gzip       send a small body that unpacks to 300 MB; or br, or gzip,gzip
+    corrupt=5       send every 5th body as gzip, which it is not
     detail=text     give this as the reason for the status, with spaces for its underscores
     echo=1          give the request's values as the reason for the status
     to=URL          name this in Location
@@ -96,6 +97,8 @@ class Stub:
                 await writer.drain()
         if kind := ask.get("bomb"):
             return reply(writer, 200, bomb(kind), f"Content-Encoding: {kind}\r\n")
+        if "corrupt" in ask and len(self.times) % int(ask["corrupt"]) == 0:
+            return reply(writer, int(ask["status"]), b"plain", "Content-Encoding: gzip\r\n")
         if "detail" in ask:
             detail = ask["detail"].replace("_", " ")
             return reply(writer, int(ask["status"]), json.dumps({"detail": detail}).encode())
@@ -117,9 +120,11 @@ class Stub:
 
 
 @functools.cache
-def bomb(kind):
-    zeros = bytes(300_000_000)
-    return brotli.compress(zeros, quality=1) if kind == "br" else zlib.compress(zeros, 1, 31)
+def bomb(kinds):
+    body = bytes(300_000_000)
+    for kind in kinds.split(","):
+        body = brotli.compress(body, quality=1) if kind == "br" else zlib.compress(body, 1, 31)
+    return body
 
 
 def reply(writer, status, body, headers=""):

@@ -1,4 +1,4 @@
-"""Each module knows its room, and the insides of Locust that the engine uses are still there."""
+"""Each module knows its room."""
 
 import subprocess
 import sys
@@ -27,16 +27,3 @@ def test_modules_import_nothing_from_further_out(modules, forbidden):
 
     assert "headroom.result" in loaded
     assert not loaded & forbidden
-
-
-INSIDES = """
-from locust.contrib.fasthttp import FastResponse, LocustUserAgent, ResponseContextManager
-from geventhttpclient.client import HTTPClient
-from geventhttpclient.connectionpool import ConnectionPool
-LocustUserAgent._conversation_str, ConnectionPool._is_socket_alive
-ResponseContextManager._entered, FastResponse._elapsed, HTTPClient("localhost")._connection_pool
-"""
-
-
-def test_the_private_names_that_the_engine_uses_are_still_there():
-    assert subprocess.run([sys.executable, "-c", INSIDES]).returncode == 0

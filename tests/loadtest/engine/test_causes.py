@@ -28,6 +28,17 @@ def test_a_followed_redirect_is_named_with_where_it_ended(headroom, server, user
     assert warning.startswith(f"GET /orders was redirected to {server.url}/moved")
 
 
+@pytest.mark.parametrize(
+    ("user", "status", "failures"), [(None, 200, 10), (None, 400, 50), ("FastHttpUser", 200, 10)]
+)
+def test_a_corrupt_body_is_a_failed_request(headroom, server, user, status, failures):
+    path = f"/?corrupt=5&status={status}"
+    what = [server.url, "-f", getting(headroom, user, path)] if user else [server.url + path]
+    run = headroom.quick(*what, "--duration=1s")
+
+    assert (run.status, run.result["requests"], run.result["failures"]) == (1, 50, failures)
+
+
 @pytest.mark.parametrize("command", ["check", "find"])
 def test_a_route_that_always_fails_is_named_with_its_detail(headroom, server, command):
     broken = "/pay?status=422&detail=card_[hidden-token]_<b>expired"
@@ -113,6 +124,7 @@ def test_the_load_is_spread_over_the_addresses_of_a_name(headroom, start_server,
         ("FastHttpUser", "flood=head"),
         ("FastHttpUser", "bomb=gzip"),
         ("FastHttpUser", "bomb=br"),
+        ("FastHttpUser", "bomb=gzip,gzip"),
         ("HttpUser", "flood=body"),
         ("HttpUser", "bomb=gzip"),
     ],

@@ -55,6 +55,29 @@ def test_a_busy_listening_port_is_named(headroom, server):
     assert "cannot listen on" in run.err
 
 
+def test_a_worker_leaves_when_its_master_vanishes(headroom, server):
+    address = f"127.0.0.1:{free_port()}"
+    worker = headroom.start("worker", address)
+    options = f"--rate=20 --duration=10m --processes=0 --workers=1 --listen={address}"
+    command = headroom.start("check", server.url, *options.split())
+    server.wait_for_requests(5)
+    (master,) = psutil.Process(command.pid).children()
+    master.kill()
+
+    assert "the master was silent" in worker.communicate(timeout=50)[1]
+
+
+def test_every_process_hears_how_many_users_were_spawned(headroom, server):
+    locustfile = headroom.locustfile("""
+        events.spawning_complete.add_listener(lambda user_count: print("spawned", user_count))
+        class Visitor(FastHttpUser):
+            tasks = [lambda user: user.client.get("/")]
+    """)
+    run = headroom.quick(server.url, "-f", locustfile, "--processes=2", "--rate=20")
+
+    assert (run.status, run.err.count("spawned 4")) == (0, 3)
+
+
 def test_a_worker_with_another_locustfile_is_refused(headroom, server):
     address = f"127.0.0.1:{free_port()}"
     headroom.start("worker", address, "-f", headroom.locustfile(BY_WORKER))

@@ -33,7 +33,7 @@ class Lifecycle:
         self.on_halt: Callable[[], None] = lambda: None
         self._environment: Any = None
         self._redact = Redactor(None, {})
-        self._started = self._ended = self._prepares_users = False
+        self._started = self._ended = self._prepares_users = self._user_raised = False
         self._exit_code_at_start: int | None = None
         self._raised = "a listener or a greenlet of the locustfile raised; see above"
         self._failures: Counter[str] = Counter()
@@ -46,7 +46,8 @@ class Lifecycle:
             asks = re.search(rb"target_user_count|num_users", Path(file).read_bytes())
             self._prepares_users = bool(asks)
         runner: Any = environment.runner
-        runner.stop, runner.quit = self._overheard(runner.stop), self._overheard(runner.quit)
+        runner.stop, runner.quit = self._overheard("stop"), self._overheard("quit")
+        environment.events.user_error.add_listener(self._note_user_error)  # type: ignore[no-untyped-call]
         self._fire("init", environment=environment, runner=runner, web_ui=None)
         self.raise_if_broken()
 
@@ -109,10 +110,12 @@ class Lifecycle:
         return checks
 
     def _exit_code(self) -> int:
-        runner = self._environment.runner
         if (chosen := self._environment.process_exit_code) is not None:
             return int(chosen)
-        return int(bool(runner.errors or runner.exceptions))
+        return int(bool(self._environment.stats.errors or self._user_raised))
+
+    def _note_user_error(self, **_: object) -> None:
+        self._user_raised = True
 
     def _stop(self) -> None:
         if self._started:
@@ -132,17 +135,13 @@ class Lifecycle:
             if not event.startswith("quit"):
                 self._halt(f"called sys.exit({error.code!r})")
 
-    def _overheard(self, original: Callable[[], None]) -> Callable[..., None]:
-        """The command ends a test in order, so that its figures are whole."""
+    def _overheard(self, method: str) -> Callable[..., None]:
+        """The command ends a test in order, so that its figures are whole. Locust never does."""
 
         def ask(*_: object, **__: object) -> None:
             caller = getattr(inspect.currentframe(), "f_back", None)
             if not caller or caller.f_globals.get("__name__") != runners.__name__:
-                self._halt(f"called runner.{original.__name__}()")
-            elif isinstance(self._environment.runner, runners.WorkerRunner):
-                # Its master has gone.
-                self._environment.runner.update_state(runners.STATE_STOPPED)
-                original()
+                self._halt(f"called runner.{method}()")
 
         return ask
 

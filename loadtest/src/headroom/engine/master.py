@@ -10,7 +10,7 @@ from locust.env import Environment
 
 from headroom.engine import stats
 from headroom.engine.lifecycle import Lifecycle
-from headroom.engine.worker import TO_MASTER, TO_WORKER
+from headroom.engine.worker import ALL_SPAWNED, DISMISS, STATS, TO_MASTER, TO_WORKER
 from headroom.wire import messages
 from headroom.wire.messages import End, Ended, Hello, Job, Spawned
 
@@ -20,6 +20,7 @@ class Master:
         self, environment: Environment, lifecycle: Lifecycle, pass_on: Callable[[bytes], None]
     ) -> None:
         self._environment = environment
+        self._events: Any = environment.events
         self._runner = cast(Any, environment.runner)
         self._lifecycle, self._pass_on = lifecycle, pass_on
         self._joined: set[str] = set()
@@ -27,6 +28,8 @@ class Master:
         self._running: set[str] = set()
         self._all_ended = Event()
         self._runner.register_message(TO_MASTER, self._hear)
+        take_report: Any = self._events.worker_report.fire
+        self._runner.register_message(STATS, lambda msg, **_: take_report(**msg.data))
 
     def obey(self, line: bytes) -> None:
         order, data = messages.decode(line), dict[str, Any](line=line)
@@ -43,7 +46,7 @@ class Master:
     def stop(self) -> None:
         """Dismisses the workers by name, since Locust forgets one that has fired `quitting`."""
         for worker in self._joined:
-            self._runner.send_message("quit", client_id=worker)
+            self._runner.send_message(DISMISS, client_id=worker)
         gevent.sleep(0.1)  # for the messages to leave
 
     def _hear(self, msg: Any, **_: object) -> None:
@@ -64,9 +67,8 @@ class Master:
 
     def _announce_users(self) -> None:
         count = self._runner.target_user_count = self._runner.user_count
-        hook: Any = self._environment.events.spawning_complete
-        hook.fire(user_count=count)
-        self._runner.send_message("spawning_complete", {"user_count": count})
+        self._events.spawning_complete.fire(user_count=count)
+        self._runner.send_message(ALL_SPAWNED, {"user_count": count})
 
     def _end(self) -> None:
         if self._running:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from geventhttpclient import ContentDecodingError
 from locust.exception import CatchResponseError
 
 from headroom.engine.http import replies
@@ -43,7 +44,7 @@ class Slot:
     """Seconds from `due` to `answered` in which the generator was stalled."""
     reply: Any = None
     error: BaseException | None = None
-    """What `--expect` or the locustfile holds against the reply."""
+    """What the client, `--expect` or the locustfile holds against the reply."""
     has_body: bool = True
 
     @property
@@ -113,9 +114,8 @@ class Recorder:
             self._failures[route, self._bounded(Failure(self.redact(why)))] += 1
 
     def in_words(self, slot: Slot) -> str:
-        error = slot.error or getattr(slot.reply, "error", None)
         detail = self._detail(slot)
-        return self._failure(slot, error).message + (f" ({detail})" if detail else "")
+        return self._failure(slot, slot.error).message + (f" ({detail})" if detail else "")
 
     def succeed(self, slot: Slot, now: float) -> None:
         took = now - slot.due
@@ -167,7 +167,10 @@ class Recorder:
     def _detail(self, slot: Slot) -> str:
         if slot.status < 400:
             return ""
-        said = explanation(slot.status, slot.reply.content or b"")
+        try:
+            said = explanation(slot.status, slot.reply.content or b"")
+        except ContentDecodingError:
+            return ""
         return self.redact(replies.quoted(said, slot.reply))
 
     def _bounded(self, failure: Failure) -> Failure:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from locust.env import Environment
-from locust.stats import RequestStats, StatsEntry, StatsError
+from locust.event import Events
+from locust.stats import RequestStats, setup_distributed_stats_event_listeners
 
 # Locust keeps a histogram for every distinct URL, and an entry for every distinct error.
 _MOST_ENTRIES = 1000
@@ -12,16 +12,16 @@ _OTHERS = "(other routes)"
 
 
 def bound(stats: RequestStats, on_error: Callable[[str, str, Any], None]) -> None:
-    log_error = stats.log_error
+    log_request, log_error = stats.log_request, stats.log_error
+    routes: set[tuple[str, str]] = set()
 
     def named(method: str, name: str) -> str:
-        known = len(stats.entries) < _MOST_ENTRIES or (name, method) in stats.entries
-        return name if known else _OTHERS
+        if len(routes) < _MOST_ENTRIES:
+            routes.add((method, name))
+        return name if (method, name) in routes else _OTHERS
 
     def bounded_request(method: str, name: str, response_time: int, content_length: int) -> None:
-        stats.total.log(response_time, content_length)
-        entry = stats.entries.get((name, method)) or stats.get(named(method, name), method)
-        entry.log(response_time, content_length)
+        log_request(method, named(method, name), response_time, content_length)
 
     def bounded_error(method: str, name: str, error: Any) -> None:
         on_error(method, name, error)
@@ -31,24 +31,22 @@ def bound(stats: RequestStats, on_error: Callable[[str, str, Any], None]) -> Non
     vars(stats).update(log_request=bounded_request, log_error=bounded_error)
 
 
-def send_to_master(environment: Environment) -> None:
-    """Locust does this every 3 s, which would leave the end of a run out."""
-    runner: Any = environment.runner
-    data: dict[str, Any] = {}
-    hook: Any = environment.events.report_to_master
-    hook.fire(client_id=runner.client_id, data=data)
-    runner.send_message("stats", data)
-
-
 def pack(stats: RequestStats) -> dict[str, Any]:
-    entries = [entry.serialize() for entry in (stats.total, *stats.entries.values())]
-    return {"entries": entries, "errors": stats.serialize_errors()}
+    """In the form of a worker's report."""
+    events, report = _events_of(stats), dict[str, Any]()
+    events.report_to_master.fire(client_id="", data=report)
+    events.worker_report.fire(client_id="", data=report)  # puts back what reporting took out
+    return report
 
 
-def unpack(packed: dict[str, Any]) -> RequestStats:
+def unpack(report: dict[str, Any]) -> RequestStats:
     stats = RequestStats(use_response_times_cache=False)
-    for position, data in enumerate(packed["entries"]):
-        entry = stats.get(data["name"], data["method"]) if position else stats.total
-        entry.extend(StatsEntry.unserialize(data, stats))
-    stats.errors = {key: StatsError.unserialize(error) for key, error in packed["errors"].items()}
+    _events_of(stats).worker_report.fire(client_id="", data=report)
     return stats
+
+
+def _events_of(stats: RequestStats) -> Any:
+    """Events that the locustfile does not hear."""
+    events = Events()  # type: ignore[no-untyped-call]
+    setup_distributed_stats_event_listeners(events, stats)
+    return events

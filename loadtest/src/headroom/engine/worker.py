@@ -1,12 +1,15 @@
 """Obeys the command's messages inside a process that sends load."""
 
 # mypy: disable-error-code="import-untyped"
+import logging
+import socket
 import traceback
 from collections.abc import Callable
 from typing import Any, cast
 from urllib.parse import urlsplit
 
 import gevent
+from gevent.event import Event
 from locust.env import Environment
 from locust.runners import WorkerRunner
 
@@ -14,7 +17,7 @@ from headroom.engine import clients, stats
 from headroom.engine.http.credentials import credentials
 from headroom.engine.lifecycle import Lifecycle
 from headroom.engine.listener import Listener
-from headroom.engine.pacing.run import Run
+from headroom.engine.pacing.run import Run, on_user_error
 from headroom.engine.users import arguments, locustfile
 from headroom.errors import CannotRun
 from headroom.load import machine
@@ -40,6 +43,11 @@ from headroom.wire.urls import masked_url, origin
 
 TO_WORKER = "headroom_to_worker"
 TO_MASTER = "headroom_to_master"
+STATS = "headroom_stats"
+ALL_SPAWNED = "headroom_all_spawned"
+DISMISS = "headroom_dismiss"
+# A worker whose master has vanished stops loading the server after this long.
+_LONGEST_SILENCE = 15
 
 
 class Worker:
@@ -47,17 +55,26 @@ class Worker:
         self, environment: Environment, boot: Boot, lifecycle: Lifecycle, listener: Listener
     ) -> None:
         self._environment = environment
+        self._events: Any = environment.events
         self._runner = runner = cast(Any, environment.runner)
         self._has_master = isinstance(runner, WorkerRunner)
         self._lifecycle, self._listener = lifecycle, listener
         self._send = self._lifecycle.send
-        self._name: str = runner.client_id
+        self._name: str = runner.client_id if self._has_master else f"{socket.gethostname()}_0"
         self._notes: list[Note] = []
         self._url = ""
         self._run: Run | None = None
         self._running: Any = None
         runner.register_message(TO_WORKER, lambda msg, **_: self.obey(**msg.data))
+        runner.register_message(ALL_SPAWNED, lambda msg, **_: self._all_spawned(**msg.data))
         self._send(Hello(self._name, messages.fingerprint(boot.locustfile)))
+
+    def outlive_master(self) -> None:
+        heard = Event()
+        self._events.heartbeat_received.add_listener(lambda **_: heard.set())
+        while heard.wait(_LONGEST_SILENCE):
+            heard.clear()
+        logging.getLogger("headroom").error("the master was silent for %d s", _LONGEST_SILENCE)
 
     def stop(self) -> None:
         if self._run:
@@ -101,6 +118,8 @@ class Worker:
         is_new_test = self._lifecycle.begin_run(job)
         if self._lifecycle.halted:
             return
+        if not self._run:
+            self._events.user_error.add_listener(on_user_error)  # after the locustfile's
         run = Run(self._environment, job, job.workers.index(self._name), self._notes)
         self._run, self._running = run, None
         self._listener.run, self._lifecycle.on_halt = run, run.stop
@@ -111,17 +130,25 @@ class Worker:
     def _announce_users(self) -> None:
         count = self._runner.target_user_count = self._runner.user_count
         if self._has_master:
-            self._runner.spawning_complete(count)
+            self._send_stats()
             self._send(Spawned(self._name))
         else:
-            hook: Any = self._environment.events.spawning_complete
-            gevent.spawn(hook.fire, user_count=count)
+            gevent.spawn(self._all_spawned, count)
+
+    def _all_spawned(self, user_count: int) -> None:
+        self._events.spawning_complete.fire(user_count=user_count)
+
+    def _send_stats(self) -> None:
+        """With the count of users. Locust does this every 3 s, which leaves a run's end out."""
+        report = {"client_id": self._name, "data": {}}
+        self._events.report_to_master.fire(**report)
+        self._runner.send_message(STATS, report)
 
     def _play(self, run: Run) -> None:
         def report(tally: Tally, final: bool) -> None:
             self._lifecycle.raise_if_broken()
             if final and self._has_master:
-                stats.send_to_master(self._environment)
+                self._send_stats()
             tally.exit_code = int(self._environment.process_exit_code or 0)
             self._send(Report(self._name, tally, final))
 

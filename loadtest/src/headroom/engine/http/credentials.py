@@ -4,10 +4,13 @@ Locust would send a host's credentials with any absolute URL, and both of its cl
 header but Authorization and Cookie when a redirect leads to another site.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from headroom.wire.urls import is_within, login, without_login
+
+_ABSOLUTE_URL = re.compile("https?://", re.IGNORECASE)
 
 
 class Credentials:
@@ -21,7 +24,9 @@ class Credentials:
         if not (self.headers or pair):
             return
         # A path has the origin of its host, which is the same from one request to the next.
-        place = session.base_url if url.startswith("/") else session._build_url(url)
+        place = session.base_url
+        if not url.startswith("/"):
+            place = url if _ABSOLUTE_URL.match(url) else f"{place}{url}"
         if self.headers and is_within(place, self.target):
             own = options.get("headers") or {}
             named = {name.lower() for name in own}
@@ -31,12 +36,12 @@ class Credentials:
         if pair and not has_own_login and is_within(place, host):
             options["auth"] = pair
 
-    def withdraw(self, request: Any) -> None:
+    def withdraw(self, url: str, headers: Any) -> None:
         """From a request that has been redirected."""
-        if not is_within(request.url, self.target):
+        if not is_within(url, self.target):
             for name, value in self.headers.items():
-                if request.headers.get(name) == value:
-                    del request.headers[name]
+                if headers.get(name) == value:
+                    del headers[name]
 
 
 credentials = Credentials()
@@ -58,7 +63,7 @@ def redirecting(redirect: Callable[[Any, int, str], None]) -> Callable[[Any, int
 
     def wrapper(request: Any, status: int, location: str) -> None:
         redirect(request, status, location)
-        credentials.withdraw(request)
+        credentials.withdraw(request.full_url, request.headers)
 
     return wrapper
 
@@ -67,7 +72,7 @@ def rebuilding(rebuild_auth: Callable[[Any, Any, Any], None]) -> Callable[[Any, 
     """For HttpUser's session, which makes a new request for each redirect."""
 
     def wrapper(session: Any, request: Any, reply: Any) -> None:
-        credentials.withdraw(request)
+        credentials.withdraw(request.url, request.headers)
         rebuild_auth(session, request, reply)
 
     return wrapper

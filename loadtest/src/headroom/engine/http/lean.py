@@ -17,28 +17,31 @@ import gevent.socket
 import httptools
 from geventhttpclient.client import HTTPClient
 from geventhttpclient.header import Headers
-from geventhttpclient.response import HTTPSocketPoolResponse, HTTPSocketResponse
+from geventhttpclient.response import HTTPSocketPoolResponse
 from geventhttpclient.url import URL
 from locust.contrib.fasthttp import FastRequest, FastResponse, LocustUserAgent
+from requests.utils import requote_uri
 
 from headroom.engine.http.plain_socket import READ, Wire
 
-# For a reply that has been read whole: the client wants a socket, but never uses it.
-_NO_CONNECTION: Any = object()
+# For a reply that has been read whole: the client wants a socket and a pool, but uses neither.
+_NO_CONNECTION: tuple[Any, Any] = (object(), None)
 # A larger body may be refused halfway, and the client knows how to find the refusal.
 _LARGEST_BODY = 16_384
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 # Only what the client would neither quote nor drop.
 _PLAIN_URL = re.compile(r"(https?://[\w.:\[\]-]+)(/(?!/)[\w%.~!$&'()*+,/:=@?-]*)(?<!\?)", re.ASCII)
-_PLAIN_HEADER = re.compile(r"[\w-]+: [ -~]*", re.ASCII)
-_FRAMING = ("content-length", "transfer-encoding", "expect")
+_FRAMING = re.compile(r"\n(content-length|transfer-encoding|expect):", re.IGNORECASE)
+_FIRST_LINE = "GET / HTTP/1.1\r\n"
+_HEADS_KEPT = 16
 
 
 class _Head(NamedTuple):
     """All of a request's headers but its length."""
 
-    lines: str
+    lines: bytes
     as_asked: Headers
+    has_type: bool
 
 
 class Plain(NamedTuple):
@@ -102,7 +105,7 @@ class LeanResponse(FastResponse):
         del self._known
         plain, data, elapsed = known[None]
         request = FastRequest(plain.url, plain.method, plain.head.as_asked.copy(), plain.payload)
-        parsed: Any = HTTPSocketResponse(_NO_CONNECTION, method=plain.method, pre_buffered=data)
+        parsed = HTTPSocketPoolResponse(*_NO_CONNECTION, pre_buffered=data)
         FastResponse.__init__(self, parsed, request)
         self._elapsed = elapsed
         self.content  # noqa: B018  (the client has read the body by this time)
@@ -126,6 +129,10 @@ class LeanAgent(LocustUserAgent):
     deadline = math.inf
     """Every request is ended after this long, so a longer timeout of its socket needs no timer."""
     _wire: Wire | None = None
+
+    @functools.cached_property
+    def _heads(self) -> dict[object, _Head | None]:
+        return {}
 
     def urlopen(  # type: ignore[override]
         self, url: str, method: str = "GET", headers: Any = None, payload: Any = None, **more: Any
@@ -155,13 +162,17 @@ class LeanAgent(LocustUserAgent):
         known = {
             "status_code": whole[0],
             "content": whole[1],
-            "raise_for_status": _do_nothing,
+            "history": [],
+            "raise_for_status": lambda: None,
             None: (plain, data, time.monotonic() - started),
         }
         return LeanResponse(known)
 
     def _exchange(self, connection: Any, message: bytes) -> bytes:
-        if type(connection) is gevent.socket.socket and (connection.timeout or 0) > self.deadline:
+        if (
+            type(connection) is gevent.socket.socket
+            and (connection.gettimeout() or 0) > self.deadline
+        ):
             self._wire = Wire(connection)
             return self._wire.exchange(message)
         connection.sendall(message)
@@ -173,9 +184,9 @@ class LeanAgent(LocustUserAgent):
         def finish() -> Any:
             if isinstance(so_far, BaseException):
                 raise so_far
-            return HTTPSocketPoolResponse(
-                connection, plain.pool, method=plain.method, pre_buffered=so_far
-            )
+            parsed = HTTPSocketPoolResponse(connection, plain.pool, pre_buffered=so_far)
+            parsed._sent_request = plain.message.partition(b"\r\n\r\n")[0].decode("latin-1")
+            return parsed
 
         waited = time.monotonic() - started
         agent: Any = copy.copy(self)
@@ -188,70 +199,51 @@ class LeanAgent(LocustUserAgent):
         return reply
 
     def as_plain(self, url: str, method: str, headers: Any, payload: Any) -> Plain | None:
-        """A user's first request is never plain, since the client has yet to make its pool."""
         body = payload.encode() if type(payload) is str else b"" if payload is None else payload
         if type(body) is not bytes or len(body) > _LARGEST_BODY or type(headers) is not dict:
             return None
-        if getattr(self.cookiejar, "used", True) or not (place := _split(url)):
+        if self.cookiejar or method not in _METHODS or not (place := _split(url)):
             return None
-        address, target = place
-        client: Any = self.clientpool.clients.get(address)
-        if type(client) is not HTTPClient or client.use_proxy or client.version != "HTTP/1.1":
-            return None
+        origin, target = place
+        client = self.clientpool.get_client(origin)
+        key = (client, *self.default_headers.items(), None, *headers.items())
         try:
-            head = _head(
-                method,
-                address,
-                bool(body),
-                _entries(client.default_headers),
-                _entries(self.default_headers),
-                tuple(headers.items()),
-            )
+            head = self._heads[key]
         except TypeError:  # a header with several values
             return None
-        if not head:
+        except KeyError:
+            if len(self._heads) >= _HEADS_KEPT:
+                self._heads.clear()
+            head = self._heads[key] = _head(client, self.default_headers | headers)
+        if not head or (body and not head.has_type):
             return None
-        length = f"Content-Length: {len(body)}\r\n" if body or method[0] == "P" else ""
-        message = f"{method} {target} HTTP/1.1\r\n{head.lines}{length}\r\n".encode() + body
+        length = b"Content-Length: %d\r\n" % len(body) if body or method[0] == "P" else b""
+        message = b"%b %b HTTP/1.1\r\n%b%b\r\n%b" % (
+            method.encode(),
+            target,
+            head.lines,
+            length,
+            body,
+        )
         return Plain(client._connection_pool, message, url, method, headers, payload, head)
 
 
 @functools.lru_cache(1024)
-def _split(url: str) -> tuple[tuple[str, int | None], str] | None:
+def _split(url: str) -> tuple[URL, bytes] | None:
     if not (match := _PLAIN_URL.fullmatch(url)):
         return None
-    return _address(match[1]), URL(url).quoted_uri if "%" in url else match[2]
+    return URL(match[1]), (requote_uri(match[2]) if "%" in url else match[2]).encode()
 
 
-@functools.lru_cache(64)
-def _address(origin: str) -> tuple[str, int | None]:
-    return URL(origin).host, URL(origin).port
-
-
-@functools.lru_cache(4096)
-def _head(
-    method: str, address: tuple[str, int], has_body: bool, of_pool: Any, of_user: Any, own: Any
-) -> _Head | None:
-    as_asked = Headers(of_user)
-    as_asked.update(own)
-    sent = Headers(of_pool) | as_asked
-    if method not in _METHODS or any(name in sent for name in _FRAMING):
+def _head(client: Any, as_asked: Headers) -> _Head | None:
+    """The client writes it. For a proxy or for HTTP/1.0, it begins with another line."""
+    if type(client) is not HTTPClient or any(type(v) is not str for v in as_asked.values()):
         return None
-    if has_body and not as_asked.get("content-type"):
+    try:
+        written = client._build_request("GET", "/", headers=as_asked)
+        lines = written.removeprefix(_FIRST_LINE).removesuffix("\r\n").encode("latin-1")
+    except ValueError:  # the client will refuse it in its own words
         return None
-    host, port = address
-    host = f"[{host}]" if ":" in host else host
-    sent.setdefault("Host", host if port in (80, 443) else f"{host}:{port}")
-    lines = [name + ": " + value for name, value in sent.items()]
-    if not all(map(_PLAIN_HEADER.fullmatch, lines)):
+    if not written.startswith(_FIRST_LINE) or _FRAMING.search(written):
         return None
-    return _Head("\r\n".join([*lines, ""]), as_asked)
-
-
-def _entries(headers: Any) -> tuple[Any, ...]:
-    """Pairs of name and value, as `Headers` stores them."""
-    return tuple(dict.values(headers))
-
-
-def _do_nothing() -> None:
-    pass
+    return _Head(lines, as_asked, has_type=bool(as_asked.get("content-type")))

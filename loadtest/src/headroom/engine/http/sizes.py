@@ -1,6 +1,8 @@
 """Reads and unpacks replies only up to a limit, since both clients would fill the memory."""
 
 # mypy: disable-error-code="import-untyped"
+import contextlib
+import re
 import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,6 +16,7 @@ LARGEST_REPLY = 64 * 10**6
 _ALL_REPLIES = 256 * 10**6
 _LARGEST_HEAD = 10**6
 _CHUNK = 65_536
+_BEST_DEFLATE_RATIO = 1032
 
 _held: dict[object, int] = {}
 
@@ -47,9 +50,12 @@ def reading(read: Callable[[Any, int], bytes]) -> Callable[..., bytes]:
     """For FastHttpUser's reply. One that is read piece by piece may be of any size."""
 
     def limited(reply: Any, length: int | None = None) -> bytes:
-        if length is None:
-            return _gather(iter(lambda: read(reply, _CHUNK), b""))
-        return read(reply, length)
+        if length is not None and length >= 0:
+            return read(reply, length)
+        body = _gather(iter(lambda: read(reply, _CHUNK), b""))
+        if codings := reply.get("content-encoding"):
+            _try_unpacking(body, re.findall("gzip|deflate|br", str(codings).lower()))
+        return body
 
     return limited
 
@@ -67,38 +73,34 @@ def feeding(feed: Callable[[Any, bytes], None]) -> Callable[[Any, bytes], None]:
     return limited
 
 
-def content(whole: Callable[[Any], bytes]) -> property:
+def content(whole: Any) -> property:
     """For HttpUser's reply, whose `content` joins all that `iter_content` gives."""
 
-    def limited(reply: Any) -> bytes:
+    def limited(reply: Any) -> Any:
         pieces = reply.iter_content
         reply.iter_content = lambda size: [_gather(pieces(size))]
         try:
-            return whole(reply)
+            return whole.fget(reply)
         finally:
             del reply.iter_content
 
     return property(limited)
 
 
-def unzipped(reply: Any, gzip: bool = True, br: bool = False) -> bytes:
-    """For FastHttpUser's reply. A broken body is unpacked again, to raise the usual error."""
-    packed = reply.read()
-    if gzip:
-        return _inflate(packed, 16 + zlib.MAX_WBITS)
-    if br:
-        unpacker = brotli.Decompressor()
-        body: bytes = unpacker.process(packed, output_buffer_limit=LARGEST_REPLY + 1)
-        _within_limit(len(body))
-        return body if unpacker.is_finished() else bytes(brotli.decompress(packed))
-    try:
-        return _inflate(packed, -zlib.MAX_WBITS)
-    except zlib.error:
-        return _inflate(packed, zlib.MAX_WBITS)
+def _try_unpacking(body: bytes, codings: list[str]) -> None:
+    """Before the client unpacks it with no limit. What is corrupt is left for it to name."""
+    if "br" not in codings and len(body) * _BEST_DEFLATE_RATIO ** len(codings) <= LARGEST_REPLY:
+        return
+    with contextlib.suppress(zlib.error, brotli.error):
+        for coding in reversed(codings):
+            body = _unpacked(body, coding, LARGEST_REPLY + 1)
+            _within_limit(len(body))
 
 
-def _inflate(packed: bytes, kind: int) -> bytes:
-    unpacker = zlib.decompressobj(kind)
-    body = unpacker.decompress(packed, LARGEST_REPLY + 1)
-    _within_limit(len(body))
-    return body if unpacker.eof else zlib.decompress(packed, kind)
+def _unpacked(body: bytes, coding: str, most: int) -> bytes:
+    if coding == "br":
+        return bytes(brotli.Decompressor().process(body, output_buffer_limit=most))
+    if coding == "deflate":
+        with contextlib.suppress(zlib.error):  # some servers leave out zlib's header
+            return zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, most)
+    return zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, most)  # gzip's or zlib's

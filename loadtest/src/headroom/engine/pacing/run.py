@@ -5,15 +5,15 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import gevent
 from gevent.event import Event
 from gevent.pool import Group
-from locust import User
+from locust import FastHttpUser, HttpUser, User
 from locust.env import Environment
-from locust.exception import CatchResponseError, StopUser
-from locust.user.users import PytestUser
+from locust.exception import CatchResponseError
 
 from headroom.engine.http import replies
 from headroom.engine.pacing import timetable
@@ -58,7 +58,6 @@ class Run:
 
     def prepare(self, on_spawned: Callable[[], None] | None) -> None:
         """Starts the first users and lets them log in."""
-        self._environment.events.user_error.add_listener(self._on_user_error)
         for pool in self._pools:
             self._add_users(pool, pool.first_users())
         gevent.sleep(TICK)
@@ -137,9 +136,11 @@ class Run:
         self.stamp(slot)
         slot.reply = seat.reply = reply
         seat.has_excuse, seat.redirect = False, None
-        if reply is None:
+        if reply is None and not slot.error:
             return  # the call itself raised, as it does when it is given a wrong argument
         if slot.error or not 0 < (status := slot.status) < 400:
+            if not slot.error and not slot.status:
+                slot.error = replies.error_of(reply)
             seat.stumble(slot)
         elif ended_at := replies.redirected_to(reply):
             seat.redirect = f"{slot.route} was redirected to {ended_at}"
@@ -184,16 +185,7 @@ class Run:
         else:
             self.recorder.succeed(slot, now)
 
-    def _on_user_error(self, user_instance: Any, exception: BaseException, **_: object) -> None:
-        if not (seat := current_seat()) or seat.run.over:
-            return
-        self._user_raised(seat, exception)
-        if isinstance(user_instance, User):  # on_start raised; after a task, this is a TaskSet
-            user_instance.on_stop = lambda: None  # type: ignore[method-assign]
-            raise StopUser  # in place of a traceback for every user
-        gevent.sleep(0.1)  # a task that raises before its request must not spin
-
-    def _user_raised(self, seat: Seat, error: BaseException) -> None:
+    def user_raised(self, seat: Seat, error: BaseException) -> None:
         if (problem := exceptions.fatal_problem(seat, error, self.recorder)) and not self._problem:
             self._problem = self.recorder.redact(problem, 800)
             self.stop()
@@ -209,27 +201,22 @@ class Run:
         seat.sit()
         try:
             user: Any = seat.pool.user_class(self._environment)
-            user.on_start = seat.unpaced(user.on_start)
-            if isinstance(user, PytestUser):
-                seat.paced, vars(user)["run"] = True, self._guarded(seat, user.run)
+            if not isinstance(user, HttpUser | FastHttpUser):
+                seat.paced, vars(user)["run"] = True, partial(self._guarded, seat, user.run)
             user.start(self._environment.runner.user_greenlets).join()
         except Exception as error:
-            self._user_raised(seat, error)
+            self.user_raised(seat, error)
         if seat.starting:
             gevent.sleep(1)  # a failing login is not retried flat out
         seat.finish_starting()
         seat.pool.users -= 1
 
-    def _guarded(self, seat: Seat, tests: Callable[[], None]) -> Callable[[], None]:
+    def _guarded(self, seat: Seat, tests: Callable[[], None]) -> None:
         """A user made of test functions has no on_start, and fires no `user_error`."""
-
-        def run() -> None:
-            try:
-                tests()
-            except Exception as error:
-                self._user_raised(seat, error)
-
-        return run
+        try:
+            tests()
+        except Exception as error:
+            self.user_raised(seat, error)
 
     def _grow(self) -> None:
         """Adds users only when the loop is idle: when it is busy, more would not help."""
@@ -289,7 +276,6 @@ class Run:
             user.kill(block=False)
         gevent.sleep(0)
         self.closed = True
-        self._environment.events.user_error.remove_listener(self._on_user_error)
 
     def _tally(self, cpu_share: float, until: float) -> Tally:
         tally = self.recorder.take()
@@ -299,6 +285,16 @@ class Run:
         earliest = min((*waiting, *(pool.next_due for pool in self._pools)))
         tally.answered_until = min(earliest, self._job.duration)
         return tally
+
+
+def on_user_error(user_instance: Any, exception: BaseException, **_: object) -> None:
+    if not (seat := current_seat()) or seat.run.over:
+        return
+    seat.run.user_raised(seat, exception)
+    if isinstance(user_instance, User):  # on_start raised; after a task, this is a TaskSet
+        user_instance.on_stop = lambda: None  # type: ignore[method-assign]
+        raise gevent.GreenletExit  # in place of a traceback for every user
+    gevent.sleep(0.1)  # a task that raises before its request must not spin
 
 
 def _pools(environment: Environment, job: Job, index: int) -> Iterator[Pool]:

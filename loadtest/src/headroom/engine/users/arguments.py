@@ -1,11 +1,12 @@
 """The locustfile's own arguments, and the users and tasks that they and the tags choose."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Iterator
 from typing import Any
 
-from locust.argument_parser import default_args_dict, get_parser
+from locust.argument_parser import get_parser
 from locust.env import Environment
 from locust.user.task import filter_tasks_by_tags
 
@@ -15,6 +16,11 @@ from headroom.wire.messages import Job, Tags
 from headroom.wire.text import without
 
 _NOT_IGNORED = ("tags", "exclude_tags", "num_users", "user_classes", "config", "host", "headless")
+
+
+@functools.cache
+def locusts_defaults() -> Any:
+    return vars(get_parser(default_config_files=[]).parse_args([]))
 
 
 def parse(arguments: list[str]) -> Any:
@@ -41,7 +47,7 @@ def select(environment: Environment, job: Job) -> Iterator[Note]:
     options: Any = environment.parsed_options
     if job.arguments:
         vars(options).update(vars(parse(job.arguments)), host=job.url, headless=True)
-    for name, default in default_args_dict().items():
+    for name, default in locusts_defaults().items():
         if getattr(options, name) != default and name not in _NOT_IGNORED:
             message = f"Locust's option {name} is ignored: headroom sets the load and reports it"
             yield Note("locust_option", message)

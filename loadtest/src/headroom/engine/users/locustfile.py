@@ -9,10 +9,9 @@ from typing import Any
 import locust
 from locust import FastHttpUser, HttpUser, TaskSet, User, task
 from locust.env import Environment
-from locust.user.users import PytestUser
 from locust.util.load_locustfile import load_locustfile, load_locustfile_pytest
 
-from headroom.engine.http import replies
+from headroom.engine.http import replies, versions
 from headroom.engine.users import arguments
 from headroom.engine.users.pool import CROWD
 from headroom.engine.users.repeat import repeat
@@ -26,15 +25,17 @@ class PlainGet(FastHttpUser):
     """Stands in for a locustfile when there is only a URL."""
 
     path = "/"
+    max_redirects = 0  # a redirect could lead the load to a host that nobody named
 
     @task
     def get(self) -> None:
-        # A redirect could lead the load to a host that nobody named.
-        reply = self.client.get(self.path, name=self.path.partition("?")[0], allow_redirects=False)
-        repeat(self.client.client, reply.request)
+        reply = self.client.get(self.path, name=self.path.partition("?")[0])
+        if versions.are_known():
+            repeat(self.client.client, reply.request)
 
 
 def load(boot: Boot) -> Environment:
+    arguments.locusts_defaults()  # before the locustfile can add to them
     classes: list[type[User]] = [PlainGet]
     if boot.locustfile:
         classes = _user_classes(Path(boot.locustfile), boot)
@@ -53,7 +54,7 @@ def _user_classes(path: Path, boot: Boot) -> list[type[User]]:
     sys.path.insert(0, str(path.parent))
     try:
         found, shapes = load_locustfile(str(path))
-        found = found or load_locustfile_pytest(str(path))
+        test_functions = {} if found else load_locustfile_pytest(str(path))
     except Exception as error:
         problem = Redactor(boot.url, {})(explain(error), 500)
         raise CannotRun(f"{path.name} does not import: {problem}") from None
@@ -62,12 +63,12 @@ def _user_classes(path: Path, boot: Boot) -> list[type[User]]:
             f"{path.name} has a LoadTestShape, {type(shapes[0]).__name__}, but headroom sets "
             "the load itself; remove it, or mark it `abstract = True`"
         )
+    if test_functions:
+        return list(test_functions.values())
     classes = [cls for cls in dict.fromkeys(found.values()) if cls.weight > 0 or cls.fixed_count]
     if not classes:
         raise CannotRun(f"{path.name} has no user to run; add a FastHttpUser class with a @task")
     for cls in classes:
-        if issubclass(cls, PytestUser):
-            continue
         if not issubclass(cls, HttpUser | FastHttpUser):
             raise CannotRun(
                 f"{cls.__name__} in {path.name} is not an HttpUser or a FastHttpUser, so its "

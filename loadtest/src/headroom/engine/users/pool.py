@@ -104,6 +104,8 @@ class Pacer(Protocol):
 
     def report(self, ticket: int, reply: Any, error: BaseException | None) -> bool: ...
 
+    def user_raised(self, seat: "Seat", error: BaseException) -> None: ...
+
 
 @dataclass
 class Seat:
@@ -136,15 +138,12 @@ class Seat:
             self.starting = False
             self.pool.starting -= 1
 
-    def unpaced(self, on_start: Callable[[], Any]) -> Callable[[], None]:
-        def wrapper() -> None:
-            self.paced = False
-            try:
-                on_start()
-            finally:
-                self.paced = True
-
-        return wrapper
+    def unpaced(self, on_start: Callable[[], Any]) -> None:
+        self.paced = False
+        try:
+            on_start()
+        finally:
+            self.paced = True
 
 
 def current_seat() -> Seat | None:

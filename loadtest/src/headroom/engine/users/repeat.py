@@ -5,21 +5,20 @@ import time
 from typing import Any
 
 from gevent import getcurrent
-from locust.contrib.fasthttp import FAILURE_EXCEPTIONS
 
 from headroom.engine.http.deadlines import deadlines
+from headroom.engine.http.sizes import TooLarge
 from headroom.engine.users.pool import current_seat
 
 
 def repeat(agent: Any, request: Any) -> None:
     """`request` is the one that Locust has just sent. Returns if the next would differ from it."""
     seat, me = current_seat(), getcurrent()
-    plain = agent.as_plain(request.url, request.method, dict(request.headers.items()), None)
+    plain = agent.as_plain(request.full_url, request.method, dict(request.headers.items()), None)
     if not seat or not plain:
         return
-    agent.redirect_response_codes = frozenset()
     run, pool = seat.run, seat.pool
-    while not (agent.cookiejar.used or run.over):
+    while not (agent.cookiejar or run.over):
         ticket, _ = run.claim(seat, seat.route)
         reply: Any = None
         problem = None
@@ -28,7 +27,9 @@ def repeat(agent: Any, request: Any) -> None:
         try:
             reply = agent.send(plain)
             reply.content  # noqa: B018  (a reply has not come until its body has)
-        except FAILURE_EXCEPTIONS as error:
+        except TooLarge:
+            raise
+        except Exception as error:
             reply, problem = getattr(error, "response", reply), error
         finally:
             deadlines.pop(me, None)

@@ -3,13 +3,13 @@
 # mypy: disable-error-code="import-untyped"
 import itertools
 import math
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pygal
-from pygal.etree import etree
 from pygal.style import Style
 
 from headroom.options.units import show_number, show_rate
@@ -19,6 +19,7 @@ from headroom.result import Drill, Event, Result, Second, Server, Sizing
 _BLUE, _GREY, _RED, _GREEN = "#2563eb", "#64748b", "#dc2626", "#15803d"
 _EVENT_COLOURS = ("#d97706", "#9333ea", "#0d9488", "#db2777", "#4d7c0f")
 _MOST_POINTS = 300
+_RANDOM_ID = r"(?<=chart-)[0-9a-f-]{36}"  # the same result must give the same page
 
 Points = Sequence[tuple[float, float | None]]
 
@@ -251,7 +252,6 @@ def _plot(
         allow_interruptions=True,
         **options,
     )
-    chart.uuid = f"{zlib.crc32(repr(lines).encode()):x}"  # or else random
     for line in lines:
         chart.add(
             "",
@@ -259,10 +259,15 @@ def _plot(
             show_dots=not line.guide and len(line.points) <= 60,
             stroke_style={"width": 2, "dasharray": "6, 4" if line.guide else "none"},
         )
-    tree = chart.render_tree()
+    chart.add_xml_filter(_without_extras)
+    svg = chart.render(disable_xml_declaration=True)
+    return re.sub(_RANDOM_ID, f"{zlib.crc32(repr(lines).encode()):x}", svg)
+
+
+def _without_extras(tree: Any) -> Any:
     for parent in list(tree.iter()):
         for child in list(parent):
-            # Tooltips would need a script from the network.
-            if child.tag in ("script", "desc", "title", etree.Comment):
+            # Tooltips would need a script from the network. A comment's tag is not text.
+            if child.tag in ("script", "desc", "title") or not isinstance(child.tag, str):
                 parent.remove(child)
-    return str(etree.tostring(tree, encoding="unicode"))
+    return tree
