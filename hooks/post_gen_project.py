@@ -41,8 +41,8 @@ ABOUT_THE_TEMPLATE = re.compile(
 )
 # A plain file is left out unless the answers chose every part whose pattern it starts with.
 ONLY_FOR = {
-    "flask": r"runtime/.*/(wsgi/|gevent_worker|thread_worker|sync_pool)",
-    "fastapi": r"runtime/.*/(asgi/|uvicorn_worker|async_pool)",
+    "flask": r"runtime/.*/(wsgi/|gevent_worker|on_gevent|thread_worker|sync_pool)",
+    "fastapi": r"runtime/.*/(asgi/|uvicorn_worker|on_asyncio|postgres/async_pool)",
     "postgres": r"runtime/.*/postgres/|k8s/templates/database/|docs/.*database",
     "kubernetes": r"k8s/|docs/(deployment|drills|images/)",
 }

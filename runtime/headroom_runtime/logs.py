@@ -6,7 +6,6 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TextIO
@@ -15,9 +14,15 @@ from headroom_runtime.redaction.handlers import mask_handler, mask_otel_header, 
 from headroom_runtime.redaction.messages import masked, without_values
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
-trace_id: Callable[[], str | None] | None = None  # set when traces are on
 
-NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "_printed"}
+NOT_EXTRA = {
+    *vars(logging.makeLogRecord({})),
+    "message",
+    "asctime",
+    "color_message",
+    "_printed",
+    "_trace_id",
+}
 RUNTIME_LOGGERS = ("worker", "database", "gunicorn.error", "uvicorn.error")
 # Below WARNING they log each URL or header.
 HTTP_CLIENT_LOGGERS = ("httpx", "httpx2", "httpcore", "httpcore2", "hpack", "urllib3")
@@ -64,7 +69,7 @@ class JsonFormatter(logging.Formatter):
         }
         if current := request_id.get():
             extra["request_id"] = current
-        if trace_id and (current := trace_id()):
+        if current := getattr(record, "_trace_id", None):
             extra["trace_id"] = current
         if record.exc_info:
             trace = self.formatException(record.exc_info)

@@ -8,11 +8,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from headroom_runtime.admission import shared_counts
 from headroom_runtime.config.plan import Plan
 from headroom_runtime.errors import ConfigError
 
 GENERATIONS = ("blue", "green")
+COUNTS_ROW_SIZE = 8200  # of each worker's row in a generation's `counts`
 
 
 def point(link: Path, target: str | Path) -> None:
@@ -36,7 +36,7 @@ class Generation:
         self.boot_failed = path / "boot-failed"
         self.boot_error = path / "boot-error"
         self.replacing_lock = path / "replacing.lock"
-        self.places = path.with_suffix(".places")  # see admission/places.py
+        self.counts = path.with_suffix(".counts")  # see admission/limits.py
 
     def socket(self, slot: int) -> Path:
         return self.path / f"{slot}.sock"
@@ -88,7 +88,7 @@ class RunDir:
         self.log_socket = path / "log.sock"
         self.error_pipe = path / "errors.fifo"  # the replies that nginx made, and those reports
         self.event_pipe = path / "events.fifo"  # what nginx says of its processes
-        self.attempts = path / "attempts"  # see worker/attempts.py
+        self.attempts = path / "attempts"  # see worker/proxy/attempts.py
         self.askers = path / "askers"  # a socket for each client of /profile
 
     @classmethod
@@ -102,8 +102,8 @@ class RunDir:
                     (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
                     run.attempts.write_bytes(bytes(2**16 + 64 * plan.max_in_flight))
                     for name in GENERATIONS:
-                        run.generation(name).places.write_bytes(
-                            bytes(shared_counts.size(plan.workers))
+                        run.generation(name).counts.write_bytes(
+                            bytes(COUNTS_ROW_SIZE * plan.workers)
                         )
                 except OSError as error:
                     shutil.rmtree(run.path)

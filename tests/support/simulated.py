@@ -4,9 +4,9 @@ import heapq
 import itertools
 from dataclasses import dataclass
 
-from headroom_runtime.admission.loop_queue import BEAT, Door
-from headroom_runtime.admission.pool_queue import Line, Ticket
-from headroom_runtime.worker.proxy.protocol import BEHIND_AFTER
+from headroom_runtime.admission.loop_queue import BEAT, LoopQueue
+from headroom_runtime.admission.pool_queue import PoolQueue, Ticket
+from headroom_runtime.worker.state import BEHIND_AFTER
 
 START_COST, REFUSAL_COST = 0.0002, 0.0001
 
@@ -53,7 +53,7 @@ class Loop(Clockwork):
     def __init__(self, limit=2.0):
         super().__init__()
         self.started = self.ended = 0
-        self.door = Door(limit, lambda: self.now, lambda: (self.started, self.ended))
+        self.queue = LoopQueue(limit, lambda: self.now, lambda: (self.started, self.ended))
         self.turns, self.is_pumping = [], False
 
     def run(self, requests):
@@ -75,27 +75,27 @@ class Loop(Clockwork):
         return max(seconds for began, seconds in self.turns if began + seconds >= after)
 
     def beat(self):
-        self.door.beat()
+        self.queue.beat()
         self.later(BEAT, self.beat)
 
     def arrive(self, request):
-        if not self.door.is_shut and self.now - request.arrived <= BEHIND_AFTER:
+        if not self.queue.must_join and self.now - request.arrived <= BEHIND_AFTER:
             return self.start(request)
-        self.door.join(request, self.now - request.arrived)
+        self.queue.join(request, self.now - request.arrived)
         if not self.is_pumping:
             self.is_pumping = True
             self.later(0, self.pump)
 
     def pump(self):
-        self.door.turn()
-        while decided := self.door.next():
+        self.queue.turn()
+        while decided := self.queue.next():
             request, is_admitted = decided
             if is_admitted:
                 self.later(0, lambda request=request: self.start(request))
                 break
             self.now += REFUSAL_COST
             request.is_refused, request.ended, self.left = True, self.now, self.left - 1
-        pause = self.door.pause()
+        pause = self.queue.pause()
         self.is_pumping = pause is not None
         if self.is_pumping:
             self.later(pause, self.pump)
@@ -116,7 +116,7 @@ class Loop(Clockwork):
 class Pool(Clockwork):
     def __init__(self, size, limit=2.0):
         super().__init__()
-        self.line, self.most_held = Line(size, limit, lambda: self.now), 0
+        self.queue, self.most_held = PoolQueue(size, limit, lambda: self.now), 0
 
     def run(self, requests):
         for request in requests:
@@ -124,22 +124,22 @@ class Pool(Clockwork):
         while self.timers:
             self.now, _, action = heapq.heappop(self.timers)
             action()
-            self.most_held = max(self.most_held, self.line.held)
+            self.most_held = max(self.most_held, self.queue.held)
         return self
 
     def arrive(self, request):
         def end():
             request.ended, request.is_refused = self.now, not ticket.is_admitted
-            self.line.leave(ticket)
+            self.queue.leave(ticket)
 
         def look():
-            self.line.settle()
+            self.queue.settle()
             if ticket.is_admitted is None:
-                self.later(self.line.time_left(ticket) + 1e-9, look)
+                self.later(self.queue.time_left(ticket) + 1e-9, look)
 
         def wake():
             self.later(request.steps[0] if ticket.is_admitted else 0, end)
 
         ticket = Ticket(request.route, wake=wake)
-        self.line.enter(ticket)
+        self.queue.enter(ticket)
         look()

@@ -1,1 +1,1 @@
-"""Who waits, who runs and who is refused. The shedder, the pace and both queues are pure."""
+"""Who waits, who runs and who is refused. The shedder, the pacer and both queues are pure."""

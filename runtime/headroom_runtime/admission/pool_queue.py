@@ -1,6 +1,6 @@
 """The queue for a pool: of threads, of database connections, or of memory for bodies.
 
-Each route has a lane, with a patience of its own, and a free place goes to the lane that holds
+Each route has a lane, with a shedder of its own, and a free place goes to the lane that holds
 least. So a route that floods the pool is refused, and the others hardly wait.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 
-from headroom_runtime.admission.shedder import Patience
+from headroom_runtime.admission.shedder import Shedder
 
 # Fair turns are no use if no place ever comes free. So while several routes use a pool of this
 # size, its last place is kept for one that has none, unless places are coming back quickly.
@@ -32,7 +32,7 @@ class Ticket:
 
 @dataclass(eq=False)
 class Lane:
-    patience: Patience
+    shedder: Shedder
     committed: deque[Ticket] = field(default_factory=deque)
     fresh: deque[Ticket] = field(default_factory=deque)
     holding: dict[Ticket, None] = field(default_factory=dict)  # oldest first
@@ -41,10 +41,12 @@ class Lane:
     flowing_until: float = -inf
 
 
-class Line:
+class PoolQueue:
     def __init__(self, size: float, limit: float, clock: Callable[[], float]) -> None:
         self.size, self.clock, self.held = size, clock, 0
-        self.lanes: defaultdict[str, Lane] = defaultdict(lambda: Lane(Patience(limit, excuse=0.25)))
+        self.lanes: defaultdict[str, Lane] = defaultdict(
+            lambda: Lane(Shedder(limit, calm_ratio=0.25))
+        )
         self.queueing: dict[Lane, None] = {}
         self._last_lane: Lane | None = None
         self._shared_until = -inf
@@ -80,20 +82,20 @@ class Line:
             self.settle()
 
     def time_left(self, ticket: Ticket) -> float:
-        now, patience = self.clock(), self.lanes[ticket.route].patience
-        return inf if ticket.is_committed else ticket.since + patience.allowed(now) - now
+        now, shedder = self.clock(), self.lanes[ticket.route].shedder
+        return inf if ticket.is_committed else ticket.since + shedder.allowed_wait(now) - now
 
     def settle(self) -> None:
         """Refuse those who have waited too long, and admit those for whom there is room."""
         now = self.clock()
         for lane in self.queueing:
-            while lane.fresh and now - lane.fresh[0].since >= lane.patience.allowed(now):
+            while lane.fresh and now - lane.fresh[0].since >= lane.shedder.allowed_wait(now):
                 ticket = lane.fresh.popleft()
                 # One request is no flood, so it gets the spare place after all.
-                if self._fits(ticket) and not (lane.fresh or lane.patience.is_shedding(now)):
+                if self._fits(ticket) and not (lane.fresh or lane.shedder.is_shedding(now)):
                     self._admit(lane, ticket, now)
                 else:
-                    lane.patience.note_refusal(now)
+                    lane.shedder.note_refusal(now)
                     _decide(ticket, is_admitted=False)
         while lane_next := self._whose_turn(now):
             queue = lane_next.committed or lane_next.fresh
@@ -121,7 +123,7 @@ class Line:
         return self.held + ticket.size <= self.size or not self.held
 
     def _admit(self, lane: Lane, ticket: Ticket, now: float) -> None:
-        lane.patience.note_start(now - ticket.since, now)
+        lane.shedder.note_start(now - ticket.since, now)
         lane.holding[ticket], lane.served_at, ticket.since = None, now, now
         lane.held += ticket.size
         self.held += ticket.size

@@ -1,19 +1,18 @@
-"""Wait in a `Line`, on behalf of the running request. This needs no run folder."""
+"""Wait in a `PoolQueue`, on behalf of the running request. This needs no run folder."""
 
 import threading
-from collections import Counter
-from collections.abc import Callable
+from contextvars import ContextVar
 from math import inf
 from time import monotonic
 from weakref import ref
 
-from headroom_runtime.admission.pool_queue import Line, Ticket
+from headroom_runtime.admission.pool_queue import PoolQueue, Ticket
 
 
 class Handler:
-    """A request that is running. Each kind of worker fills these in."""
+    """What pools and clients know of the request that they work for. See worker/request.py."""
 
-    refusal = ""  # the reason, if it is not to run
+    stage = "working"  # then "streaming" once its reply has begun, and then "replied"
     served_by: tuple[str, ...] = ()  # the pools in which it has had a place
     thread: int | None = None  # while it runs on one
     open_transactions = 0  # under asyncio, where a reply may begin before they end
@@ -23,12 +22,12 @@ class Handler:
         """The method and the route."""
         raise NotImplementedError
 
-    def stage(self) -> str:
-        """One of "working", "streaming" and "replied"."""
-        raise NotImplementedError
-
     def has_client(self) -> bool:
         raise NotImplementedError
+
+    def can_be_shed(self) -> bool:
+        """If not, its waits are first come, first served."""
+        return False
 
     def may_have_stored(self) -> bool:
         """For a transaction that fails, while others of the request may go on to commit."""
@@ -40,15 +39,8 @@ class Handler:
         return inf
 
 
-running_handler: Callable[[], Handler | None] = lambda: None  # noqa: E731
-# A worker sets both, but this only if it sheds. With none, a wait is first come, first served.
-current_handler: Callable[[], Handler | None] = lambda: None  # noqa: E731
-app_threads: float = inf  # that blocking handlers share, where they run on real ones
+current_handler: ContextVar[Handler | None] = ContextVar("current_handler", default=None)
 _pools: "list[ref[Pool]]" = []  # a list, as another thread may add to it while it is read
-# Refusals that the app answers for itself, by reason. nginx counts the rest.
-unreported: Counter[str] = Counter()
-# Given a gauge's name and meaning, a number that counts towards it. A worker sets this.
-gauge_cell: Callable[[str, str], "memoryview[float] | None"] = lambda *_: None  # noqa: E731
 
 
 def all_pools() -> "list[Pool]":
@@ -58,29 +50,31 @@ def all_pools() -> "list[Pool]":
 class Pool:
     def __init__(self, reason: str, size: float, limit: float, is_watched: bool = True) -> None:
         """A watched one is in the worker's reports, and gets it replaced if it stays stuck."""
-        self.reason, self.line, self.refused_at = reason, Line(size, limit, monotonic), -inf
+        self.reason, self.queue, self.refused_at = reason, PoolQueue(size, limit, monotonic), -inf
+        self.unreported = 0  # refusals that the app answers for itself; nginx counts the rest
         if is_watched:
             _pools.append(ref(self))
 
     def waiting(self) -> int:
-        return self.line.waiting()
+        return self.queue.waiting()
 
     def holders(self) -> list[object]:
-        return self.line.holders()
+        return self.queue.holders()
 
     def ticket(self) -> Ticket:
         """For the running request. Only its first wait here can be cut short."""
-        if not (handler := current_handler()):
+        handler = current_handler.get()
+        if not (handler and handler.can_be_shed()):
             return Ticket(is_committed=True)
-        is_committed = self.reason in handler.served_by or handler.stage() != "working"
+        is_committed = self.reason in handler.served_by or handler.stage != "working"
         return Ticket(" ".join(handler.name()), is_committed, handler)
 
     def seize(self, ticket: Ticket) -> None:
-        self.line.seize(ticket)
+        self.queue.seize(ticket)
 
     def leave(self, ticket: Ticket) -> None:
         """Call for every ticket that has entered."""
-        self.line.leave(ticket)
+        self.queue.leave(ticket)
 
     def _outcome(self, ticket: Ticket) -> bool:
         if not ticket.is_admitted:
@@ -90,7 +84,7 @@ class Pool:
         return bool(ticket.is_admitted)
 
     def _sleep_time(self, ticket: Ticket, deadline: float) -> float | None:
-        seconds = min(self.line.time_left(ticket), deadline - monotonic())
+        seconds = min(self.queue.time_left(ticket), deadline - monotonic())
         return max(seconds, 0.001) if seconds < inf else None
 
 
@@ -103,16 +97,16 @@ class BlockingPool(Pool):
 
     def waiting(self) -> int:
         with self.lock:
-            return self.line.waiting()
+            return self.queue.waiting()
 
     def holders(self) -> list[object]:
         with self.lock:
-            return self.line.holders()
+            return self.queue.holders()
 
     def enter(self, ticket: Ticket) -> bool:
         """Whether it has a place already. If not, call `wait`."""
         with self.lock:
-            self.line.enter(ticket)
+            self.queue.enter(ticket)
         return bool(ticket.is_admitted) and self._outcome(ticket)
 
     def wait(self, ticket: Ticket, at_most: float = inf) -> bool:
@@ -121,13 +115,13 @@ class BlockingPool(Pool):
         while ticket.is_admitted is None and monotonic() < deadline:
             if not decided.wait(self._sleep_time(ticket, deadline)):
                 with self.lock:
-                    self.line.settle()
+                    self.queue.settle()
         return self._outcome(ticket)
 
     def seize(self, ticket: Ticket) -> None:
         with self.lock:
-            self.line.seize(ticket)
+            self.queue.seize(ticket)
 
     def leave(self, ticket: Ticket) -> None:
         with self.lock:
-            self.line.leave(ticket)
+            self.queue.leave(ticket)

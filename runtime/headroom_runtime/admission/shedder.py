@@ -13,16 +13,16 @@ CALM_AFTER = 1.0
 AT_ONCE = 0.02
 
 
-class Patience:
-    def __init__(self, limit: float, excuse: float) -> None:
-        """Shedding also ends once each start at once has fewer than `excuse` refusals beside it."""
-        self.limit, self.excuse, self.shedding_until = limit, excuse, -inf
+class Shedder:
+    def __init__(self, limit: float, calm_ratio: float) -> None:
+        """Shedding also ends once there are under `calm_ratio` refusals for each start at once."""
+        self.limit, self.calm_ratio, self.shedding_until = limit, calm_ratio, -inf
         self._review_at, self._excess = inf, 0.0
 
     def is_shedding(self, now: float) -> bool:
         return now < self.shedding_until
 
-    def allowed(self, now: float) -> float:
+    def allowed_wait(self, now: float) -> float:
         return min(SHORT_WAIT, self.limit) if self.is_shedding(now) else self.limit
 
     def note_refusal(self, now: float) -> None:
@@ -33,7 +33,7 @@ class Patience:
 
     def note_start(self, waited: float, now: float) -> None:
         if waited < AT_ONCE and self.is_shedding(now):
-            self._excess -= self.excuse
+            self._excess -= self.calm_ratio
             if now >= self._review_at:
                 if self._excess < 0:
                     self.shedding_until = now

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.project import Project
 
 # Without a quota the cores are probably the host's, and workers for all of them fill the memory.
 MOST_CPUS_WITHOUT_QUOTA = 8
@@ -16,6 +16,15 @@ THREADS = {"wsgi": 32, "asgi": 40}
 FILES_PER_REQUEST = 3
 # What the app's shutdown code gets once requests have had GRACEFUL_TIMEOUT.
 SHUTDOWN_CODE_TIME = 3.0
+
+
+class Project(Protocol):
+    @property
+    def app(self) -> str: ...
+    @property
+    def interface(self) -> str: ...
+    @property
+    def name(self) -> str: ...
 
 
 @dataclass(frozen=True)

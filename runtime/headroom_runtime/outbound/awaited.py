@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx2
 
-from headroom_runtime.admission.tasks import AsyncPool
+from headroom_runtime.admission.async_pool import AsyncPool
 from headroom_runtime.outbound import forks
 from headroom_runtime.outbound.call import Call, Hosts, client_options
 from headroom_runtime.telemetry.costs.accounts import Waiting

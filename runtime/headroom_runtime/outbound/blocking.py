@@ -9,7 +9,6 @@ from typing import Any
 
 import httpx2
 
-from headroom_runtime.admission import pools
 from headroom_runtime.admission.pools import BlockingPool
 from headroom_runtime.outbound import forks
 from headroom_runtime.outbound.call import Call, Hosts, client_options
@@ -38,7 +37,7 @@ class DeadlineStream(httpx2.SyncByteStream):
 class Client(httpx2.Client):
     def __init__(self, **options: Any) -> None:
         super().__init__(**client_options() | options)
-        self.hosts = Hosts(BlockingPool, pools.app_threads)
+        self.hosts = Hosts(BlockingPool, float(os.environ.get("HEADROOM_THREADS", "inf")))
         forks.reset_in_children(self)
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:

@@ -103,7 +103,7 @@ class Call(Generic[P]):
         return min(self.time_left(), self.timeouts.get("pool") or inf, POOL_TIMEOUT)
 
     def refusal(self) -> httpx2.PoolTimeout:
-        cause = f"{self.host.slots.line.size} calls to {self.host.name} are open already"
+        cause = f"{self.host.slots.queue.size} calls to {self.host.name} are open already"
         self._observe("PoolTimeout")
         return httpx2.PoolTimeout(cause, request=self.request)
 
@@ -159,5 +159,5 @@ def _give_id(request: httpx2.Request) -> None:
 
 def _requests_time() -> float:
     """Work after a reply, or in a stream, is not under REQUEST_TIMEOUT."""
-    handler = pools.running_handler()
-    return handler.time_left() if handler and handler.stage() == "working" else inf
+    handler = pools.current_handler.get()
+    return handler.time_left() if handler and handler.stage == "working" else inf

@@ -14,7 +14,7 @@ from sqlalchemy import AsyncAdaptedQueuePool, Executable
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from headroom_runtime.admission import pools
-from headroom_runtime.admission.tasks import AsyncPool
+from headroom_runtime.admission.async_pool import AsyncPool
 from headroom_runtime.postgres.driver.connection import WAKE_EVERY, Operation
 from headroom_runtime.postgres.driver.cursor import PipelineConnection
 from headroom_runtime.postgres.driver.transactions import TrackingCursor
@@ -69,7 +69,7 @@ class Connection(PipelineConnection, psycopg.AsyncConnection[Any]):
 
 class Turn(BaseTurn):
     async def __aenter__(self) -> None:
-        self.handler = pools.running_handler() or pools.Handler()
+        self.handler = pools.current_handler.get() or pools.Handler()
         self.handler.open_transactions += 1
         try:
             if not self._enter():

@@ -15,9 +15,8 @@ from prometheus_client import Counter, Gauge
 from sqlalchemy import Engine, QueuePool, Row, event, exc
 from sqlalchemy.orm import Session
 
-from headroom_runtime.admission import pools
 from headroom_runtime.admission.pool_queue import Ticket
-from headroom_runtime.admission.pools import Pool, unreported
+from headroom_runtime.admission.pools import Pool, current_handler
 from headroom_runtime.postgres.driver.connection import PoolerBusy
 from headroom_runtime.postgres.driver.fetch import Fetcher, mark_last_transaction
 from headroom_runtime.postgres.driver.listeners import listen_to
@@ -28,6 +27,7 @@ from headroom_runtime.postgres.driver.transactions import (
 )
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.telemetry.costs.accounts import Waiting
+from headroom_runtime.telemetry.metrics.cells import unshared_cell, worker_cells
 
 log = logging.getLogger("database")
 C = TypeVar("C", bound=TransactionConnection)
@@ -65,7 +65,8 @@ class Metrics:
         in_use = "db_pool_in_use", "Transactions running"
         gauge(*in_use).set_function(lambda: self.in_use[0])  # for a process that is no worker
         # Written directly, as the gauge's own methods would cost a thirtieth of a small request.
-        self.in_use = pools.gauge_cell(*in_use) or memoryview(bytearray(8)).cast("d")
+        is_served = "HEADROOM_RUN_DIR" in os.environ
+        self.in_use = worker_cells().gauge(*in_use) if is_served else unshared_cell()
         self.abandoned = Counter(
             "db_abandoned", "Queries that were given up while they ran, and cancelled"
         )
@@ -79,7 +80,7 @@ class Metrics:
 @cache
 def _set_up_process() -> tuple[Metrics, "WeakSet[BasePool]"]:
     def after_fork() -> None:
-        metrics.in_use = memoryview(bytearray(8)).cast("d")  # the parent's is shared memory
+        metrics.in_use = unshared_cell()  # the parent's is shared memory
         for pool in open_pools:
             pool._reset_in_child()
 
@@ -183,7 +184,7 @@ class BasePool:
         self._metrics.unavailable.labels(reason).inc()
         if cause:
             log.warning("%s", cause, extra={"reason": reason})
-        handler = pools.running_handler()
+        handler = current_handler.get()
         if handler and handler.may_have_stored():
             return self._unfinished(UNFINISHED)
         return self.error(REASONS[reason])
@@ -224,7 +225,7 @@ class BaseTurn:
             with pool._metrics.waiting.track_inprogress(), Waiting("connection"):
                 yield timeout
             if not self.ticket.is_admitted:
-                unreported["database"] += 1
+                self.queue.unreported += 1
                 if monotonic() - self.ticket.since >= timeout:
                     raise pool._exhausted()
                 raise pool._unavailable("pool", None)  # `serve` logs the shedding once

@@ -41,7 +41,7 @@ class RunDirGuard:
             self.needed = [run.path, run.metrics, run.attempts, run.log_socket, run.log_pipe]
             self.needed += [*(run.path / name for name in names), *run.path.glob("*.conf")]
             self.needed += [run.error_pipe, run.path / "counted/custom"]
-            self.needed += [run.generation(name).places for name in GENERATIONS]
+            self.needed += [run.generation(name).counts for name in GENERATIONS]
         needed = [*self.needed, run.live] if has_app else self.needed
         missing = [path for path in needed if not os.path.lexists(path)]
         shared_socket = run.generation(run.live.name).shared_socket

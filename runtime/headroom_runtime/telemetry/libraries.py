@@ -1,76 +1,116 @@
-"""Wrap the public methods through which libraries send a query or call another service."""
+"""Wrap the methods through which libraries send a query or call another service.
+
+One wrapper serves both a request's costs and its trace.
+"""
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from inspect import iscoroutinefunction
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
+from headroom_runtime.config.versions import WRAPPED, is_known
 from headroom_runtime.telemetry.costs.accounts import Waiting, active, current
 
-_ASYNCPG = "execute executemany fetch fetchrow fetchval"
-# The module, the class, its methods, what they wait for, and which argument is a statement.
-CALLS: list[tuple[str, str, str, str, int | None]] = [
-    ("sqlalchemy.engine.default", "DefaultDialect", "do_execute do_executemany", "query", 2),
-    ("sqlalchemy.engine.default", "DefaultDialect", "do_execute_no_params", "query", 2),
-    ("sqlalchemy.engine.default", "DefaultDialect", "do_commit", "query", None),
-    ("sqlalchemy.pool", "Pool", "connect", "connection", None),
-    ("psycopg", "Cursor", "execute executemany", "query", 1),
-    ("psycopg", "AsyncCursor", "execute executemany", "query", 1),
-    ("psycopg_pool", "ConnectionPool", "getconn", "connection", None),
-    ("psycopg_pool", "AsyncConnectionPool", "getconn", "connection", None),
-    ("asyncpg", "Connection", _ASYNCPG, "query", 1),
-    ("django.db.backends.utils", "CursorWrapper", "execute executemany", "query", 1),
-    ("http.client", "HTTPConnection", "endheaders getresponse", "outbound", None),
-    ("httpx", "Client", "send", "outbound", None),
-    ("httpx", "AsyncClient", "send", "outbound", None),
-    ("httpx2", "Client", "send", "outbound", None),
-    ("httpx2", "AsyncClient", "send", "outbound", None),
-    ("aiohttp", "ClientResponse", "start read", "outbound", None),
-    ("redis", "Redis", "execute_command", "outbound", None),
-    ("redis.asyncio", "Redis", "execute_command", "outbound", None),
+Note = Callable[[Any], None]  # of what the call returned
+# Given a call's arguments, its span, if it is to have one.
+SpanMaker = Callable[[tuple[Any, ...]], AbstractContextManager[Note | None] | None]
+
+
+class Call(NamedTuple):
+    module: str
+    owner: str
+    methods: str
+    waits_for: str
+    sends: str = ""  # what its span describes, if it gets one
+    position: int = 1  # of that among its arguments
+
+    @property
+    def library(self) -> str:
+        return self.module.partition(".")[0]
+
+
+_DIALECT = "sqlalchemy.engine.default", "DefaultDialect"
+_QUERY, _REQUEST = ("query", "statement"), ("outbound", "request")
+CALLS = [
+    Call(*_DIALECT, "do_execute do_executemany do_execute_no_params", *_QUERY, position=2),
+    Call(*_DIALECT, "do_commit", "query"),
+    Call("sqlalchemy.pool", "Pool", "connect", "connection"),
+    Call("psycopg", "Cursor", "execute executemany", *_QUERY),
+    Call("psycopg", "AsyncCursor", "execute executemany", *_QUERY),
+    Call("psycopg_pool", "ConnectionPool", "getconn", "connection"),
+    Call("psycopg_pool", "AsyncConnectionPool", "getconn", "connection"),
+    Call("asyncpg", "Connection", "execute executemany fetch fetchrow fetchval", *_QUERY),
+    Call("django.db.backends.utils", "CursorWrapper", "execute executemany", *_QUERY),
+    Call("http.client", "HTTPConnection", "endheaders getresponse", "outbound"),
+    Call("requests", "Session", "send", *_REQUEST),
+    Call("httpx", "Client", "send", *_REQUEST),
+    Call("httpx", "AsyncClient", "send", *_REQUEST),
+    Call("httpx2", "Client", "send", *_REQUEST),
+    Call("httpx2", "AsyncClient", "send", *_REQUEST),
+    Call("aiohttp", "ClientResponse", "start read", "outbound"),
+    Call("redis", "Redis", "execute_command", "outbound", "command"),
+    Call("redis.asyncio", "Redis", "execute_command", "outbound", "command"),
 ]
-_unwrapped = list(CALLS)
 
 
-def wrap_imported() -> None:
-    """Call now and then, as an app may import a library late. It imports none itself."""
-    for call in list(_unwrapped):
-        module, name, methods, kind, position = call
-        if module in sys.modules and (owner := getattr(sys.modules[module], name, None)):
-            _unwrapped.remove(call)
-            for method in methods.split():
-                if original := getattr(owner, method, None):
-                    setattr(owner, method, _counted(original, kind, position))
-            if module == "sqlalchemy.pool":
-                _follow_connections(owner)
+class Libraries:
+    def __init__(self, spans_for: Callable[[Call], SpanMaker | None] | None) -> None:
+        self.spans_for, self.unwrapped = spans_for, list(CALLS)
+
+    def wrap_imported(self) -> None:
+        """Call now and then, as an app may import a library late. It imports none itself."""
+        for call in list(self.unwrapped):
+            if owner := getattr(sys.modules.get(call.module), call.owner, None):
+                self.unwrapped.remove(call)
+                known = WRAPPED.get(call.library)  # the standard library has no range
+                if not known or is_known(call.library, "timing and tracing its calls", known):
+                    self._wrap(call, owner)
+
+    def _wrap(self, call: Call, owner: type) -> None:
+        make_span = self.spans_for(call) if self.spans_for else None
+        for method in call.methods.split():
+            if original := getattr(owner, method, None):
+                setattr(owner, method, _observed(original, call, make_span))
+        if call.module == "sqlalchemy.pool":
+            _follow_connections(owner)
 
 
-def _counted(original: Callable[..., Any], kind: str, position: int | None) -> Callable[..., Any]:
+def _observed(original: Callable[..., Any], call: Call, make_span: SpanMaker | None) -> Any:
     def waiting(args: tuple[Any, ...]) -> Waiting:
-        return Waiting(kind, position and (args[position] if position < len(args) else ""))
+        statement = args[call.position] if call.position < len(args) else ""
+        return Waiting(call.waits_for, statement if call.sends == "statement" else None)
 
-    def call(*args: Any, **options: Any) -> Any:
-        if not current.get():
+    def blocking(*args: Any, **options: Any) -> Any:
+        span = make_span(args) if make_span else None
+        if not (span or current.get()):
             return original(*args, **options)
-        with waiting(args):
-            return original(*args, **options)
+        with waiting(args), span or nullcontext() as note:
+            return _noted(original(*args, **options), note)
 
-    async def async_call(*args: Any, **options: Any) -> Any:
-        if not current.get():
+    async def awaited(*args: Any, **options: Any) -> Any:
+        span = make_span(args) if make_span else None
+        if not (span or current.get()):
             return await original(*args, **options)
-        with waiting(args):
-            return await original(*args, **options)
+        with waiting(args), span or nullcontext() as note:
+            return _noted(await original(*args, **options), note)
 
-    return wraps(original)(async_call if iscoroutinefunction(original) else call)
+    return wraps(original)(awaited if iscoroutinefunction(original) else blocking)
+
+
+def _noted(result: object, note: Note | None) -> object:
+    if note:
+        note(result)
+    return result
 
 
 def _follow_connections(pool_class: type) -> None:
     def taken(_connection: object, entry: Any, _proxy: object) -> None:
-        if strand := active():
-            strand.account.connections += 1
-            entry.info["headroom_holder"] = strand.account, perf_counter()
+        if runner := active():
+            runner.account.connections += 1
+            entry.info["headroom_holder"] = runner.account, perf_counter()
 
     def returned(_connection: object, entry: Any) -> None:
         if holder := entry.info.pop("headroom_holder", None):

@@ -1,4 +1,7 @@
-"""What every worker adds to gunicorn's: a socket and a log channel of its own, a safe start."""
+"""What gunicorn is told, and what each worker adds to gunicorn's: a slot and a safe start.
+
+gunicorn's master imports this, so it imports no library that gevent must patch first.
+"""
 
 import faulthandler
 import gc
@@ -14,28 +17,19 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
 from headroom_runtime import logs
-from headroom_runtime.admission.shared_counts import Places
-from headroom_runtime.rundir import RunDir
-from headroom_runtime.telemetry.costs.profile import Profiler
-from headroom_runtime.worker.app import django_routes, hazards
-from headroom_runtime.worker.app.warm_up import warm_up
-from headroom_runtime.worker.health.exiting import limit_exit
-from headroom_runtime.worker.health.recycling import Wear
-from headroom_runtime.worker.health.watchdog import StartWatch, Watchdog
+from headroom_runtime.admission.limits import SharedCounts
+from headroom_runtime.project import with_dotenv
+from headroom_runtime.rundir import Generation, RunDir
+from headroom_runtime.worker.health.exiting import cancel_alarm_at_exit
+from headroom_runtime.worker.health.watchdog import StartWatch
 
-if TYPE_CHECKING:  # it opens the worker's metric files
-    from headroom_runtime.telemetry.traces.worker import Tracing
-    from headroom_runtime.worker.health.reports import Reports
-
-RUN = RunDir.inherited()
-PLAN = RUN.plan()
-GENERATION = RUN.generation(os.environ["HEADROOM_GENERATION"])
+WORKER_MODULES = {"gevent": "gevent_worker", "threads": "thread_worker", None: "uvicorn_worker"}
 # gunicorn's settings for what our workers leave to nginx, or to `serve`.
 WITHOUT_EFFECT = (
     "accesslog access_log_format errorlog loglevel logconfig logconfig_dict logconfig_json syslog "
@@ -43,25 +37,54 @@ WITHOUT_EFFECT = (
 )
 
 
+def gunicorn_settings() -> dict[str, Any]:
+    # Read here, so that SIGHUP brings the app new settings along with new code.
+    os.environ.update(with_dotenv(Path.cwd(), os.environ))
+    run = RunDir.inherited()
+    plan = run.plan()
+    return {
+        "wsgi_app": plan.app,
+        "workers": plan.workers,
+        "worker_class": f"{__package__}.{WORKER_MODULES[plan.worker_model]}.Worker",
+        "logger_class": JsonLogger,
+        "bind": f"unix:{_generation().shared_socket}",
+        # A full backlog is a 502, so it is above what MAX_IN_FLIGHT lets reach one worker.
+        "backlog": max(plan.max_in_flight, 2048),
+        "timeout": plan.worker_timeout,
+        "graceful_timeout": plan.gunicorn_stop_time,
+        # The heartbeat touches a file, which can stall on a disk.
+        "worker_tmp_dir": "/dev/shm" if os.access("/dev/shm", os.W_OK) else str(run.path),
+        "pre_fork": assign_slot,
+        "child_exit": release_slot,
+        "when_ready": master_is_ready,
+    }
+
+
+def __getattr__(name: str) -> Any:
+    """What a service's own copy of gunicorn.conf.py may read."""
+    if name not in ("RUN", "PLAN", "GENERATION"):
+        raise AttributeError(name)
+    run = RunDir.inherited()
+    return {"RUN": run, "PLAN": run.plan(), "GENERATION": _generation()}[name]
+
+
+def _generation() -> Generation:
+    return RunDir.inherited().generation(os.environ["HEADROOM_GENERATION"])
+
+
 class JsonLogger(Logger):  # type: ignore[misc]
     def setup(self, cfg: Any) -> None:
-        logs.configure(PLAN.log_level, logs.Console(sys.stdout))
+        level, log = RunDir.inherited().plan().log_level, logging.getLogger("gunicorn.error")
+        logs.configure(level, logs.Console(sys.stdout))
         # At "info" it narrates each worker's start and stop, which `serve` says once.
-        self.error_log.setLevel("DEBUG" if PLAN.log_level == "debug" else "WARNING")
-        self.error_log.propagate = True
-
-    def access(self, *_: object) -> None:
-        """nginx writes the access log."""
-
-
-def places_of(slot: int) -> Places:
-    return Places(GENERATION.places, PLAN.workers, slot)
+        log.setLevel("DEBUG" if level == "debug" else "WARNING")
+        log.propagate = True
 
 
 def _skip_breakpoint(*_: object, **__: object) -> None:
-    caller = sys._getframe(1)
+    caller = traceback.extract_stack(limit=2)[0]
     message = "skipped breakpoint() at %s:%d, as a worker has no terminal; use `make debug`"
-    logging.getLogger("worker").warning(message, caller.f_code.co_filename, caller.f_lineno)
+    logging.getLogger("worker").warning(message, caller.filename, caller.lineno)
 
 
 def _allow_stop() -> None:
@@ -70,9 +93,10 @@ def _allow_stop() -> None:
 
 def master_is_ready(master: Any) -> None:
     os.register_at_fork(after_in_parent=_allow_stop)
-    GENERATION.reset(PLAN.workers)  # after a crash, the last master's workers are not ours
-    for slot in range(PLAN.workers):
-        places_of(slot).clear()
+    generation, workers = _generation(), RunDir.inherited().plan().workers
+    generation.reset(workers)  # after a crash, the last master's workers are not ours
+    for slot in range(workers):
+        SharedCounts(generation.counts, slot).clear()
     for name in WITHOUT_EFFECT.split():
         setting = master.cfg.settings[name]
         if setting.value != type(setting)().value:
@@ -81,10 +105,11 @@ def master_is_ready(master: Any) -> None:
 
 def assign_slot(master: Any, worker: "SlotWorker") -> None:
     taken = Counter(other.slot for other in master.WORKERS.values())
+    worker.generation = generation = _generation()
     worker.slot = next(
         slot
         for slot in itertools.count()
-        if taken[slot] < 1 + GENERATION.successor_wanted(slot).is_symlink()
+        if taken[slot] < 1 + generation.successor_wanted(slot).is_symlink()
     )
     gc.freeze()  # or the worker's collector touches, and so copies, all the master's pages
     # Until the worker has handlers of its own, its copies of the master's would swallow this.
@@ -92,40 +117,38 @@ def assign_slot(master: Any, worker: "SlotWorker") -> None:
 
 
 def release_slot(master: Any, worker: "SlotWorker") -> None:
+    generation = worker.generation
     if any(other.slot == worker.slot for other in master.WORKERS.values()):
         master.num_workers -= 1  # of a worn worker and its successor, one has gone
     with suppress(FileNotFoundError):  # the folder has been deleted, which `serve` reports
-        GENERATION.successor_wanted(worker.slot).unlink(missing_ok=True)
-        if not GENERATION.own_socket(worker.pid).exists():
-            GENERATION.boot_failed.touch()
-        elif GENERATION.is_served_by(worker.slot, worker.pid):
-            GENERATION.vacate(worker.slot)
-            places_of(worker.slot).clear()
-        GENERATION.own_socket(worker.pid).unlink()
+        generation.successor_wanted(worker.slot).unlink(missing_ok=True)
+        if not generation.own_socket(worker.pid).exists():
+            generation.boot_failed.touch()
+        elif generation.is_served_by(worker.slot, worker.pid):
+            generation.vacate(worker.slot)
+            SharedCounts(generation.counts, worker.slot).clear()
+        generation.own_socket(worker.pid).unlink()
 
 
 class SlotWorker(Worker):  # type: ignore[misc]
     slot: int
-    alive: bool
-    profiler: Profiler | None = None
-    reports: "Reports"
-    tracing: "Tracing | None" = None
+    generation: Generation
+    server: Any = None  # see server.py; a subclass makes it in `load_wsgi`
 
     def init_process(self) -> None:
-        with socket.socket(socket.AF_UNIX) as channel:
-            channel.connect(str(RUN.log_socket))
-            os.dup2(channel.fileno(), 1)
-            os.dup2(channel.fileno(), 2)
-        with Path(os.devnull).open() as nothing:  # on supervisord's pipe, pdb would wait for ever
-            os.dup2(nothing.fileno(), 0)
-        if not os.environ.get("PYTHONBREAKPOINT"):
-            sys.breakpointhook = _skip_breakpoint
+        self.run_dir = RunDir.inherited()
+        plan = self.plan = self.run_dir.plan()
+        self._redirect_standard_streams()
         logs.give_way_to_basic_config()
-        os.environ["HEADROOM_WORKER"] = f"{self.slot}/{PLAN.workers}"  # to divide a budget by
-        if GENERATION.boot_failed.exists():
+        cancel_alarm_at_exit()
+        # For the app's pools and clients, which divide a budget by these.
+        os.environ["HEADROOM_WORKER"] = f"{self.slot}/{plan.workers}"
+        if plan.worker_model != "gevent":
+            os.environ["HEADROOM_THREADS"] = str(plan.app_threads)
+        if self.generation.boot_failed.exists():
             time.sleep(1)  # do not spin on an app that cannot start
-        self.start_watch = StartWatch(PLAN.start_timeout, self.locate_start, self._give_up)
-        self._expect_silence(PLAN.start_timeout + 1)  # C code can keep that thread from running
+        self.start_watch = StartWatch(plan.start_timeout, self.locate_start, self._give_up)
+        self.expect_silence(plan.start_timeout + 1)  # C code can keep that thread from running
         try:
             super().init_process()
         except BaseException as error:
@@ -133,9 +156,19 @@ class SlotWorker(Worker):  # type: ignore[misc]
                 raise
             logs.reclaim()
             self._note_boot_error(f"{type(error).__name__}: {error}")
-            self.log.exception("the worker cannot run %s", PLAN.app)
+            self.log.exception("the worker cannot run %s", plan.app)
             # gunicorn's own exit status would end the healthy workers too. `serve` decides that.
             sys.exit(1)
+
+    def _redirect_standard_streams(self) -> None:
+        with socket.socket(socket.AF_UNIX) as channel:
+            channel.connect(str(self.run_dir.log_socket))
+            os.dup2(channel.fileno(), 1)
+            os.dup2(channel.fileno(), 2)
+        with Path(os.devnull).open() as nothing:  # on supervisord's pipe, pdb would wait for ever
+            os.dup2(nothing.fileno(), 0)
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            sys.breakpointhook = _skip_breakpoint
 
     def init_signals(self) -> None:
         super().init_signals()
@@ -145,87 +178,43 @@ class SlotWorker(Worker):  # type: ignore[misc]
     def locate_start(self, frame: FrameType) -> traceback.StackSummary:
         return traceback.extract_stack(frame)
 
-    def open_own_socket(self) -> socket.socket:
-        """Call once the app has started: this tells nginx and `serve` that the worker is up."""
-        logs.reclaim()
-        warm_up()
-        django_routes.follow()
-        if PLAN.traces:
-            from headroom_runtime.telemetry.traces.worker import Tracing
+    def run(self) -> None:
+        self.server.run()
 
-            self.tracing = Tracing(PLAN.name, RUN.app_traces, self.trace_requests, self.slot == 0)
-        known = hazards.possible(PLAN.worker_model == "gevent", PLAN.workers)
-        self.lookout = hazards.Lookout(known if self.slot == 0 else [])  # one line is enough
-        self.lookout.look()
-        # What was imported lives for good; spare the collector from walking it again and again.
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(20_000)
-        self.wear = Wear(GENERATION, self.slot, PLAN.max_worker_memory, self.max_requests)
-        if PLAN.measures_costs:
-            self.profiler = Profiler(RUN.askers, PLAN, self.wear.memory)
+    def take_slot(self) -> list[socket.socket]:
+        """Gives the sockets to accept from: the shared one, and the slot's own."""
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind(str(GENERATION.own_socket(self.pid)))
+        listener.bind(str(self.generation.own_socket(self.pid)))
         listener.listen(self.cfg.backlog)
         self.start_watch.started = True
-        GENERATION.boot_failed.unlink(missing_ok=True)
-        self.reports.handlers.places = places_of(self.slot)
-        GENERATION.occupy(self.slot, self.pid)
-        self.watchdog = Watchdog()
-        return listener
+        self.generation.boot_failed.unlink(missing_ok=True)
+        self.generation.occupy(self.slot, self.pid)
+        return [*self.sockets, listener]
 
-    def trace_requests(self) -> None:
-        self.wsgi.trace()
+    def has_slot(self) -> bool:
+        return self.ppid == os.getppid() and self.generation.is_served_by(self.slot, self.pid)
 
-    def beat(self) -> None:
-        """Call several times a second, from the loop."""
-        self.tmp.notify()
-        self.watchdog.beat()
-        self.reports.beat()
-        self.lookout.look()
-        if self.tracing:
-            self.tracing.beat()
-        if self.profiler and self.profiler.attend():  # twice a second, if metrics are on
-            from headroom_runtime.telemetry.metrics import requests as metrics
-
-            metrics.observe_worker(self.profiler.cpu, self.wear.memory())
-            metrics.count_before_timeout(self.reports.handlers.running.values())
-
-    def is_wanted(self, requests: int) -> bool:
-        """Call as often as `beat`, until it says no. Then drain."""
-        if self.is_orphan() or not GENERATION.is_served_by(self.slot, self.pid):
-            self.reports.handlers.places = Places()
-            return False
-        self.wear.check(requests, self.reports.stuck)
-        return True
-
-    def is_orphan(self) -> bool:
-        return bool(self.ppid != os.getppid())
+    def is_wanted(self) -> bool:
+        return bool(self.alive) and self.has_slot()
 
     def drain_deadline(self) -> float:
         """In a shutdown, requests have already had their time while nginx drained."""
         try:
-            return RUN.draining.stat().st_mtime
+            return self.run_dir.draining.stat().st_mtime
         except OSError:
-            return time.time() + PLAN.graceful_timeout
+            return time.time() + self.plan.graceful_timeout
 
-    def prepare_to_exit(self, deadline: float) -> None:
-        self.watchdog.stand_down()
-        if self.profiler:
-            self.profiler.stop()
-        self._expect_silence(PLAN.gunicorn_stop_time)
-        if self.tracing:
-            self.tracing.flush()
-        limit_exit(deadline)
+    def beat(self) -> None:
+        Worker.notify(self)  # gevent's own would end an orphan without a drain
 
-    def _expect_silence(self, seconds: float) -> None:
+    def expect_silence(self, seconds: float) -> None:
         """Date the heartbeat so that the master ends this worker after that long, and no sooner."""
         beat = time.monotonic() + seconds - self.cfg.timeout
         os.utime(self.tmp.fileno(), (beat, beat))
 
     def _note_boot_error(self, cause: str) -> None:
         with suppress(OSError):  # it is in the log too
-            GENERATION.boot_error.write_text(cause, errors="replace")
+            self.generation.boot_error.write_text(cause, errors="replace")
 
     def _give_up(self, cause: str) -> None:
         self._note_boot_error(cause)

@@ -5,8 +5,9 @@ from random import Random
 
 import pytest
 
-from headroom_runtime.admission import shared_counts
-from headroom_runtime.admission.handlers import Handlers
+from headroom_runtime.admission.limits import Limits, SharedCounts
+from headroom_runtime.admission.pools import Handler
+from headroom_runtime.rundir import COUNTS_ROW_SIZE
 from tests.support.projects import ROOT, run
 
 
@@ -19,16 +20,16 @@ def test_every_kind_of_waiter_is_refused_timed_out_and_woken_alike(kind):
 
 @pytest.mark.parametrize("limit", [5, 3000])
 def test_workers_share_one_limit_however_unevenly_they_fill_it(tmp_path, limit):
-    (shared := tmp_path / "places").write_bytes(bytes(shared_counts.size(3)))
-    workers = [Handlers(limit) for _ in range(3)]
+    (shared := tmp_path / "counts").write_bytes(bytes(3 * COUNTS_ROW_SIZE))
+    workers = [Limits(limit) for _ in range(3)]
     for slot, worker in enumerate(workers):
-        worker.places = shared_counts.Places(shared, 3, slot)
+        worker.shared = SharedCounts(shared, slot)
     random = Random(1)
-    for key in range(2 * limit):
-        random.choices(workers, [6, 3, 1])[0].begin(key, None)
-        for worker in workers if key % 100 == 0 else ():
+    for number in range(2 * limit):
+        random.choices(workers, [6, 3, 1])[0].begin(Handler())
+        for worker in workers if number % 100 == 0 else ():
             worker.beat()
 
     assert sum(len(worker.running) for worker in workers) == limit
     workers[0].end(next(iter(workers[0].running)))
-    assert workers[2].begin("next", None) and not workers[1].begin("one more", None)
+    assert workers[2].begin(Handler()) and not workers[1].begin(Handler())

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom_runtime.admission.pool_queue import Line, Ticket
+from headroom_runtime.admission.pool_queue import PoolQueue, Ticket
 from tests.support.simulated import START_COST, Loop, Pool, Request, goodput, poisson
 
 seeds = pytest.mark.parametrize("random", [1, 2, 3], indirect=True)
@@ -102,7 +102,7 @@ def test_a_flooded_pool_stays_full_and_a_quick_route_gets_through(random, size, 
     pool = Pool(size).run(flood + quick)
 
     assert goodput(flood, hold + 0.11, 5, 15) > 0.95 * size / hold
-    assert (pool.most_held, pool.line.held) == (size, 0)
+    assert (pool.most_held, pool.queue.held) == (size, 0)
     assert not refused(quick)
 
 
@@ -142,18 +142,18 @@ ACTIONS = st.one_of(
 @given(st.integers(1, 5), st.lists(ACTIONS, max_size=60))
 def test_no_order_of_events_overfills_a_line_loses_a_place_or_refuses_the_committed(size, actions):
     now, tickets = 0.0, []
-    line = Line(size, 2, lambda: now)
+    queue = PoolQueue(size, 2, lambda: now)
     for action in actions:
         if isinstance(action, tuple):
             tickets.append(Ticket(action[0], action[1], size=action[2]))
-            line.enter(tickets[-1])
+            queue.enter(tickets[-1])
         elif isinstance(action, float):
             now += action
-            line.settle()
+            queue.settle()
         elif tickets:
-            line.leave(tickets.pop(action % len(tickets)))
+            queue.leave(tickets.pop(action % len(tickets)))
         admitted = [ticket.size for ticket in tickets if ticket.is_admitted]
-        assert line.held == sum(admitted) and (line.held <= size or len(admitted) == 1)
-        assert line.waiting() == sum(ticket.is_admitted is None for ticket in tickets)
-        assert admitted or not line.waiting()
+        assert queue.held == sum(admitted) and (queue.held <= size or len(admitted) == 1)
+        assert queue.waiting() == sum(ticket.is_admitted is None for ticket in tickets)
+        assert admitted or not queue.waiting()
         assert not any(ticket.is_committed and ticket.is_admitted is False for ticket in tickets)

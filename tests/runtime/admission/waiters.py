@@ -12,9 +12,9 @@ import json
 import threading
 import time
 
+from headroom_runtime.admission.async_pool import AsyncPool
 from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import BlockingPool
-from headroom_runtime.admission.tasks import AsyncPool
 
 # A name, whether it is committed, and its own timeout. Each comes while the only place is taken.
 WAITERS = [("fresh", False, 60), ("impatient", True, 0.05), ("committed", True, 60)]
@@ -58,5 +58,5 @@ async def on_tasks():
     return pool
 
 
-line = (asyncio.run(on_tasks()) if sys.argv[1] == "asyncio" else on_threads()).line
-print(json.dumps([outcomes, line.held, line.waiting()]))
+queue = (asyncio.run(on_tasks()) if sys.argv[1] == "asyncio" else on_threads()).queue
+print(json.dumps([outcomes, queue.held, queue.waiting()]))

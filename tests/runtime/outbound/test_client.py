@@ -11,7 +11,6 @@ import pytest
 from prometheus_client import REGISTRY
 
 from benchmarks.stacks import free_port
-from headroom_runtime.admission import pools
 from headroom_runtime.logs import request_id
 from headroom_runtime.outbound import blocking, client, retries
 from headroom_runtime.outbound.awaited import AsyncClient
@@ -109,7 +108,7 @@ def test_a_body_that_trickles_is_cut_off_at_the_time_limit(send, stub):
 
 
 def test_a_slow_host_leaves_threads_free_and_holds_up_no_other(stub, monkeypatch):
-    monkeypatch.setattr(pools, "app_threads", 3)
+    monkeypatch.setenv("HEADROOM_THREADS", "3")
     with Client(trust_env=False) as client, ThreadPoolExecutor() as threads, Stub() as slow:
         slow.answer = slow.hang
         for _ in range(2):

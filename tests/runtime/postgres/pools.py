@@ -5,6 +5,7 @@ import inspect
 import socket
 import threading
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
 
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
@@ -20,7 +21,9 @@ class Ours:
         self.engine = getattr(self.pool.engine, "sync_engine", self.pool.engine)
 
     def finish(self, result):
-        return self.runner.run(result) if inspect.iscoroutine(result) else result
+        if not inspect.iscoroutine(result):
+            return result
+        return self.runner.run(result, context=copy_context())
 
     def fetch(self, statement, values=None):
         return self.finish(self.pool.fetch(statement, values))

@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from unittest.mock import Mock
 
 import pytest
 import sqlalchemy as sa
@@ -81,9 +80,9 @@ def test_a_write_that_is_given_up_while_it_waits_is_not_stored(ours, empty, kept
         assert kept() == 0
 
 
-def test_a_request_that_has_stored_something_is_not_told_to_try_again(ours, kept, monkeypatch):
-    handler = pools.Handler()
-    monkeypatch.setattr(pools, "running_handler", Mock(return_value=handler))
+def test_a_request_that_has_stored_something_is_not_told_to_try_again(ours, kept, request):
+    before = pools.current_handler.set(pools.Handler())
+    request.addfinalizer(lambda: pools.current_handler.reset(before))
     too_slow = sa.text("SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(5)")
     for first, text in [(COUNT, "try again"), (ADD, "may have been stored")]:
         ours.fetch(first)

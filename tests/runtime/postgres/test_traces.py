@@ -153,7 +153,7 @@ def test_traces_that_cannot_be_sent_are_off_and_the_log_says_why(serve):
     serve.stop()
 
     assert serve.logged("OTEL_EXPORTER_OTLP_PROTOCOL is not http/protobuf")
-    assert serve.logged("headroom_runtime.worker.wsgi.gevent.exchange")
+    assert serve.logged("headroom_runtime.worker.wsgi.exchange")
     assert not serve.logged("opentelemetry") and not serve.logged("trace_id")
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headroom_runtime.worker.wsgi.threads.route_guesser import Lanes
+from headroom_runtime.worker.wsgi.threads.route_guesser import RouteGuesser
 from tests.support.refusals import assert_refused, in_flight
 from tests.support.serving import burst, wait_for
 from tests.support.traffic import Traffic
@@ -67,9 +67,9 @@ def test_reloads_and_a_drain_lose_no_request(serve):
 
 
 def test_paths_of_one_route_share_a_lane(framework):
-    lanes = Lanes()
+    lanes = RouteGuesser()
     for route in ("/posts/<slug>", "/posts/new", "/files/<path:name>"):
         lanes.learn(route)
-    assert lanes.of("/posts/hello") == lanes.of("/posts/7") != lanes.of("/posts/new")
-    assert lanes.of("/files/a/b") == lanes.of("/files/c")
-    assert len({lanes.of(f"/scan/x{number}") for number in range(999)}) <= 16
+    assert lanes.guess("/posts/hello") == lanes.guess("/posts/7") != lanes.guess("/posts/new")
+    assert lanes.guess("/files/a/b") == lanes.guess("/files/c")
+    assert len({lanes.guess(f"/scan/x{number}") for number in range(999)}) <= 16

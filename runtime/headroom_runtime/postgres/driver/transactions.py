@@ -201,7 +201,7 @@ class TransactionConnection(TimeoutConnection):
         self._note_stored()
 
     def _note_stored(self) -> None:
-        if self._may_have_written and (handler := pools.running_handler()):
+        if self._may_have_written and (handler := pools.current_handler.get()):
             handler.has_stored = True
 
     def interrupted(self, error: BaseException) -> None:

@@ -172,9 +172,11 @@ def _start_traces(project: Project, cleanup: ExitStack) -> None:
     if obstacle := switch.obstacle(os.environ):
         log.warning("%s", obstacle)
     elif switch.is_on(os.environ):
-        from headroom_runtime.telemetry.traces import provider
+        from headroom_runtime.telemetry.libraries import Libraries
+        from headroom_runtime.telemetry.traces import calls, provider
 
         if ours := provider.start(project.name):
+            Libraries(calls.spans_for).wrap_imported()
             cleanup.callback(provider.flush, ours)
 
 

@@ -55,6 +55,3 @@ class Budget:
         self._allowance = cpus * (WHILE_ASKED + WHEN_IDLE * idle if is_asked else ALWAYS)
         self.gate = min(self._allowance * LOOKS / (self._rate or 1e-9), 1)
         self._rate /= 2  # so that it is about a second's worth by the next call
-
-
-budget = Budget()

@@ -22,6 +22,7 @@ QUERIES = "http_request_queries"
 WORKER_CPU = "worker_cpu_seconds"
 WORKER_MEMORY = "worker_memory_bytes"
 HEARTBEAT = "worker_heartbeat"  # not exported: when a worker's loop last ran
+UNMATCHED = "unmatched"  # the route's label, for a request that has reached none
 
 
 def claim(folder: Path) -> str:

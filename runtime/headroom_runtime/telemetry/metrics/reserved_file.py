@@ -8,10 +8,10 @@ import errno
 import logging
 import os
 import sys
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from threading import RLock
 from typing import Any
 
 from prometheus_client.mmap_dict import MmapedDict
@@ -30,7 +30,7 @@ class ReservedFile:
         self.path = path
         self.values: Any = None
         self.keys: set[str] = set()
-        self.growing = RLock()
+        self.growing = threading.RLock()
 
     def reserve(self, size: int = 0) -> None:
         """Raises OSError unless there is room for an entry whose key is this long."""
@@ -45,7 +45,6 @@ class ReservedFile:
             raise
 
     def cell(self, key: str) -> "memoryview[float]":
-        """The number itself, in shared memory: `cell[0] += 1` is all that counting takes."""
         self._add(key)
         start = self.values._positions[key]
         return memoryview(self.values._m)[start : start + 8].cast("d")

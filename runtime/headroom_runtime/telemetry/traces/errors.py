@@ -10,7 +10,7 @@ from opentelemetry.trace import Status, StatusCode
 from headroom_runtime.redaction.messages import without_values
 
 
-class DiscreetSpan(Span):
+class RedactedSpan(Span):
     def record_exception(
         self, exception: BaseException, attributes: Any = None, *args: Any, **options: Any
     ) -> None:
@@ -27,6 +27,6 @@ class DiscreetSpan(Span):
         super().set_status(status, description and without_values(description, sys.exception()))
 
 
-class Discretion(SpanProcessor):
+class RedactingProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: object = None) -> None:
-        span.__class__ = DiscreetSpan  # the SDK has no other way to choose a span's class
+        span.__class__ = RedactedSpan  # the SDK has no other way to choose a span's class

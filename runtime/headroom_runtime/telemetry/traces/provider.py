@@ -6,12 +6,9 @@ import os
 import sys
 import threading
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
-
-from headroom_runtime import logs
-from headroom_runtime.telemetry.traces import children
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -28,7 +25,7 @@ next_trace_id: ContextVar[int] = ContextVar("next_trace_id", default=0)
 
 def start(service_name: str) -> "TracerProvider | None":
     """Call once the app is loaded. None if it has set up OpenTelemetry itself."""
-    logs.trace_id = _trace_id
+    _note_trace_ids()
     if _app_has_its_own():
         return None
 
@@ -38,7 +35,7 @@ def start(service_name: str) -> "TracerProvider | None":
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-    from headroom_runtime.telemetry.traces.errors import Discretion
+    from headroom_runtime.telemetry.traces.errors import RedactingProcessor
 
     class Ids(RandomIdGenerator):
         def generate_trace_id(self) -> int:
@@ -59,10 +56,9 @@ def start(service_name: str) -> "TracerProvider | None":
     )
     queue_size = int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or BATCH_SIZE)
     batch = unless_set("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", min(BATCH_SIZE, queue_size))
-    provider.add_span_processor(Discretion())
+    provider.add_span_processor(RedactingProcessor())
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_export_batch_size=batch))
     trace.set_tracer_provider(provider)
-    children.wrap_imported()
     return provider
 
 
@@ -84,6 +80,14 @@ def _app_has_its_own() -> bool:
     )
 
 
-def _trace_id() -> str | None:
-    context = trace.get_current_span().get_span_context()
-    return trace.format_trace_id(context.trace_id) if context.is_valid else None
+def _note_trace_ids() -> None:
+    """On each log record, where the JSON formatter looks for one."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_traced_record(*args: Any, **options: Any) -> logging.LogRecord:
+        record, context = make_record(*args, **options), trace.get_current_span().get_span_context()
+        if context.is_valid:
+            record._trace_id = trace.format_trace_id(context.trace_id)
+        return record
+
+    logging.setLogRecordFactory(make_traced_record)

@@ -7,13 +7,16 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from headroom_runtime.config.versions import WRAPPED, is_known
+
 KEY = "headroom.django_request"
 
 
 def follow() -> None:
     """Call once the app is imported."""
     for module, name in (("wsgi", "WSGIHandler"), ("asgi", "ASGIHandler")):
-        if handler := getattr(sys.modules.get(f"django.core.handlers.{module}"), name, None):
+        handler = getattr(sys.modules.get(f"django.core.handlers.{module}"), name, None)
+        if handler and is_known("django", "naming routes in the metrics", WRAPPED["django"]):
             handler.request_class = _traceable(handler.request_class)
 
 

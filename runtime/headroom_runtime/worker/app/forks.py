@@ -12,8 +12,6 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 log = logging.getLogger("worker")
 
-in_child = False
-
 
 def in_each_child(reset: Callable[[], None]) -> None:
     """A stop signal waits until `reset` has run. Python drops one that reaches a child sooner."""
@@ -46,25 +44,17 @@ def _log_errors_of_processes() -> None:
     module.BaseProcess.run = run_and_log
 
 
-def guard(sockets: Callable[[], Iterable[int]], abandon_loop: Callable[[], None]) -> None:
-    def detach() -> None:
-        global in_child
-        if in_child:
-            return
-        in_child = True
-        # While a child held these open, nginx would not learn that the worker had died.
-        # They are replaced, not closed, as objects that own their numbers live on in the child.
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for number in sockets():
-            if number >= 0:
-                os.dup2(nothing, number, inheritable=False)
-        os.close(nothing)
-        signal.set_wakeup_fd(-1)
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)  # or `Process.terminate()` would do nothing
-        abandon_loop()
-
-    in_each_child(detach)
+def detach(sockets: Iterable[Any]) -> None:
+    """While a child held the worker's sockets open, nginx would not learn that it had died."""
+    # They are replaced, not closed, as objects that own their numbers live on in the child.
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for sock in sockets:
+        if sock and sock.fileno() >= 0:
+            os.dup2(nothing, sock.fileno(), inheritable=False)
+    os.close(nothing)
+    signal.set_wakeup_fd(-1)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)  # or `Process.terminate()` would do nothing
 
 
 def end_child(error: BaseException | None) -> NoReturn:

@@ -56,7 +56,8 @@ def _async_views() -> bool:
     views += [
         getattr(view.view_class, verb, None)
         for view in views
-        for verb in _VERBS * hasattr(view, "view_class")
+        if hasattr(view, "view_class")
+        for verb in _VERBS
     ]
     return any(map(iscoroutinefunction, views))
 
@@ -139,7 +140,7 @@ def harms(hazards: list[Hazard]) -> str:
     return "; ".join(hazard.harm for hazard in hazards)
 
 
-class Lookout:
+class HazardWatch:
     """Looks at the start. A driver is often imported late, so it goes on looking for those."""
 
     def __init__(self, hazards: list[Hazard]) -> None:

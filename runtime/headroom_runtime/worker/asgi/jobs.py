@@ -2,19 +2,15 @@
 
 import asyncio
 import gc
-import logging
 import sys
 import traceback
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextvars import Context, ContextVar
 from typing import Any
 
-from headroom_runtime.admission.pools import Handler
+from headroom_runtime.admission.pools import Handler, current_handler
 from headroom_runtime.logs import request_id
 from headroom_runtime.telemetry.costs.stacks import awaiting
-
-log = logging.getLogger("worker")
-current: ContextVar[Handler | None] = ContextVar("handler", default=None)
 
 
 def started_by_requests() -> dict[asyncio.Task[Any], str]:
@@ -29,7 +25,7 @@ def stacks_of(handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
         if frame := frames.get(handler.thread or 0):
             wanted.discard(handler)
             yield handler, "".join(traceback.format_stack(frame))
-    for task, handler in _tasks_with(current):
+    for task, handler in _tasks_with(current_handler):
         if handler in wanted:
             yield handler, "".join(await_stack(task).format())
 
@@ -39,18 +35,6 @@ def _tasks_with(variable: ContextVar[Any]) -> Iterator[tuple[asyncio.Task[Any], 
         for part in gc.get_referents(task):  # `Task.get_context` needs Python 3.12
             if isinstance(part, Context) and (value := part.get(variable)):
                 yield task, value
-
-
-async def cut_off(jobs: dict[asyncio.Task[Any], str], requests: Container[object]) -> None:
-    if not jobs:
-        return
-    _, unfinished = await asyncio.wait(jobs, timeout=0.1)  # a WebSocket has just been closed
-    for task in unfinished:
-        kind = "a request" if task in requests else "a task"
-        extra = {"request_id": jobs[task], "stack": "".join(await_stack(task).format())}
-        log.warning("GRACEFUL_TIMEOUT is over; cutting off %s", kind, extra=extra)
-        task.cancel()
-    await asyncio.wait(jobs, timeout=0.5)
 
 
 def await_stack(task: asyncio.Task[Any]) -> traceback.StackSummary:

@@ -2,45 +2,72 @@
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, unwrap
 from threading import get_ident
 from typing import Any
 
 import anyio.to_thread
+from starlette.exceptions import HTTPException
 
-from headroom_runtime.admission.pools import Handler
-from headroom_runtime.admission.tasks import AsyncPool
+from headroom_runtime.admission.async_pool import AsyncPool
+from headroom_runtime.admission.pools import Handler, Pool
 from headroom_runtime.telemetry.costs.accounts import Waiting
-from headroom_runtime.worker.app import forks
+from headroom_runtime.telemetry.costs.on_asyncio import measured_job
+from headroom_runtime.worker.asgi.exchange import Exchange
+from headroom_runtime.worker.proxy.heads import error_head
+from headroom_runtime.worker.state import State
 
 
-def install(limit: float, refuse: Callable[[Any], Any]) -> None:
-    """Call before the app is imported. Awaiting `refuse(handler)` gives the exception to raise."""
+def install(state: State) -> None:
+    """Call before the app is imported."""
     to_thread: Any = anyio.to_thread
-    run_sync, pool = to_thread.run_sync, AsyncPool("threads", 0, limit)
+    run_sync, pool = to_thread.run_sync, AsyncPool("threads", 0, state.max_queue_time)
     loop_thread = get_ident()
 
     @wraps(run_sync)
     async def run_in_turn(func: Any, *args: Any, **options: Any) -> Any:
         # Another loop, in a thread or a forked child, has threads of its own.
-        if options.get("limiter") or get_ident() != loop_thread or forks.in_child:
-            return await run_sync(func, *args, **options)
+        is_elsewhere = options.get("limiter") or get_ident() != loop_thread or state.is_forked_child
+        if is_elsewhere or not state.plan.max_queue_time:
+            return await run_sync(measured_job(func), *args, **options)
         # The app may have changed it.
-        pool.line.size = to_thread.current_default_thread_limiter().total_tokens
+        pool.queue.size = to_thread.current_default_thread_limiter().total_tokens
         ticket = pool.ticket()
-        handler: Any = ticket.holder
+        exchange: Any = ticket.holder
         # Before routing, an HTTPException would be taken for a crash.
-        ticket.is_committed = ticket.is_committed or "endpoint" not in handler.scope
+        ticket.is_committed = ticket.is_committed or "endpoint" not in exchange.scope
         try:
             if not pool.enter(ticket):
                 with Waiting("thread"):
                     is_admitted = await pool.wait(ticket)
                 if not is_admitted:
-                    raise await refuse(handler)
-            return await run_sync(_noting_thread(func, handler), *args, **options)
+                    raise await _refuse(exchange, pool)
+            return await run_sync(measured_job(_noting_thread(func, exchange)), *args, **options)
         finally:
             pool.leave(ticket)
 
     to_thread.run_sync = run_in_turn
+
+
+async def _refuse(exchange: Exchange, pool: Pool) -> HTTPException:
+    """A `def` route has not begun. An `async def` one may have, so the app answers for it."""
+    exchange.served_by += (pool.reason,)  # so that its clean-up is not refused too
+    if exchange.has_stored:
+        return HTTPException(500, "No thread became free after part of the work was stored")
+    if exchange.stage == "working" and _is_plain_def(exchange.scope["endpoint"]):
+        exchange.status, exchange.must_be_counted = 503, False
+        await exchange.answer(error_head(503, pool.reason))
+        exchange.disconnected = True  # so that nothing more is sent
+    else:
+        pool.unreported += 1
+    return HTTPException(503, "No thread became free in time", {"Retry-After": "1"})
+
+
+def _is_plain_def(endpoint: Any) -> bool:
+    return all(
+        isfunction(each) and not (iscoroutinefunction(each) or isasyncgenfunction(each))
+        for each in (endpoint, unwrap(endpoint))
+    )
 
 
 def _noting_thread(function: Callable[..., Any], handler: Handler | None) -> Callable[..., Any]:

@@ -11,8 +11,10 @@ from headroom_runtime.worker.health.watchdog import report
 # Even when the time is up, the idle threads of a pool need a moment to end.
 LEAST_WAIT = 0.3
 
-# Registered before the app is imported, so it runs last. A later alarm would kill the process.
-atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
+
+def cancel_alarm_at_exit() -> None:
+    """Call before the app is imported, so that it runs last. A later alarm would be fatal."""
+    atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
 
 
 def limit_exit(deadline: float) -> None:

@@ -19,20 +19,23 @@ log = logging.getLogger("worker")
 
 PAUSE_AFTER_FAILURE = 30.0
 LONGEST_WITHOUT_DESCRIPTORS = 2.0
+ROOM_TO_GROW = 1.25
 
 
-class Wear:
+class Recycler:
     def __init__(
         self, generation: Generation, slot: int, max_memory: int | None, max_requests: int
     ) -> None:
         self.wanted, self.max_requests = generation.successor_wanted(slot), max_requests
         # Opened now, as the trouble may be that nothing can be opened.
-        self.turn = generation.replacing_lock.open("w")
+        self.lock = generation.replacing_lock.open("w")
         statm = Path("/proc/self/statm")
         self.statm = statm.open("rb") if statm.exists() else None
         self.max_memory = max_memory or inf
         if max_memory and (fresh := self.memory()) > max_memory:
-            self.max_memory = fresh * 1.25  # or each successor would be replaced in its turn
+            self.max_memory = (
+                fresh * ROOM_TO_GROW
+            )  # or each successor would be replaced in its turn
             log.warning(
                 "MAX_WORKER_MEMORY is %.0f MiB, but a new worker already takes %.0f MiB; raise it. "
                 "Until then this worker is replaced at %.0f MiB",
@@ -47,7 +50,7 @@ class Wear:
                 self._try_later()
         elif (reason := stuck or self._reason(requests)) and monotonic() > self.not_before:
             try:  # unlike `flock`, this lock does not pass to a forked child
-                fcntl.lockf(self.turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.lockf(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self.wanted.symlink_to(str(os.getpid()))  # needs no descriptor and no disk block
             except OSError:
                 return
@@ -57,7 +60,7 @@ class Wear:
             os.kill(os.getppid(), signal.SIGTTIN)
 
     def _try_later(self) -> None:
-        fcntl.lockf(self.turn, fcntl.LOCK_UN)
+        fcntl.lockf(self.lock, fcntl.LOCK_UN)
         self.asked, self.not_before = False, monotonic() + PAUSE_AFTER_FAILURE
 
     def _reason(self, requests: int) -> str | None:

@@ -7,33 +7,23 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
-from typing import Any
 
-from headroom_runtime.admission.handlers import Handlers
-from headroom_runtime.admission.loop_queue import Door
-from headroom_runtime.admission.pools import Handler, Pool, all_pools, unreported
-from headroom_runtime.rundir import RunDir
+from headroom_runtime.admission.pools import Handler, all_pools
 from headroom_runtime.telemetry.metrics import files as names
-from headroom_runtime.telemetry.metrics import requests
 from headroom_runtime.worker.health.stuck import StuckWatch
+from headroom_runtime.worker.state import State
 
 log = logging.getLogger("worker")
 
+Stacks = Callable[[list[Handler]], Iterable[tuple[Handler, str]]]
 MOST_STACKS = 5
 
 
 class Reports:
-    def __init__(
-        self,
-        run: RunDir,
-        handlers: Handlers,
-        door: Door[Any],
-        bodies: Pool,
-        stacks: Callable[[list[Handler]], Iterable[tuple[Handler, str]]],
-    ) -> None:
-        self.handlers, self.door, self.bodies, self.stacks = handlers, door, bodies, stacks
-        self.shedding, self.watch = run.shedding, StuckWatch(handlers, run.plan().stuck_after)
-        self.pipe = os.open(run.error_pipe, os.O_RDWR | os.O_NONBLOCK)
+    def __init__(self, state: State, stacks: Stacks) -> None:
+        self.state, self.stacks = state, stacks
+        self.watch = StuckWatch(state.limits, state.plan.stuck_after)
+        self.pipe = os.open(state.run.error_pipe, os.O_RDWR | os.O_NONBLOCK)
         self.stuck: str | None = None  # why this worker should be replaced
         self.next_review = 0.0
         self.streaming: set[Handler] = set()
@@ -43,25 +33,26 @@ class Reports:
         self.queue_lengths: deque[int] = deque(maxlen=10)
 
     def beat(self) -> None:
-        self.door.beat()
-        self.handlers.beat()
-        in_pools = sum(pool.waiting() for pool in all_pools())
-        self.queue_lengths.append(len(self.door.waiting) + in_pools)
-        if self.door.waiting and requests.last_observed:
-            self.on_the_loop.append(requests.last_observed)
-        if any(unreported.values()) or self.shedding.exists():
+        state, pools = self.state, all_pools()
+        state.queue.beat()
+        state.limits.beat()
+        self.queue_lengths.append(len(state.queue.waiting) + sum(pool.waiting() for pool in pools))
+        if state.queue.waiting and state.metrics.last_observed:
+            self.on_the_loop.append(state.metrics.last_observed)
+        if any(pool.unreported for pool in pools) or state.run.shedding.exists():
             self._tell_serve()
-        requests.set_gauge(names.BODY_BYTES, self.bodies.line.held)
+        state.metrics.set_gauge(names.BODY_BYTES, state.bodies.queue.held)
         if (now := monotonic()) > self.next_review:
             self.next_review = now + 1
             self._review(now)
 
     def _review(self, now: float) -> None:
-        self.handlers.publish()  # over anything that a predecessor wrote
-        streaming = {each for each in self.handlers.running.values() if each.stage() == "streaming"}
-        requests.set_gauge(names.STREAMS, len(streaming & self.streaming))
+        state = self.state
+        state.limits.publish()  # over anything that a predecessor wrote
+        streaming = {each for each in state.limits.running if each.stage == "streaming"}
+        state.metrics.set_gauge(names.STREAMS, len(streaming & self.streaming))
         self.streaming = streaming
-        if self.on_the_loop and not self.door.is_shut:
+        if self.on_the_loop and not state.queue.must_join:
             self.on_the_loop.popleft()
         was_stuck, self.stuck = self.stuck, None
         if found := self.watch.look(now):
@@ -77,19 +68,23 @@ class Reports:
             log.error(message, count, route, extra={"stack": stack})
 
     def _tell_serve(self) -> None:
-        running = self.handlers.running.values()
-        busy = Counter(each.name() for each in running if each.stage() != "streaming")
-        if self.door.is_shut:
+        state = self.state
+        busy = Counter(each.name() for each in state.limits.running if each.stage != "streaming")
+        if state.queue.must_join:
             busy = Counter(self.on_the_loop) or busy
-        refused = +Counter(dict(unreported))  # a copy, as threads go on counting
+        unreported = {pool: pool.unreported for pool in all_pools()}  # threads go on counting
+        refused = Counter[str]()
+        for pool, count in unreported.items():
+            refused[pool.reason] += count
         report = {
             "pid": os.getpid(),
-            "refused": refused,
+            "refused": +refused,
             "queued": max(self.queue_lengths),
-            "in_flight": max(int(requests.in_flight[0]), *self.queue_lengths),
+            "in_flight": max(int(state.metrics.in_flight[0]), *self.queue_lengths),
             # Short enough for the pipe to take it whole.
             "busy": {" ".join(name)[:100]: count for name, count in busy.most_common(3)},
         }
         with suppress(BlockingIOError):
             os.write(self.pipe, f"{json.dumps(report)}\n".encode())
-            unreported.subtract(refused)
+            for pool, count in unreported.items():
+                pool.unreported -= count

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from headroom_runtime.admission.handlers import Handlers
+from headroom_runtime.admission.limits import Limits
 from headroom_runtime.admission.pools import Handler, all_pools
 
 NEARLY_FULL = 0.9
 REFUSED_LATELY = 10.0
 # Work after a reply has no client either, but it may be meant to take long.
-PATIENCE_AFTER_A_REPLY = 10
+TIMES_LONGER_AFTER_A_REPLY = 10
 POOLS = {
     "threads": "its thread pool",
     "database": "its database pool",
@@ -17,13 +17,13 @@ POOLS = {
 
 
 class StuckWatch:
-    def __init__(self, handlers: Handlers, patience: float) -> None:
-        self.handlers, self.patience = handlers, patience
+    def __init__(self, limits: Limits, stuck_after: float) -> None:
+        self.limits, self.stuck_after = limits, stuck_after
         self.unwanted_since: dict[Handler, float] = {}
 
     def look(self, now: float) -> tuple[str, list[Handler]] | None:
         """Call every second. Gives the limit, and the handlers that hold most of it."""
-        running = set(self.handlers.running.values())
+        running = self.limits.running
         self.unwanted_since = {h: at for h, at in self.unwanted_since.items() if h in running}
         for name, holders in self._full_limits(now):
             overdue = [h for h in holders if h in running and self._is_overdue(h, now)]
@@ -32,20 +32,22 @@ class StuckWatch:
         return None
 
     def _is_overdue(self, handler: Handler, now: float) -> bool:
-        has_replied = handler.stage() == "replied"
+        has_replied = handler.stage == "replied"
         if not has_replied and handler.has_client():
             return False
-        patience = self.patience * (PATIENCE_AFTER_A_REPLY if has_replied else 1)
-        return now - self.unwanted_since.setdefault(handler, now) > patience
+        allowed = self.stuck_after * (TIMES_LONGER_AFTER_A_REPLY if has_replied else 1)
+        return now - self.unwanted_since.setdefault(handler, now) > allowed
 
     def _full_limits(self, now: float) -> Iterator[tuple[str, Sequence[Handler]]]:
-        handlers, places = self.handlers, self.handlers.places
-        if sum(places.totals) >= handlers.max_in_flight * NEARLY_FULL:
-            yield "MAX_IN_FLIGHT", list(handlers.running.values())
-        for mark, limit in set(handlers.limited.values()):
-            if places.count(mark) >= limit:
-                keys = (key for key, (other, _) in handlers.limited.items() if other == mark)
-                yield "a route's limit", [handlers.running[key] for key in keys]
+        limits, shared = self.limits, self.limits.shared
+        if sum(shared.totals) >= limits.max_in_flight * NEARLY_FULL:
+            yield "MAX_IN_FLIGHT", list(limits.running)
+        for mark, limit in set(limits.limited.values()):
+            if shared.count(mark) >= limit:
+                yield (
+                    "a route's limit",
+                    [h for h, (its, _) in limits.limited.items() if its == mark],
+                )
         for pool in all_pools():
             if now - pool.refused_at < REFUSED_LATELY:
                 holders = [each for each in pool.holders() if isinstance(each, Handler)]

@@ -3,15 +3,13 @@
 import os
 import sys
 import traceback
-
-# Bound before gevent patches them: this needs a real thread.
-from _thread import get_ident, start_new_thread
 from collections.abc import Callable
 from math import inf
-from time import monotonic, sleep
+from time import monotonic
 from types import FrameType
 
 from headroom_runtime.logs import json_line
+from headroom_runtime.telemetry.unpatched import unpatched
 
 BLOCKED_AFTER = 1.0
 REPORT_START_EVERY = 30
@@ -22,10 +20,14 @@ def report(level: str, message: str, **extra: str) -> None:
     os.write(1, f"{json_line(level, 'worker', message, extra)}\n".encode())
 
 
+def _watch_this_thread(watch: Callable[[int], None]) -> None:
+    unpatched("_thread.start_new_thread")(watch, (unpatched("_thread.get_ident")(),))
+
+
 class Watchdog:
     def __init__(self) -> None:
-        self.beat()
-        start_new_thread(self._watch, (get_ident(),))
+        self.stand_down()  # until the first beat
+        _watch_this_thread(self._watch)
 
     def beat(self) -> None:
         """The loop calls this several times a second."""
@@ -35,7 +37,7 @@ class Watchdog:
         self.last_beat = inf
 
     def _watch(self, loop_thread: int) -> None:
-        reported = None
+        reported, sleep = None, unpatched("time.sleep")
         while True:
             sleep(BLOCKED_AFTER / 4)
             beat = self.last_beat
@@ -56,24 +58,25 @@ class StartWatch:
         give_up: Callable[[str], None],
     ) -> None:
         self.timeout, self.locate, self.give_up = timeout, locate, give_up
-        self.started, self.main_thread = False, get_ident()
-        start_new_thread(self._watch, ())
+        self.started = False
+        _watch_this_thread(self._watch)
 
-    def _watch(self) -> None:
+    def _watch(self, main_thread: int) -> None:
+        sleep = unpatched("time.sleep")
         began, next_report = monotonic(), REPORT_START_EVERY
         while not self.started:
             waited = monotonic() - began
             if waited >= self.timeout:
                 cause = f"START_TIMEOUT ({self.timeout:g} s) is over"
-                report("error", f"the app did not start: {cause}", stack=self._stack())
+                report("error", f"the app did not start: {cause}", stack=self._stack(main_thread))
                 self.give_up(cause)
             elif waited >= next_report:
                 message = f"the app is still starting after {next_report} s"
-                report("warning", message, stack=self._stack())
+                report("warning", message, stack=self._stack(main_thread))
                 next_report += REPORT_START_EVERY
             sleep(0.1)
 
-    def _stack(self) -> str:
-        frames = self.locate(sys._current_frames()[self.main_thread])
+    def _stack(self, thread: int) -> str:
+        frames = self.locate(sys._current_frames()[thread])
         shown = [frame for frame in frames if not frame.filename.startswith("<frozen importlib")]
         return "".join(traceback.format_list(shown))

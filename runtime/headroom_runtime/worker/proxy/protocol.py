@@ -2,20 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
 
-# A request this old shows that the worker is behind. From then on requests start in order, a few
-# on each turn of the loop. Started all at once, they would hold up replies, timers and probes.
-BEHIND_AFTER = 0.05
-# In the environ of a request that has queued: may it start, and has its socket been quiet?
-QUEUED = "headroom.queued"
 # These give nothing but a reply, so one whose client left while it queued is not run.
 READ_ONLY = ("GET", "HEAD")
-LARGEST_HEAD = 2**15  # nginx's proxy_buffer_size; it answers a larger one with 502
+LARGE_BODY = 100_000  # as in nginx's limits.conf
 _VOUCHED_FOR = re.compile(
     "x-forwarded-.*|x-real-ip|x-request-(id|start|token|limit)"
     "|content-(length|type)|transfer-encoding|script-name"
@@ -54,11 +48,6 @@ def has_hung_up(sock: Any) -> bool:
     return False
 
 
-def is_too_large(headers: Iterable[Any]) -> bool:
-    framing = len("HTTP/1.1 200 OK\r\n\r\n")
-    return sum(len(name) + len(value) + 4 for name, value in headers) + framing > LARGEST_HEAD
-
-
 def probe_headers(body: bytes) -> list[tuple[str, str]]:
     return [("content-type", "application/json"), ("content-length", str(len(body)))]
 
@@ -67,13 +56,3 @@ def error_headers(status: int, refused: str = "") -> list[tuple[str, str]]:
     """A reply with these has nginx write the JSON error, and count it, with a 503's reason."""
     target = f"/.headroom/{status}{refused and '?'}{refused}"
     return [("x-accel-redirect", target), ("content-length", "0")]
-
-
-def error_reply(status: int, refused: str, closes: bool) -> bytes:
-    lines = [f"HTTP/1.1 {status} Error", *map(": ".join, error_headers(status, refused))]
-    return "\r\n".join([*lines, *["connection: close"] * closes, "", ""]).encode()
-
-
-def last_words(status: int) -> bytes:
-    """A whole error reply, for a connection that cannot be used again."""
-    return error_reply(status, "", closes=True)

@@ -13,10 +13,10 @@ from gunicorn.http.errors import ParseException
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from headroom_runtime.worker.wsgi.connection import WholeRequest, read_request
+from headroom_runtime.worker.wsgi.parser import WholeRequest, read_request
 from tests.support.projects import ROOT
 
-# wsgi.py sets the first five, and the rest are objects.
+# The exchange sets the first five, and the rest are objects.
 NOT_COMPARED = "REMOTE_ADDR SERVER_NAME SERVER_PORT wsgi.early_hints wsgi.multithread"
 NOT_COMPARED += " wsgi.errors wsgi.input gunicorn.socket"
 FROM_NGINX = b"Host: shop.test\r\nX-Forwarded-For: ::1\r\nX-Forwarded-Proto: https\r\n"
@@ -48,11 +48,10 @@ def seen_by_app(data, first_read):
     """The environ, the body, whether the connection is kept, and what is left on it."""
     sock = Socket(data[first_read:])
     try:
-        reply, environ, ahead = read_request(data[:first_read], sock, CONFIG)
+        environ, closes, ahead = read_request(data[:first_read], sock, CONFIG)
     except ParseException:
         return 400
     shown = {key: value for key, value in environ.items() if key not in NOT_COMPARED.split()}
-    closes = reply.must_close or reply.req.should_close()
     return shown, environ["wsgi.input"].read(), closes, None if closes else ahead + sock.data
 
 
@@ -111,4 +110,5 @@ def test_the_short_parser_and_the_hand_over_change_nothing(data, first_read):
 
 
 def test_the_usual_request_does_take_the_short_parser():
-    assert isinstance(read_request(NEXT, Socket(b""), CONFIG)[0].req, WholeRequest)
+    with patch("headroom_runtime.worker.wsgi.parser.get_parser", side_effect=AssertionError):
+        assert read_request(NEXT, Socket(b""), CONFIG)[0]["PATH_INFO"] == "/next"

@@ -9,13 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.types import Message
 
 from headroom_runtime.logs import request_id
+from headroom_runtime.worker.proxy.heads import BODILESS
 
-BODILESS = (204, 304)
 DOCUMENTS = (b"application/json", b"text/html")  # whose length a middleware may have dropped
 MOST_BYTES_WITHHELD = 2**16  # besides the newest piece
 
 
-class Withheld:
+class WithheldMessages:
     """The messages that would let the client see a whole reply."""
 
     def __init__(self) -> None:

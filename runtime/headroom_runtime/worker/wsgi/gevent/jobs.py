@@ -1,15 +1,11 @@
 """Keep track of the greenlets that requests start. A drain waits for them, as for requests."""
 
-import logging
 import threading
-import traceback
 from functools import wraps
 from typing import Any
 from weakref import WeakSet
 
-from gevent import Greenlet, getcurrent, joinall, killall
-
-log = logging.getLogger("worker")
+from gevent import Greenlet, getcurrent
 
 
 class Jobs:
@@ -36,15 +32,6 @@ class Jobs:
         threads = {t.ident for t in threading.enumerate() if not t.name.startswith("Dummy-")}
         spawned = [job for job in self.spawned if not job.dead and id(job) not in threads]
         return [*self.requests, *spawned]
-
-    def cut_off(self) -> None:
-        jobs = self.unfinished()
-        for job in jobs:
-            stack = "".join(traceback.format_stack(job.gr_frame)) if job.gr_frame else ""
-            kind = "a request" if job in self.requests else "a greenlet"
-            log.warning("GRACEFUL_TIMEOUT is over; cutting off %s", kind, extra={"stack": stack})
-        killall(jobs, block=False)
-        joinall(jobs, timeout=0.5)
 
     def _note_spawn(self, greenlet: Greenlet) -> None:
         if (current := getcurrent()) in self.requests or current in self.spawned:

@@ -5,10 +5,12 @@ from contextlib import suppress
 from selectors import EVENT_READ
 from socket import MSG_DONTWAIT
 
-from headroom_runtime.worker.proxy.protocol import error_reply
-from headroom_runtime.worker.wsgi.connection import BaseConnection
+from headroom_runtime.worker.proxy.heads import error_head
+from headroom_runtime.worker.wsgi.connection import READ_SIZE, BaseConnection
 from headroom_runtime.worker.wsgi.exchange import PROBE_LINES
-from headroom_runtime.worker.wsgi.threads.queue import Request
+from headroom_runtime.worker.wsgi.parser import WholeRequest
+from headroom_runtime.worker.wsgi.threads.exchange import ThreadExchange
+from headroom_runtime.worker.wsgi.threads.queue import Unread
 
 log = logging.getLogger("worker")
 
@@ -18,52 +20,55 @@ class Connection(BaseConnection):
         if self.ahead:
             self._begin()
         else:  # epoll and kqueue take this from any thread
-            self.worker.poller.register(self.sock, EVENT_READ, self._read)
+            self.server.selector.register(self.sock, EVENT_READ, self._read)
 
     def open(self) -> None:
         """A probe comes on a new connection, and should not wait for another turn."""
         with suppress(OSError):
-            self.ahead = self.sock.recv(2**15, MSG_DONTWAIT)
+            self.ahead = self.sock.recv(READ_SIZE, MSG_DONTWAIT)
         self.await_request()
 
     def _has_whole_request(self) -> bool:
-        is_bare = b"\r\nContent-Length:" not in self.ahead and b"chunked" not in self.ahead
-        return self.ahead.endswith(b"\r\n\r\n") if is_bare else super()._has_whole_request()
+        if b"\r\nContent-Length:" in self.ahead or b"chunked" in self.ahead:
+            return WholeRequest(self.server.worker.cfg).parse(self.ahead)
+        return self.ahead.endswith(b"\r\n\r\n")
 
-    def _read(self, _: object) -> None:
-        self.worker.poller.unregister(self.sock)
+    def _read(self) -> None:
+        self.server.selector.unregister(self.sock)
         self.ahead = self._receive()
-        self._begin() if self.ahead else self._close()
+        self._begin() if self.ahead else self.close()
 
     def _begin(self) -> None:
+        exchange = ThreadExchange(self.server, self.sock)
         if self.ahead.startswith(PROBE_LINES) and self._has_whole_request():
-            self._serve()
+            self.serve(exchange)
         else:
-            self.worker.queue.join(Request(self.ahead, self._serve_on_thread, self._refuse))
+            self.server.pool.join(Unread(self.ahead, exchange, self._serve_on_thread, self._refuse))
 
-    def _serve_on_thread(self, queued: tuple[bool, bool]) -> None:
+    def _serve_on_thread(self, exchange: ThreadExchange) -> None:
         try:
-            self._serve(queued)
+            self.serve(exchange)
         except BaseException:  # the pool must not lose the thread
             log.exception("cannot serve a request")
 
     def _refuse(self, reason: str) -> None:
-        is_reusable, self.ahead = self.worker.alive and self._has_whole_request(), b""
+        is_reusable = self._has_whole_request() and not self.server.state.is_draining
+        head, self.ahead = error_head(503, reason), b""
         with suppress(OSError):
-            self.sock.sendall(error_reply(503, reason, closes=not is_reusable))
+            self.sock.sendall(head.text if is_reusable else head.closing())
         if is_reusable:
             return self.await_request()
         # Closing on input that is unread could make nginx miss the reply, and try again.
-        self._end_output()
-        self.worker.poller.register(self.sock, EVENT_READ, self._discard)
+        self.end()
+        self.server.selector.register(self.sock, EVENT_READ, self._discard)
 
-    def _discard(self, _: object) -> None:
+    def _discard(self) -> None:
         if not self._receive():
-            self.worker.poller.unregister(self.sock)
-            self._close()
+            self.server.selector.unregister(self.sock)
+            self.close()
 
     def _receive(self) -> bytes:
         try:
-            return self.sock.recv(2**15)  # type: ignore[no-any-return]
+            return self.sock.recv(READ_SIZE)
         except OSError:
             return b""

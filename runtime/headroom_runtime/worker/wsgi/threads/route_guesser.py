@@ -8,7 +8,7 @@ UNKNOWN_LANES = 16
 LONGEST_PATH = 256
 
 
-class Lanes:
+class RouteGuesser:
     def __init__(self) -> None:
         self.patterns: dict[str, re.Pattern[str]] = {}
         self._route_of = lru_cache(1024)(self._search)
@@ -17,12 +17,12 @@ class Lanes:
         """Written like /books/<int:id>."""
         if route not in self.patterns:
             pattern = "[^/]+".join(map(re.escape, re.split("<[^>]*>", route)))
-            self.patterns[route] = re.compile(pattern + ".*" * ("<path:" in route))
+            self.patterns[route] = re.compile(f"{pattern}.*" if "<path:" in route else pattern)
             # /books/new before /books/<id>
             self.patterns = dict(sorted(self.patterns.items(), key=lambda item: item[0].count("<")))
             self._route_of.cache_clear()
 
-    def of(self, path: str) -> str:
+    def guess(self, path: str) -> str:
         return self._route_of(re.sub(r"/\d+(?=/|$)", "/0", path[:LONGEST_PATH]))
 
     def _search(self, path: str) -> str:

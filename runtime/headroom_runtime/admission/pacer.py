@@ -13,7 +13,7 @@ MEMORY = 2.0  # seconds, for the cost of a request
 BURST, BURST_OF_WAIT = 0.25, 1 / 3
 
 
-class Pace:
+class Pacer:
     def __init__(self, now: float) -> None:
         self.credit = inf  # starts
         self._seen_at = self._due_at = now

@@ -1,4 +1,4 @@
-"""Wait in a `Line` under asyncio."""
+"""Wait in a `PoolQueue` under asyncio."""
 
 import asyncio
 from contextlib import suppress
@@ -12,7 +12,7 @@ from headroom_runtime.admission.pools import Pool
 class AsyncPool(Pool):
     def enter(self, ticket: Ticket) -> bool:
         """Whether it has a place already. If not, await `wait`."""
-        self.line.enter(ticket)
+        self.queue.enter(ticket)
         return bool(ticket.is_admitted) and self._outcome(ticket)
 
     async def wait(self, ticket: Ticket, at_most: float = inf) -> bool:
@@ -23,5 +23,5 @@ class AsyncPool(Pool):
                 async with asyncio.timeout(self._sleep_time(ticket, deadline)):
                     await decided.wait()
             if ticket.is_admitted is None:
-                self.line.settle()
+                self.queue.settle()
         return self._outcome(ticket)

@@ -4,49 +4,45 @@ import json
 import math
 import os
 import socket
-
-# Bound before gevent patches them: this needs a real thread.
-from _socket import socket as plain_socket
-from _thread import get_ident, start_new_thread
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from time import monotonic, process_time, sleep
+from time import monotonic, process_time
 from typing import Any
 
 from headroom_runtime.config.plan import Plan
-from headroom_runtime.telemetry import libraries
 from headroom_runtime.telemetry.costs import clocks, stacks
-from headroom_runtime.telemetry.costs.accounts import Account
-from headroom_runtime.telemetry.costs.budget import BUSY, budget
-from headroom_runtime.telemetry.costs.sampler import Sampler
+from headroom_runtime.telemetry.costs.accounts import Account, Ledger
+from headroom_runtime.telemetry.costs.budget import BUSY
+from headroom_runtime.telemetry.profiles.sampler import Sampler
+from headroom_runtime.telemetry.unpatched import unpatched
 
 LOOK_EVERY = 0.04
 CPU_BETWEEN_BUSY_LOOKS = 0.06
 SEND_EVERY = 0.5
 # The code that measures is no part of what it measures, so stacks leave its frames out.
-_MEASURING_CODE = f"{Path(__file__).parent}/"
+_MEASURING_CODE = f"{Path(__file__).parents[1]}/"
 
 
 class Profiler:
-    def __init__(self, askers: Path, plan: Plan, memory: Callable[[], int]) -> None:
+    def __init__(self, ledger: Ledger, askers: Path, plan: Plan, memory: Callable[[], int]) -> None:
         """Make it on the loop's thread. Each asker listens on a socket in `askers`."""
-        self.askers, self.memory, self.cpus = askers, memory, plan.cpus_a_worker
+        self.ledger, self.askers, self.memory = ledger, askers, memory
+        self.cpus = plan.cpus_a_worker
         self.package = plan.app.partition(":")[0].partition(".")[0]
         self.worker_model = plan.worker_model or "asyncio"
         self.sampler: Sampler | None = None
         self.lasting = ExitStack()
         self.starved = self.lasting.enter_context(clocks.following_this_thread())
-        self._attended = self._adjusted = monotonic()
+        self._last_beat = self._adjusted = monotonic()
         self.cpu, self._waited, self._pause = process_time(), self.starved(), LOOK_EVERY
-        budget.adjust(self.cpus, 0, is_asked=False)
-        libraries.wrap_imported()
+        ledger.budget.adjust(self.cpus, 0, is_asked=False)
 
-    def attend(self) -> bool:
+    def beat(self) -> bool:
         """Call several times a second, from the loop. Says whether `cpu` was read anew."""
-        before, self._attended = self._attended, (now := monotonic())
-        budget.refill(now - before)
+        before, self._last_beat = self._last_beat, (now := monotonic())
+        self.ledger.budget.refill(now - before)
         if now - self._adjusted < SEND_EVERY:
             return False
         cpu, waited = self.cpu, self._waited
@@ -58,13 +54,12 @@ class Profiler:
         # Each look takes the GIL, and a worker that computes has few waits to show.
         is_busy = used > share * BUSY
         self._pause = min(CPU_BETWEEN_BUSY_LOOKS / share, SEND_EVERY) if is_busy else LOOK_EVERY
-        libraries.wrap_imported()
         if not self._sockets():
             self.stop()
         elif not self.sampler:
-            self.sampler = Sampler(get_ident())
-            start_new_thread(self._run, (self.sampler,))
-        budget.adjust(share, used, is_asked=bool(self.sampler))
+            self.sampler = Sampler(self.ledger, unpatched("_thread.get_ident")())
+            unpatched("_thread.start_new_thread")(self._run, (self.sampler,))
+        self.ledger.budget.adjust(share, used, is_asked=bool(self.sampler))
         return True
 
     def stop(self) -> None:
@@ -80,6 +75,7 @@ class Profiler:
 
     def _run(self, sampler: Sampler) -> None:
         # While this thread holds the GIL and waits for a CPU, the loop is not blocked by the app.
+        sleep = unpatched("time.sleep")
         with clocks.following_this_thread():
             looked = sent = monotonic()
             cpu, starved = process_time(), self.starved()
@@ -128,7 +124,7 @@ class Profiler:
     def _send(self, line: dict[str, Any]) -> None:
         data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
         for name in self._sockets():
-            with suppress(OSError), closing(plain_socket(socket.AF_UNIX)) as asker:
+            with suppress(OSError), closing(unpatched("socket.socket")(socket.AF_UNIX)) as asker:
                 asker.settimeout(SEND_EVERY)
                 asker.connect(str(self.askers / name))
                 asker.sendall(data)

@@ -1,0 +1,63 @@
+"""What nginx says of a request, and which route it has reached, for HTTP and WebSockets alike."""
+
+import sys
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from starlette.routing import compile_path
+
+from headroom_runtime.config.versions import is_known
+from headroom_runtime.logs import request_id
+from headroom_runtime.telemetry.metrics.files import UNMATCHED
+from headroom_runtime.worker.app import django_routes
+from headroom_runtime.worker.proxy import prefix
+from headroom_runtime.worker.proxy.protocol import public_address
+
+_NOT_FOR_THE_APP = (b"x-request-token", b"x-request-limit")
+
+
+def take_forwarded(scope: Any, script_name: str) -> dict[bytes, bytes]:
+    """Put what nginx says of the client where the app looks for it. Returns the headers."""
+    headers = dict(scope["headers"])
+    if b"x-request-token" in headers or b"x-request-limit" in headers:
+        scope["headers"] = [each for each in scope["headers"] if each[0] not in _NOT_FOR_THE_APP]
+    request_id.set(headers[b"x-request-id"].decode())
+    scope["client"] = (headers[b"x-forwarded-for"].decode(), 0)
+    scope["scheme"], scope["server"] = _origin(headers[b"x-forwarded-proto"], headers[b"host"])
+    if script_name or b"x-forwarded-prefix" in headers:
+        prefix.put_in_scope(scope, script_name, headers.get(b"x-forwarded-prefix", b""))
+    return headers
+
+
+@lru_cache(64)
+def _origin(scheme: bytes, host_header: bytes) -> tuple[str, tuple[str, int]]:
+    host, port = public_address(host_header.decode("latin-1"), scheme.decode())
+    return scheme.decode(), (host, int(port))
+
+
+def route_of(scope: Any) -> str:
+    if not (path := getattr(scope.get("route"), "path", None)):
+        return django_routes.route_of(scope) or UNMATCHED
+    # The route is as it was declared, without the prefixes that `include_router` added.
+    full_paths = _full_paths(scope.get("app"), path, id(scope["route"]))
+    if len(full_paths) == 1:
+        return full_paths[0]
+    asked = scope["path"].removeprefix(scope["root_path"])
+    return next((each for each in full_paths if _pattern(each).match(asked)), path)
+
+
+@lru_cache(4096)
+def _full_paths(app: Any, _path: str, route_id: int) -> list[str]:
+    """One for each time that the route is included."""
+    routing = sys.modules.get("fastapi.routing")
+    if routing and is_known("fastapi", "naming routes with their routers' prefixes"):
+        with suppress(Exception):  # a label must not fail a request
+            contexts = routing.iter_route_contexts(app.routes)
+            return [each.path for each in contexts if id(each.original_route) == route_id]
+    return []
+
+
+@lru_cache(1024)
+def _pattern(path: str) -> Any:
+    return compile_path(path)[0]

@@ -1,0 +1,83 @@
+"""All that watches a worker once its app has started, driven by one beat."""
+
+import logging
+from time import time
+from typing import Any
+
+from headroom_runtime.admission.limits import Limits
+from headroom_runtime.telemetry.libraries import Libraries
+from headroom_runtime.telemetry.profiles.profiler import Profiler
+from headroom_runtime.worker.app import hazards
+from headroom_runtime.worker.health.recycling import Recycler
+from headroom_runtime.worker.health.reports import Reports, Stacks
+from headroom_runtime.worker.health.watchdog import Watchdog
+from headroom_runtime.worker.state import State
+
+log = logging.getLogger("worker")
+
+LAST_SECONDS = 2.0  # before a request's timeout, in which it is watched for a hang-up
+
+
+class Monitor:
+    def __init__(self, state: State, worker: Any, stacks: Stacks) -> None:
+        self.state, self.reports, plan = state, Reports(state, stacks), state.plan
+        is_first = worker.slot == 0  # one line in the log is enough
+        self.flush_traces: Any = None
+        self.libraries = Libraries(None) if plan.measures_costs else None
+        if plan.traces:
+            self._start_traces(is_first)
+        if self.libraries:
+            self.libraries.wrap_imported()
+        possible = hazards.possible(plan.worker_model == "gevent", plan.workers)
+        self.hazards = hazards.HazardWatch(possible if is_first else [])
+        self.hazards.look()
+        limits = plan.max_worker_memory, worker.max_requests
+        self.recycler = Recycler(worker.generation, worker.slot, *limits)
+        self.profiler = None
+        if plan.measures_costs:
+            self.profiler = Profiler(state.ledger, state.run.askers, plan, self.recycler.memory)
+        self.watchdog = Watchdog()
+
+    def _start_traces(self, is_first: bool) -> None:
+        from headroom_runtime.telemetry.traces import calls, provider, requests
+
+        if ours := provider.start(self.state.plan.name):
+            self.flush_traces = lambda: provider.flush(ours)
+            self.libraries = Libraries(calls.spans_for)
+        if ours and not requests.is_done_by_the_app():
+            self.state.run.app_traces.unlink(missing_ok=True)
+            self.state.spans = requests.RequestSpans()
+        else:
+            self.state.run.app_traces.touch()
+            if is_first:
+                log.info("the app sets up OpenTelemetry itself, so requests get only its spans")
+
+    def beat(self) -> None:
+        self.watchdog.beat()
+        self.reports.beat()
+        self.hazards.look()
+        if self.libraries:
+            self.libraries.wrap_imported()
+        if self.profiler and self.profiler.beat():  # twice a second, if metrics are on
+            self.state.metrics.observe_worker(self.profiler.cpu, self.recycler.memory())
+            _count_before_timeout(self.state.limits)
+
+    def recycle_if_worn(self) -> None:
+        self.recycler.check(self.state.limits.started, self.reports.stuck)
+
+    def stop(self) -> None:
+        self.watchdog.stand_down()
+        if self.profiler:
+            self.profiler.stop()
+        if self.flush_traces:
+            self.flush_traces()
+
+
+def _count_before_timeout(limits: Limits) -> None:
+    """Once a request's timeout has passed, a hang-up would be mistaken for it."""
+    now = time()
+    request: Any
+    for request in limits.running:
+        is_due = 0 < request.time_to_timeout(now) < LAST_SECONDS
+        if is_due and request.must_be_counted and not (request.is_whole or request.has_client()):
+            request.count_abandoned(now)

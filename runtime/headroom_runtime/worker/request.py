@@ -1,0 +1,194 @@
+"""One request's way through a worker: `admit`, `begin`, the app, and `release`.
+
+A subclass for each kind of worker reads the request, waits, calls the app and writes the reply.
+"""
+
+import logging
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from time import time
+from typing import Any
+
+from headroom_runtime.admission.pool_queue import Ticket
+from headroom_runtime.admission.pools import Handler, current_handler
+from headroom_runtime.telemetry.costs.accounts import Account
+from headroom_runtime.worker.proxy.heads import Head, error_head, own_head
+from headroom_runtime.worker.proxy.protocol import LARGE_BODY, PROBES, READ_ONLY, probe_headers
+from headroom_runtime.worker.state import State
+
+log = logging.getLogger("worker")
+
+# Labels come from fixed sets, or a scanner could add a series with every request.
+METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
+CLIENT_LEFT = 499  # as in nginx's access log
+# Something that takes time. Under asyncio, what it returns is awaited.
+Step = Callable[[], Any]
+
+
+class Request(Handler):
+    state: State
+    method: str
+    path: str
+    # What nginx says of it.
+    arrived: float
+    token: bytes
+    body_size, route_limit = 0, ""
+    # How far it has come.
+    may_start: bool | None = None  # the answer of the loop's queue, if it has waited there
+    is_held = is_admitted = must_be_counted = False
+    status = 0
+    written_at = 0.0  # when nginx was last given a part of the reply, unless that was all of it
+    is_whole = False  # nginx has every byte of the reply, whatever the app does next
+    disconnected = False
+    # What `release` gives back.
+    attempt: int | None = None
+    body_ticket: Ticket | None = None
+    account: Account | None = None
+    span: Any = None
+
+    def hold(self) -> None:
+        self.is_held = True
+        self.state.metrics.in_flight[0] += 1
+
+    def admit(self) -> Iterator[Step]:
+        """Once its steps are done, either it `is_admitted` or it has been answered."""
+        state, limits = self.state, self.state.limits
+        if probe := PROBES.get(self.path):
+            yield partial(self.answer, own_head(self.method, 200, *probe_headers(probe)), probe)
+            return
+        self.read_forwarded()
+        if not self.is_held:
+            self.hold()
+            if state.queue.must_join or time() - self.arrived > state.behind_after:
+                yield self.wait_in_loop_queue
+        if self.may_start and self.disconnected and self.method in READ_ONLY:
+            limits.unstarted += 1
+            yield partial(self.answer, error_head(503))
+            return
+
+        self.attempt, is_repeat = state.attempts.begin(self.token)
+        if is_repeat and state.attempts.has_begun_twice(self.attempt):
+            message = "%s %s was running in two workers that died, and is not run again"
+            log.error(message, self.method, self.path)
+            yield partial(self.answer, error_head(502))
+            return
+        if is_repeat:  # its time went in the worker that died, so no queue may refuse it
+            self.served_by = ("threads",)
+            for pause in state.attempts.begin_again(self.attempt):
+                yield partial(self.sleep, pause)
+        elif self.may_start is False:
+            yield partial(self.answer, error_head(503, "queue"))
+            return
+
+        is_plain = self.body_size < LARGE_BODY and not self.route_limit
+        refusal = "" if is_plain and limits.begin(self) else (yield from self._wait_for_room())
+        if refusal:
+            limits.unstarted += 1
+            # A second run cannot say that the request was not run.
+            yield partial(self.answer, error_head(503, "" if is_repeat else refusal))
+        else:
+            self.is_admitted = self.must_be_counted = True
+
+    def _wait_for_room(self) -> Generator[Step, None, str]:
+        """Gives the limit that refuses it, if any."""
+        bodies, limits, size = self.state.bodies, self.state.limits, self.body_size
+        if size >= LARGE_BODY:  # bodies of like size share a lane
+            ticket = self.body_ticket = Ticket(str(len(str(size))), holder=self, size=size)
+            if not bodies.enter(ticket):
+                yield partial(bodies.wait, ticket)
+            if not ticket.is_admitted:
+                return "bodies"
+        for pause in limits.pauses():
+            if pause:
+                yield partial(self.sleep, pause)
+            if not (refusal := limits.try_to_begin(self, self.route_limit)):
+                break
+        return refusal
+
+    def begin(self) -> None:
+        """Call just before the app. A few requests get an `account`, and some a `span`."""
+        current_handler.set(self)
+        ledger, spans = self.state.ledger, self.state.spans
+        if spans:
+            parent, new_id = self.lone_traceparent(), self.token.decode()
+            if parent is None or not spans.skip(new_id, parent):
+                self.span = spans.begin(
+                    new_id, self.method, self.path, self.headers(), self.arrived
+                )
+        if ledger.budget.random() < ledger.budget.gate:
+            weight = ledger.budget.weigh(self.method, self.path.encode())
+            self.account = ledger.open(self.name, weight, time() - self.arrived) if weight else None
+
+    def count(self, ended: float) -> None:
+        """Not if nginx is to write an error or cut the reply off, as `serve` counts those."""
+        if self.disconnected:
+            self.count_abandoned(ended)
+        elif self.must_be_counted:
+            self.must_be_counted = False
+            self.state.metrics.observe(self.name(), self.status, ended - self.arrived)
+
+    def count_abandoned(self, now: float) -> None:
+        """A client that hung up is told from a 504 by how soon nginx closed the connection."""
+        if self.must_be_counted and self.time_to_timeout(now) > 0:
+            status = self.status if self.written_at else CLIENT_LEFT  # streams end this way
+            self.state.metrics.observe(self.name(), status, now - self.arrived)
+        self.must_be_counted = False
+
+    def end_span(self) -> None:
+        if self.span and self.state.spans:
+            span, self.span = self.span, None
+            self.state.spans.end(span, self.name(), self.status or 500)
+
+    def release(self) -> None:
+        """Call once for every request, however it has ended."""
+        state = self.state
+        if self.attempt is not None:
+            state.attempts.end(self.attempt)
+        state.limits.end(self)
+        if self.body_ticket:
+            state.bodies.leave(self.body_ticket)
+            self.body_ticket = None
+        if self.account:
+            state.ledger.close(self.account)
+            state.metrics.observe_cost(self.account)
+        if self.is_held:
+            state.metrics.in_flight[0] -= 1
+
+    def name(self) -> tuple[str, str]:
+        return self.method if self.method in METHODS else "other", self.route()
+
+    def can_be_shed(self) -> bool:
+        return bool(self.state.plan.max_queue_time)
+
+    def time_left(self) -> float:
+        return self.arrived + self.state.plan.time_for_calls - time()
+
+    def time_to_timeout(self, now: float) -> float:
+        return (self.written_at or self.arrived) + self.state.plan.time_for_calls - now
+
+    # What each kind of worker supplies.
+
+    def read_forwarded(self) -> None:
+        """Note what nginx says of the request, and put it where the app looks for it."""
+        raise NotImplementedError
+
+    def route(self) -> str:
+        raise NotImplementedError
+
+    def headers(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def lone_traceparent(self) -> str | None:
+        """That header, which may be empty. None if there is baggage or a tracestate too."""
+        raise NotImplementedError
+
+    def wait_in_loop_queue(self) -> Any:
+        """Sets `may_start`."""
+        raise NotImplementedError
+
+    def sleep(self, seconds: float) -> Any:
+        raise NotImplementedError
+
+    def answer(self, head: Head, body: bytes = b"") -> Any:
+        """In place of the app."""
+        raise NotImplementedError

@@ -1,0 +1,134 @@
+"""A worker's life: it accepts connections for as long as it is wanted, and then drains.
+
+A subclass for each kind of worker runs the loop, and calls `beat` and waits at each of `beats`.
+"""
+
+import gc
+import logging
+import socket
+from collections.abc import Iterable, Iterator
+from time import monotonic, time
+from typing import Any
+
+from headroom_runtime import logs
+from headroom_runtime.admission.limits import SharedCounts
+from headroom_runtime.admission.pools import Handler, Pool
+from headroom_runtime.worker.app import django_routes, forks
+from headroom_runtime.worker.app.warm_up import warm_up
+from headroom_runtime.worker.base import SlotWorker
+from headroom_runtime.worker.health.exiting import limit_exit
+from headroom_runtime.worker.health.monitor import Monitor
+from headroom_runtime.worker.state import State
+
+log = logging.getLogger("worker")
+
+PAUSE_AFTER_FAILED_ACCEPT = 0.5
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
+TIME_TO_UNWIND = 0.5  # for what has been cut off
+
+
+class Server:
+    def __init__(self, worker: SlotWorker, pool_class: type[Pool]) -> None:
+        self.worker, self.state = worker, State(worker.run_dir, pool_class)
+        self.connections: set[Any] = set()
+        self.unwatched: dict[socket.socket, float] = {}  # listeners, with when to watch them again
+        self.deadline = 0.0
+
+    def open(self) -> None:
+        """Call once the app has started: this tells nginx and `serve` that the worker is up."""
+        worker = self.worker
+        logs.reclaim()
+        warm_up()
+        django_routes.follow()
+        self.monitor = Monitor(self.state, worker, self.stacks)
+        # What was imported lives for good; spare the collector from walking it again and again.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        self.state.limits.shared = SharedCounts(worker.generation.counts, worker.slot)
+        self.listeners = worker.take_slot()
+        for listener in self.listeners:
+            listener.setblocking(False)
+        self.unwatched = dict.fromkeys(self.listeners, 0)
+        forks.in_each_child(self._become_child)
+
+    def beats(self) -> Iterator[None]:
+        while self.worker.is_wanted():
+            self.monitor.recycle_if_worn()
+            yield
+        if not self.worker.has_slot():
+            self.state.limits.shared = SharedCounts()
+        # Now each reply closes its connection, and nginx closes the idle ones. If we did, it
+        # could be just as nginx sends a POST, which it must not send again.
+        self.state.is_draining, self.deadline = True, self.worker.drain_deadline()
+        yield
+        while self.listeners:
+            self.accept(listener := self.listeners.pop())
+            if self.unwatched.pop(listener, None) is None:
+                self.unwatch(listener)
+            listener.close()
+        while (self.connections or self.has_work()) and time() < self.deadline:
+            yield
+
+    def beat(self) -> None:
+        self.worker.beat()
+        self.monitor.beat()
+        for listener, when in list(self.unwatched.items()):
+            if when <= monotonic():
+                del self.unwatched[listener]
+                self.watch(listener)
+
+    def accept(self, listener: socket.socket) -> None:
+        """Take every waiting connection. One a turn would starve new ones while turns are long."""
+        try:
+            while True:
+                self.connect(listener.accept()[0])
+        except (BlockingIOError, ConnectionAbortedError):
+            pass
+        except OSError as error:  # the listener stays readable, so the loop would spin
+            log.error("cannot accept a connection: %s", error.strerror)
+            if listener not in self.unwatched:
+                self.unwatch(listener)
+            self.unwatched[listener] = monotonic() + PAUSE_AFTER_FAILED_ACCEPT
+
+    def report_cut_off(self, kind: str, **extra: str) -> None:
+        log.warning("GRACEFUL_TIMEOUT is over; cutting off %s", kind, extra=extra)
+
+    def prepare_to_exit(self) -> None:
+        self.worker.expect_silence(self.state.plan.gunicorn_stop_time)
+        self.monitor.stop()
+        limit_exit(self.deadline)
+
+    def _become_child(self) -> None:
+        if not self.state.is_forked_child:
+            self.state.is_forked_child = True
+            forks.detach([*self.listeners, *map(self.socket_of, self.connections)])
+            self.abandon_loop()
+
+    # What each kind of worker supplies.
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def watch(self, listener: socket.socket) -> None:
+        """Call `accept` whenever it is readable."""
+        raise NotImplementedError
+
+    def unwatch(self, listener: socket.socket) -> None:
+        raise NotImplementedError
+
+    def connect(self, sock: socket.socket) -> None:
+        raise NotImplementedError
+
+    def has_work(self) -> bool:
+        """Whether a request, or anything that one has started, is still running."""
+        raise NotImplementedError
+
+    def stacks(self, handlers: list[Handler]) -> Iterable[tuple[Handler, str]]:
+        raise NotImplementedError
+
+    def socket_of(self, connection: Any) -> Any:
+        return connection.sock
+
+    def abandon_loop(self) -> None:
+        """In a forked child, so that it runs no other request."""

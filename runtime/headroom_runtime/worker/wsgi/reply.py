@@ -1,0 +1,141 @@
+"""Write a WSGI app's reply to nginx."""
+
+import re
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from time import time
+from typing import Any
+from wsgiref.util import is_hop_by_hop
+
+from headroom_runtime.worker.proxy.heads import (
+    LAST_CHUNK,
+    SMALL_BODY,
+    Head,
+    chunk,
+    error_head,
+    make_head,
+)
+from headroom_runtime.worker.proxy.protocol import has_hung_up
+from headroom_runtime.worker.request import Request
+
+STATUS = re.compile(r"[0-9]{3}( [\t -~\x80-\xff]*)?")
+UPGRADE = {("connection", "upgrade"), ("upgrade", "websocket")}
+
+
+@lru_cache(256)  # as the checks cost 5% of a request
+def _head(method: str, status: str, *headers: tuple[str, str]) -> Head:
+    if not STATUS.fullmatch(status):
+        raise ValueError(f"{status!r} is not a status")
+    code, kept, is_upgrade = int(status[:3]), [], False
+    for name, value in headers:
+        if not (isinstance(name, str) and isinstance(value, str)):
+            raise TypeError(f"the header {name!r} and its value must be text")
+        lower_name, value = name.lower(), value.strip(" \t")
+        if code == 101 and (lower_name, value.lower()) in UPGRADE:
+            is_upgrade = True
+        elif is_hop_by_hop(name) or lower_name in ("server", "date"):
+            continue
+        if code != 204 or lower_name != "content-length":
+            kept.append((name.encode("latin-1"), value.encode("latin-1")))
+    if code < 200 and not is_upgrade:  # nginx would wait for the real reply
+        raise ValueError(f"{code} cannot be the status of a whole reply")
+    return make_head(method, status.encode("latin-1"), kept)
+
+
+def end_output(sock: socket.socket) -> None:
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_WR)
+
+
+class Reply(Request):
+    sock: socket.socket
+    closes: bool  # whether the connection is not to be used again
+    on_whole: Callable[[], None]
+    head: Head | None = None
+    is_head_sent = False
+    sent = 0
+
+    def start_response(self, status: str, headers: Any, exc_info: Any = None) -> Any:
+        if exc_info and self.is_head_sent:
+            raise exc_info[1].with_traceback(exc_info[2])
+        if self.head and not exc_info:
+            raise AssertionError("the app called start_response twice")
+        self.head = _head(self.method, status, *map(tuple, headers))
+        self.route()  # the framework forgets the request before it returns
+        self.status, self.stage = self.head.status, "streaming"
+        return self.write
+
+    def write(self, data: bytes) -> None:
+        if not (head := self.head):
+            raise RuntimeError("the app did not call start_response")
+        if not isinstance(data, bytes):
+            raise TypeError(f"a reply is made of bytes, and the app gave {type(data).__name__}")
+        if self.is_whole:  # the connection may be another request's by now
+            if head.is_chunked:
+                raise ValueError("the app wrote to a reply that has ended")
+            return
+        if head.is_chunked:
+            self._send(head, chunk(data))
+        else:
+            left = (head.length or 0) - self.sent if head.has_body else 0
+            self._send(head, data[:left])
+            if len(data) >= left:
+                return self._hand_on()
+            self.sent += len(data)
+        if data or not self.written_at:
+            self.written_at = time()
+
+    def end_reply(self) -> None:
+        if not (self.is_whole or self.is_head_sent):
+            self.write(b"")
+        if self.is_whole or not self.head:
+            return
+        if not self.head.is_chunked:
+            raise ValueError(
+                f"the reply ended after {self.sent} bytes, "
+                f"but its Content-Length is {self.head.length}"
+            )
+        self._send(self.head, LAST_CHUNK)
+        self._hand_on()
+
+    def answer(self, head: Head, body: bytes = b"") -> None:
+        self.head = head
+        self.write(body)
+
+    def fail(self) -> None:
+        """The client gets an error if it has had nothing yet, or else sees the reply cut off."""
+        if self.is_whole:
+            return
+        self.disconnected = not self.has_client()  # now, as the failure makes nginx hang up too
+        self.must_be_counted &= self.disconnected
+        if not self.is_head_sent:
+            self.status = 500
+            with suppress(OSError):
+                self.sock.sendall(error_head(500).closing())
+        end_output(self.sock)
+
+    def has_client(self) -> bool:
+        return not (self.disconnected or has_hung_up(self.sock))
+
+    def _send(self, head: Head, data: bytes) -> None:
+        if not self.is_head_sent:
+            self.is_head_sent, text = True, head.closing() if self.closes else head.text
+            if head.is_too_large:
+                self.must_be_counted = False
+            if len(data) < SMALL_BODY:
+                data = text + data
+            else:
+                self._send(head, text)
+        try:
+            # gevent's `sendall` costs a second system call, which is rarely needed.
+            if data and (sent := self.sock.send(data)) < len(data):
+                self.sock.sendall(memoryview(data)[sent:])
+        except OSError:
+            self.disconnected = True
+            raise
+
+    def _hand_on(self) -> None:
+        self.is_whole = True
+        self.on_whole()

@@ -1,0 +1,70 @@
+"""Serve a WSGI app on threads. The main one runs no app code, so it can always answer probes."""
+
+import socket
+import sys
+import traceback
+from collections.abc import Iterator
+from functools import partial
+from selectors import EVENT_READ, DefaultSelector
+from threading import Lock
+from time import monotonic
+
+from headroom_runtime.admission.loop_queue import BEAT
+from headroom_runtime.admission.pools import BlockingPool, Handler
+from headroom_runtime.worker.base import SlotWorker
+from headroom_runtime.worker.server import Server
+from headroom_runtime.worker.wsgi.threads.connection import Connection
+from headroom_runtime.worker.wsgi.threads.queue import ThreadPool
+from headroom_runtime.worker.wsgi.threads.route_guesser import RouteGuesser
+
+
+class ThreadServer(Server):
+    def __init__(self, worker: SlotWorker) -> None:
+        super().__init__(worker, BlockingPool)
+        self.lock, self.routes, self.selector = Lock(), RouteGuesser(), DefaultSelector()
+        self.pool = ThreadPool(self.state, self.lock, self.routes)
+        self.app = worker.app.wsgi()
+
+    def run(self) -> None:
+        try:
+            self.pool.start()
+            self.open()
+            try:
+                self._serve()
+            finally:  # also after SIGQUIT
+                self.prepare_to_exit()
+        finally:
+            self.pool.stop()
+
+    def _serve(self) -> None:
+        running = self.state.limits.running
+        for _ in self.beats():
+            with self.lock:
+                self.beat()
+                self.pool.beat()
+                for handler in running:
+                    self.routes.learn(handler.name()[1])
+            next_beat = monotonic() + BEAT
+            while (left := next_beat - monotonic()) > 0:
+                for key, _events in self.selector.select(min(self.pool.turn(), left)):
+                    key.data()
+        with self.lock:
+            for _handler, stack in self.stacks(list(running)):
+                self.report_cut_off("a request", stack=stack)
+
+    def watch(self, listener: socket.socket) -> None:
+        self.selector.register(listener, EVENT_READ, partial(self.accept, listener))
+
+    def unwatch(self, listener: socket.socket) -> None:
+        self.selector.unregister(listener)
+
+    def connect(self, sock: socket.socket) -> None:
+        Connection(self, sock).open()
+
+    def has_work(self) -> bool:
+        return bool(self.pool.queue.held)
+
+    def stacks(self, handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
+        frames = sys._current_frames()
+        for handler in handlers:
+            yield handler, "".join(traceback.format_stack(frames[handler.thread or 0]))
