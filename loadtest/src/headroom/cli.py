@@ -15,7 +15,7 @@ from headroom import result
 from headroom.analysis import verdict
 from headroom.commands.check import check
 from headroom.commands.compare import compare
-from headroom.commands.drill.command import rehearse
+from headroom.commands.drill.command import run_drill
 from headroom.commands.find import find
 from headroom.commands.peak import peak
 from headroom.errors import CannotRun
@@ -227,7 +227,7 @@ def _add_drill(kind: str, question: str, own: tuple[str, ...]) -> None:
             html=settings.html or Path(f"drill-{kind}.html"),
         )
         refuse_unwritable(settings)
-        outcome = rehearse(kind, settings, _progress(settings))
+        outcome = run_drill(kind, settings, _progress(settings))
         if outcome.has_reason(*verdict.CUT_SHORT):
             settings = spare_finished(settings, own_names)
         Progress().say(f"the reports are {settings.html} and {settings.json}")
@@ -266,7 +266,8 @@ def worker_command(master: str, **flags: Any) -> None:
 def _settings(
     flags: dict[str, Any], file: Path | None = None, discover: bool = False, **defaults: str
 ) -> Settings:
-    if file := file or (config.discover() if discover else None):
+    file = file or (config.discover() if discover else None)
+    if file:
         Progress().say(f"reading {file}")
     given = {k.replace("_", "-"): v for k, v in flags.items() if v not in (None, (), False)}
     arguments = click.get_current_context().meta.get("arguments", ())

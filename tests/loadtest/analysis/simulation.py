@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from random import Random
 
 from headroom.commands.check import measure
-from headroom.commands.find import climb
+from headroom.commands.find import find_capacity
 from headroom.load.generator import Measurement
 from headroom.options import config
 from headroom.result import Error
-from headroom.targets.observer import Observer
+from headroom.targets.profiles import ProfileReader
 from headroom.wire.histogram import bucket
 from headroom.wire.tally import Ledger, Tally
 
@@ -63,10 +63,10 @@ def fail(tally, due, count, **why):
         tally.errors.append(Error("GET /", "it failed", count, **why))
 
 
-class Fleet:
+class LoadGenerator:
     def __init__(self, server, timeout):
         self.server, self.timeout, self.now, self.watchers = server, timeout, 0.0, []
-        self.observer = Observer([])
+        self.profiles = ProfileReader([])
 
     @contextlib.contextmanager
     def watched_by(self, watcher):
@@ -77,7 +77,7 @@ class Fleet:
     def finish(self, at):
         self.duration = at
 
-    def run(self, rate, warmup, duration, _watch):
+    def run(self, rate, warmup, duration):
         self.duration, ledger, tally = duration, Ledger(self.timeout), Tally()
         origin, size = self.now + warmup, math.ceil(rate / BATCHES_A_SECOND)
         slot, look_at, end = 0, 0.25, 0
@@ -100,7 +100,7 @@ class Fleet:
                     watcher(due + warmup, ledger)
         ledger.add("worker", tally)
         self.now = origin + max(end, self.duration) + 0.5
-        return Measurement("http://simulated", ledger, self.duration)
+        return Measurement("http://simulated", ledger, rate, duration=self.duration)
 
 
 class Silence:
@@ -114,9 +114,11 @@ class Silence:
 def find(server, guess=None, **flags):
     """The result, and the seconds that the search took."""
     settings, progress = config.load({"duration": "4s", "warmup": "0"} | flags), Silence()
-    fleet = Fleet(server, settings.timeout)
+    load = LoadGenerator(server, settings.timeout)
 
     def try_rate(rate, label):
-        return measure(fleet, settings, rate, progress, label, is_step=True)
+        return measure(load, settings, rate, progress, label, is_step=True)
 
-    return climb(fleet, settings, progress, try_rate, guess, clock=lambda: fleet.now), fleet.now
+    return find_capacity(
+        load, settings, progress, try_rate, guess, clock=lambda: load.now
+    ), load.now

@@ -15,8 +15,9 @@ from headroom.wire.messages import Beat, Boot, Bundle, Failed, Hello
 
 
 def test_the_load_steps_up_and_a_watcher_can_end_it_with_every_reply_counted(server):
-    with generator.start(config.load({"url": f"{server.url}/?delay=0.3"}), Progress()) as workers:
-        run = workers.run(40, 0, 600, lambda *_: workers.finish(3), (10, 1), keep_seconds=True)
+    settings = config.load({"url": f"{server.url}/?delay=0.3"})
+    with generator.start(settings, Progress()) as load, load.watched_by(lambda *_: load.finish(3)):
+        run = load.run(40, 0, 600, (10, 1), keep_seconds=True)
 
     assert (run.duration, run.cut_short, run.ledger.total.failures) == (3, None, 0)
     assert [second.requests for second in run.ledger.timeline()] == [10, 40, 40]

@@ -61,9 +61,9 @@ def judge(base: Sequence[Turn], new: Sequence[Turn], max_errors: float) -> Judge
     found = Judgement([], [], [], is_settled=True)
     ranked: list[tuple[int, float, Check]] = []
     for name in sorted({name for turn in (*base, *new) for name in turn} - {NOT_SENT}):
-        found.changes.append(change := Change(name, {}))
         before, after = _failures(base, name), _failures(new, name)
-        change.figures["failed"] = (_share(*before), _share(*after))
+        change = Change(name, {"failed": (_share(*before), _share(*after))})
+        found.changes.append(change)
         for check in _errors(name, before, after, max_errors):
             change.worse.append("failed")
             ranked.append((-1, 0, check))
@@ -78,11 +78,13 @@ def judge(base: Sequence[Turn], new: Sequence[Turn], max_errors: float) -> Judge
                 continue
             low, middle, high = _growth(pairs, measure)
             is_worse = middle >= 1 and low > 0.3
-            change.worse += [measure.name] * is_worse
+            if is_worse:
+                change.worse.append(measure.name)
             if is_named:  # what follows from the first regression is only marked in the table
                 continue
             is_clear &= low > 0.75 or high < 1 or (middle < 0.6 and high < 1.6)
-            if is_named := is_worse:
+            if is_worse:
+                is_named = True
                 words = f"{measure.words.format(measure.show(now))}, was {measure.show(was)}"
                 check = Check("regression", f"{name}: {measure.name}", "fail", f"{name}: {words}")
                 ranked.append((rank, -middle, check))

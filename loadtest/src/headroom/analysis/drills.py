@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from headroom.analysis import verdict
-from headroom.options.units import show_rate, show_share
+from headroom.options.units import show_count, show_rate, show_share
 from headroom.result import Check, Error, Figures, Limits, Note, Phase, Point, Verdict
 from headroom.wire.tally import Ledger
 
@@ -24,7 +24,7 @@ def is_full(node_cpu: float | None) -> bool:
 
 
 def replicas(count: int) -> str:
-    return f"{count} replica{'s' * (count != 1)}"
+    return show_count(count, "replica")
 
 
 def excuse(checks: list[Check], node_cpu: float | None, errors: Sequence[Error]) -> list[Check]:

@@ -28,7 +28,7 @@ def _overturned(steps: Sequence[Step]) -> list[int]:
 def excused(steps: Sequence[Step]) -> list[int]:
     """The first step may meet a cold start, and one more may meet a pause. Others count."""
     overturned = _overturned(steps)
-    return [0] * (0 in overturned) + [position for position in overturned if position][:1]
+    return overturned[:2] if 0 in overturned else overturned[:1]
 
 
 def failures(steps: Sequence[Step]) -> list[Step]:
@@ -65,7 +65,8 @@ def ceiling(steps: Sequence[Step]) -> float | None:
 
 
 def disagreement(steps: Sequence[Step]) -> str | None:
-    if ceiling(steps) or not (failed := failures(steps)):
+    failed = failures(steps)
+    if ceiling(steps) or not failed:
         return None
     bound = min(failed, key=lambda step: step.offered_rate)
     rate, passed = bound.offered_rate, [step for step in steps if step.verdict == "pass"]

@@ -5,7 +5,7 @@ import math
 from statistics import mean
 
 from headroom.analysis import verdict
-from headroom.result import Limits, Result, Second, Step
+from headroom.result import Check, Limits, Result, Second, Step
 from headroom.wire.tally import Counts
 
 # Stricter than a check's, since a step is too short for a slow queue to reach the limits.
@@ -13,23 +13,18 @@ _QUEUE_GROWTH = 0.01
 _REFUSING = 0.02
 
 
-def fail_if_queue_grew(run: Result) -> bool:
-    growth = list(verdict.queue_growth(run, _QUEUE_GROWTH))
-    if run.verdict == "pass" and growth:
-        verdict.conclude(run, growth)
-    return bool(growth)
+def queue_growth(run: Result) -> list[Check]:
+    return list(verdict.queue_growth(run, _QUEUE_GROWTH))
 
 
 def as_step(run: Result) -> Step:
-    """Also fails the run if its queue grew at all."""
-    growth = fail_if_queue_grew(run)
     step = Step(
         **{name: getattr(run, name) for name in Step.__struct_fields__ if hasattr(run, name)}
     )
     if run.verdict != "fail" or not run.successes:
         return step
     seconds = [second for second in run.timeline if second.second + 1 <= run.duration_s]
-    if growth:
+    if queue_growth(run):
         step.overload, step.served_rate = "queued", _pace_of_queue(seconds)
     elif refusing := list(itertools.takewhile(_is_refusing, reversed(seconds))):
         # The refusals began somewhere inside the earliest of these seconds.

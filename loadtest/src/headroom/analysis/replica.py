@@ -1,9 +1,10 @@
-"""One replica's size, and what a fleet of them needs. Pure."""
+"""One replica's size, and what a fleet of them needs."""
 
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from headroom.options.units import show_count
 from headroom.result import Sizing
 
 _MIB = 2**20
@@ -66,7 +67,7 @@ class Pod:
 
 
 def in_words(cpus: float | None, memory: str | None) -> str:
-    cpu = f"{cpus:g} CPU{'s' * (cpus > 1)}" if cpus else None
+    cpu = show_count(cpus, "CPU") if cpus else None
     return " and ".join(filter(None, (cpu, memory)))
 
 

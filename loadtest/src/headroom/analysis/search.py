@@ -64,7 +64,8 @@ def next_rate(
     """
     if not steps:
         return min(first, highest)
-    if (left := min(time_for, MAX_STEPS - len(steps))) < 1:
+    left = min(time_for, MAX_STEPS - len(steps))
+    if left < 1:
         return None
     found = bracket(steps)
     closing = _closing(steps, found, lowest)
@@ -92,7 +93,7 @@ def _closing(steps: Sequence[Step], found: Bracket, lowest: float) -> list[float
         answer = max(_round(found.top / _MARGIN), lowest)
     again = [found.high] if found.high and _failed_its_only_try(steps, found.high) else []
     is_last = not again and steps[-1].offered_rate == answer
-    return again + [answer] * max(2 - tries(steps, answer, "pass"), not is_last)
+    return again + [answer] * max(2 - tries(steps, answer, "pass"), 0 if is_last else 1)
 
 
 def _failed_its_only_try(steps: Sequence[Step], rate: float) -> bool:
@@ -137,7 +138,8 @@ def _between(steps: Sequence[Step], top: float, high: float, precision: float) -
     if high <= top * (1 + precision):
         return None
     rate = _round(math.sqrt(top * high))
-    if (guess := _guess(steps, high, precision)) and guess > top * (1 + precision / 2):
+    guess = _guess(steps, high, precision)
+    if guess and guess > top * (1 + precision / 2):
         rate = guess
     elif guess and top < guess * _NEAR:
         # The guess held, so the limit is probably just above. Each stride doubles the distance.

@@ -2,30 +2,27 @@
 
 import itertools
 import platform
-from datetime import UTC, datetime
 from importlib.metadata import version
 
 from headroom.analysis import overload, verdict
 from headroom.analysis.diagnosis.explain import explain
-from headroom.analysis.diagnosis.profile import Profile
 from headroom.errors import CannotRun
 from headroom.load import generator, machine
-from headroom.load.generator import Fleet, Measurement, Watcher
+from headroom.load.generator import LoadGenerator, Measurement
 from headroom.options.settings import Settings
 from headroom.options.units import show_rate
 from headroom.report.progress import Progress
 from headroom.result import Result
-from headroom.targets import measured
-from headroom.wire.tally import Ledger
+from headroom.targets import services
 
 
 def check(settings: Settings, progress: Progress) -> Result:
     rate = required_rate(settings)
-    subject = measured.find(settings)
-    with generator.start(settings, progress, rate) as workers:
-        workers.observer.follow(subject.entrances())
-        result = workers.end(measure(workers, settings, rate, progress, show_rate(rate)))
-    subject.describe(result)
+    service = services.identify(settings)
+    with generator.start(settings, progress, rate) as load:
+        load.profiles.follow(service.exec_commands())
+        result = load.end(measure(load, settings, rate, progress, show_rate(rate)))
+    service.describe(result)
     return result
 
 
@@ -41,51 +38,42 @@ def required_rate(settings: Settings) -> float:
 
 
 def measure(
-    workers: Fleet,
+    load: LoadGenerator,
     settings: Settings,
     rate: float,
     progress: Progress,
     label: str,
-    also: Watcher | None = None,
     is_step: bool = False,
 ) -> Result:
-    started_at, profile = timestamp(), Profile()
-    workers.observer.await_lines()
-    with progress.run(label, settings.warmup, settings.duration) as show:
-
-        def watch(elapsed: float, ledger: Ledger) -> None:
-            show(elapsed, ledger)
-            workers.observer.record_from(settings.warmup - elapsed, profile)
-            if also:
-                also(elapsed, ledger)
-
-        run = workers.run(rate, settings.warmup, settings.duration, watch)
-    result = unjudged(run, settings, rate, started_at)
-    result.warnings += workers.observer.stop_recording()
+    load.profiles.await_lines()
+    with progress.run(label, settings.warmup, settings.duration) as show, load.watched_by(show):
+        run = load.run(rate, settings.warmup, settings.duration)
+    result = unjudged(run, settings)
+    result.warnings += load.profiles.stop_recording()
     result.warnings += verdict.few_samples(result)
-    checks = [verdict.cut_short(cut.code, cut.message)] if (cut := run.cut_short) else []
-    if not cut or (cut.code == "stopped" and result.requests):
+    checks = [run.cut_short] if run.cut_short else []
+    if not run.cut_short or (run.cut_short.code == "stopped" and result.requests):
         checks += verdict.judge(result)
     if run.ledger.exit_code:
         checks.append(verdict.exit_code(run.ledger.exit_code))
     verdict.conclude(result, checks)
-    if is_step:
-        overload.fail_if_queue_grew(result)
+    if is_step and result.verdict == "pass":
+        verdict.conclude(result, overload.queue_growth(result))
     if result.verdict == "pass":
         result.warnings += verdict.hidden_failures(result)
-    explain(result, profile, run.ledger.paths)
+    explain(result, run.profile, run.ledger.paths)
     return result
 
 
-def unjudged(run: Measurement, settings: Settings, rate: float, started_at: str) -> Result:
+def unjudged(run: Measurement, settings: Settings) -> Result:
     ledger = run.ledger
     return Result(
         command="check",
         url=run.url,
-        started_at=started_at,
+        started_at=run.started_at,
         duration_s=round(run.duration, 3),
         limits=settings.limits,
-        offered_rate=rate,
+        offered_rate=run.rate,
         achieved_rate=ledger.achieved_rate(run.duration),
         routes=ledger.routes(),
         errors=ledger.errors(),
@@ -96,10 +84,6 @@ def unjudged(run: Measurement, settings: Settings, rate: float, started_at: str)
         warnings=list(ledger.notes),
         **ledger.total.figures(),
     )
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def common_conditions(settings: Settings) -> dict[str, str]:

@@ -11,12 +11,10 @@ from headroom.analysis import verdict
 from headroom.analysis.comparison import LEAST_PAIRS, Judgement, Turn, judge
 from headroom.analysis.diagnosis import templates
 from headroom.analysis.diagnosis.explain import add_costs
-from headroom.analysis.diagnosis.profile import Profile
-from headroom.analysis.diagnosis.symptoms import is_overload
-from headroom.commands.check import common_conditions, measure, required_rate, timestamp, unjudged
+from headroom.commands.check import common_conditions, measure, required_rate, unjudged
 from headroom.errors import CannotRun
 from headroom.load import generator
-from headroom.load.generator import Fleet, Measurement
+from headroom.load.generator import LoadGenerator, Measurement, timestamp
 from headroom.options.settings import Settings
 from headroom.options.units import show_rate
 from headroom.report.progress import Progress
@@ -34,9 +32,9 @@ _BASE_NAME = "HEADROOM_BASE"
 
 
 class _Side:
-    def __init__(self, name: str, settings: Settings, workers: Fleet) -> None:
-        self.name, self.settings, self.workers = name, settings, workers
-        self.runs: list[tuple[Measurement, Profile]] = []
+    def __init__(self, name: str, settings: Settings, load: LoadGenerator) -> None:
+        self.name, self.settings, self.load = name, settings, load
+        self.runs: list[Measurement] = []
 
     @contextlib.contextmanager
     def _named(self) -> Iterator[None]:
@@ -48,53 +46,52 @@ class _Side:
     def warm_up(self, rate: float, progress: Progress) -> Result:
         brief = replace(self.settings, warmup=_TURN, duration=max(self.settings.warmup, _TURN))
         with self._named():
-            return measure(self.workers, brief, rate, progress, f"{self.name}, {show_rate(rate)}")
+            return measure(self.load, brief, rate, progress, f"{self.name}, {show_rate(rate)}")
 
-    def take_turn(self, rate: float) -> Note | None:
+    def take_turn(self, rate: float) -> Check | None:
         """The turn's last lines come in while the other side has its turn."""
-        self.workers.observer.record_from(0, profile := Profile())
         with self._named():
-            run = self.workers.run(rate, 0, _TURN, lambda *_: None)
+            run = self.load.run(rate, 0, _TURN)
         if not run.cut_short:
-            self.runs.append((run, profile))
+            self.runs.append(run)
         return run.cut_short
 
     def turns(self, count: int, names: Mapping[str, str]) -> Iterator[Turn]:
-        for run, profile in self.runs[:count]:
+        for run in self.runs[:count]:
             run.ledger.merge_routes(names)
             routes = [route for route in run.ledger.routes() if not route.own]
-            add_costs(routes, profile, run.ledger.paths)
+            add_costs(routes, run.profile, run.ledger.paths)
             yield {route.name: route for route in routes}
 
 
 def _judge(base: _Side, new: _Side, count: int) -> Judgement:
     runs = base.runs + new.runs
-    paths = {name: path for run, _ in runs for name, path in run.ledger.paths.items()}
+    paths = {name: path for run in runs for name, path in run.ledger.paths.items()}
     # One by one, such URLs are too rare to be judged.
-    names = templates.for_varied_urls(paths, {name for _, seen in new.runs for name in seen.groups})
+    known = {name for run in new.runs for name in run.profile.groups}
+    names = templates.for_varied_urls(paths, known)
     return judge([*base.turns(count, names)], [*new.turns(count, names)], new.settings.max_errors)
 
 
 def compare(urls: tuple[str, str], settings: Settings, progress: Progress) -> Result:
-    rate, started_at, metrics = required_rate(settings), timestamp(), settings.metrics or ()
+    rate, started_at, metrics = required_rate(settings), timestamp(), settings.metrics
     if len(metrics) not in (0, 2):
         raise CannotRun("--metrics: give it twice, for the base and then for the new version")
     with contextlib.ExitStack() as stack:
         sides = []
         for number, name in enumerate(("the base", "the new version")):
             own = replace(settings, base_url=urls[number], metrics=metrics[number : number + 1])
-            sides.append(
-                _Side(name, own, stack.enter_context(generator.start(own, progress, rate)))
-            )
+            load = stack.enter_context(generator.start(own, progress, rate))
+            sides.append(_Side(name, own, load))
         base, new = sides
         rate, warnings = _warm_up(base, new, rate, progress)
         cut = _alternate(base, new, rate, progress)
-        unread = [note for side in sides for note in side.workers.observer.stop_recording()]
+        unread = [note for side in sides for note in side.load.profiles.stop_recording()]
         result = _summarise(base, new, rate, started_at, cut)
         # What is missing from a run that was cut short needs no other reason.
         result.warnings = warnings if cut else result.warnings + warnings + unread
         for side in sides:  # so that the locustfile can clean up
-            side.workers.end(unjudged(Measurement("", Ledger(0)), settings, rate, started_at))
+            side.load.end(unjudged(Measurement("", Ledger(0), rate), settings))
     return result
 
 
@@ -108,7 +105,7 @@ def _warm_up(base: _Side, new: _Side, rate: float, progress: Progress) -> tuple[
             break
         rate /= 2
     message = f"{show_rate(asked)} was too much for the base, so both ran at {show_rate(rate)}"
-    return rate, [Note("rate_lowered", message)] * (rate < asked)
+    return rate, [Note("rate_lowered", message)] if rate < asked else []
 
 
 def _is_busy(server: Server | None) -> bool:
@@ -119,10 +116,11 @@ def _is_busy(server: Server | None) -> bool:
 
 
 def _is_strained(run: Result) -> bool:
-    return is_overload(run) or run.has_reason("falling_behind", "generator")
+    is_overloaded = run.failed_mostly(lambda error: error.is_overload)
+    return is_overloaded or run.has_reason("falling_behind", "generator")
 
 
-def _alternate(base: _Side, new: _Side, rate: float, progress: Progress) -> Note | None:
+def _alternate(base: _Side, new: _Side, rate: float, progress: Progress) -> Check | None:
     planned = max(math.ceil(base.settings.duration / _TURN), LEAST_PAIRS)
     with progress.run("taking turns", 0, 0) as show:
         for done in range(planned * _MOST_EXTENSION):
@@ -135,9 +133,9 @@ def _alternate(base: _Side, new: _Side, rate: float, progress: Progress) -> Note
     return None
 
 
-def _summarise(base: _Side, new: _Side, rate: float, started_at: str, cut: Note | None) -> Result:
-    settings, count, total = new.settings, len(new.runs), Counts.empty()
-    for run, _ in new.runs:
+def _summarise(base: _Side, new: _Side, rate: float, started_at: str, cut: Check | None) -> Result:
+    settings, count, total = new.settings, len(new.runs), Counts()
+    for run in new.runs:
         total.merge(run.ledger.total)
     found = _judge(base, new, count)
     result = Result(
@@ -159,7 +157,7 @@ def _summarise(base: _Side, new: _Side, rate: float, started_at: str, cut: Note 
         result.service = Service(project.name() or "service", project.commit())
     checks, judged = found.checks, len(found.changes) - len(found.warnings)
     if cut:
-        checks = [verdict.cut_short(cut.code, cut.message)]
+        checks = [cut]
     elif not checks and not judged:
         checks = [Check("no_requests", "routes", "inconclusive", "no route could be compared")]
     elif not checks:

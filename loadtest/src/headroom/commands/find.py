@@ -9,13 +9,13 @@ from headroom.analysis import evidence, overload, search, sizing, verdict
 from headroom.commands.check import measure
 from headroom.errors import CannotRun
 from headroom.load import generator
-from headroom.load.generator import Fleet, Watcher
+from headroom.load.generator import LoadGenerator, Watcher
 from headroom.options import units
 from headroom.options.settings import Settings
 from headroom.options.units import show_rate
 from headroom.report.progress import Progress
 from headroom.result import BrokenStep, Check, Note, Result, Step
-from headroom.targets import measured
+from headroom.targets import services
 from headroom.wire.tally import Ledger
 
 _FIRST_RATE = 100.0
@@ -34,15 +34,15 @@ _MAY_END_AT_A_LOWER_RATE = (408, 429, 502)
 
 def find(settings: Settings, progress: Progress) -> Result:
     refuse_values_without_target(settings)
-    subject = measured.find(settings)
-    with generator.start(settings, progress) as workers, workers.watched_by(subject.watch):
-        workers.observer.follow(subject.entrances())
+    service = services.identify(settings)
+    with generator.start(settings, progress) as load, load.watched_by(service.watch):
+        load.profiles.follow(service.exec_commands())
 
         def try_rate(rate: float, label: str) -> Result:
-            return measure(workers, settings, rate, progress, label, is_step=True)
+            return measure(load, settings, rate, progress, label, is_step=True)
 
-        result = workers.end(climb(workers, settings, progress, try_rate, replicas=subject.count))
-    subject.describe(result)
+        result = load.end(find_capacity(load, settings, progress, try_rate, replicas=service.count))
+    service.describe(result)
     return result
 
 
@@ -51,8 +51,8 @@ def refuse_values_without_target(settings: Settings) -> None:
         raise CannotRun("--values writes the sizing for a target; add --target, like --target 3000")
 
 
-def climb(
-    workers: Fleet,
+def find_capacity(
+    load: LoadGenerator,
     settings: Settings,
     progress: Progress,
     try_rate: Callable[[float, str], Result],
@@ -75,8 +75,9 @@ def climb(
         # A short step could miss a rare route, and a route with limits must be seen.
         is_scouting = not (guess or settings.routes or search.bracket(steps).high)
         is_scouting &= rate < highest and rate > search.bracket(steps).top
-        with workers.watched_by(_early_end(workers, settings, rate, is_scouting)):
-            runs.append(run := try_rate(rate, label))
+        with load.watched_by(_early_end(load, settings, rate, is_scouting)):
+            run = try_rate(rate, label)
+        runs.append(run)
         if ending := _ending(run):
             break
         steps.append(overload.as_step(run))
@@ -89,11 +90,11 @@ def climb(
                 steps, first, lowest, highest, settings.precision, bool(guess), left
             )
         if rate and run.verdict != "pass":
-            ending = _recover(workers, settings, steps, progress)
+            ending = _recover(load, settings, steps, progress)
     return _summarise(runs, steps, ending, settings, replicas)
 
 
-def _early_end(workers: Fleet, settings: Settings, rate: float, is_scouting: bool) -> Watcher:
+def _early_end(load: LoadGenerator, settings: Settings, rate: float, is_scouting: bool) -> Watcher:
     """Ends a step once it has told all that it can, which also spares an overloaded server."""
     end = settings.duration
 
@@ -104,7 +105,8 @@ def _early_end(workers: Fleet, settings: Settings, rate: float, is_scouting: boo
         if soonest < end and (
             is_scouting or overload.is_hopeless(ledger.total, rate, measured, end, settings.limits)
         ):
-            workers.finish(end := soonest)
+            end = soonest
+            load.finish(end)
 
     return watch
 
@@ -133,13 +135,13 @@ def _broken_route(runs: list[Result]) -> Check | None:
 
 def _deserves_another_try(run: Result, steps: list[Step]) -> bool:
     """One hiccup of a generator that has CPU to spare should not set the limit."""
-    tries = sum(step.offered_rate == run.offered_rate for step in steps)
+    tries = evidence.tries(steps, run.offered_rate)
     hiccup = run.verdict == "inconclusive" and not verdict.is_saturated(run)
     return hiccup and tries == 1 and len(steps) < search.MAX_STEPS - 1
 
 
 def _recover(
-    workers: Fleet, settings: Settings, steps: list[Step], progress: Progress
+    load: LoadGenerator, settings: Settings, steps: list[Step], progress: Progress
 ) -> Check | None:
     """Sends a trickle until it is answered well, so that one step's queue cannot fail the next."""
     held = search.bracket(steps).low
@@ -147,12 +149,11 @@ def _recover(
     trickle = dataclasses.replace(settings, warmup=0.0, duration=max(1.0, 1 / rate), routes={})
     deadline = time.monotonic() + (_TIME_TO_RECOVER if held else _TIME_TO_SETTLE)
     while time.monotonic() < deadline:
-        run = measure(workers, trickle, rate, progress, "letting the server recover")
+        run = measure(load, trickle, rate, progress, "letting the server recover")
         # Too few requests for the real limits: one slow route would always break those.
         quick = run.latency_ms and run.latency_ms.p50 <= settings.p99
-        if (quick and run.failures <= run.requests / 5) or run.has_reason(
-            *verdict.CUT_SHORT, "stopped"
-        ):
+        has_recovered = quick and run.failures <= run.requests / 5
+        if has_recovered or run.has_reason(*verdict.CUT_SHORT, "stopped"):
             return _ending(run)
     if not held:
         return None

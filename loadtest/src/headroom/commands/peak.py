@@ -13,9 +13,10 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from headroom.analysis import verdict
-from headroom.commands.check import common_conditions, timestamp
+from headroom.commands.check import common_conditions
 from headroom.errors import CannotRun
 from headroom.load import machine
+from headroom.load.generator import timestamp
 from headroom.options import interrupt
 from headroom.options.settings import Settings
 from headroom.report.progress import Progress
@@ -124,10 +125,8 @@ def _idle_connections(totals: _Totals, settings: Settings) -> Iterator[Note]:
     if totals.replies and not totals.late:
         active = totals.replies / totals.seconds * totals.mean / 1000
         if active < settings.connections / 3:
-            message = (
-                f"only about {active:,.0f} connections were served at a time; the rest may hang"
-            )
-            yield Note("idle_connections", message)
+            message = f"only about {active:,.0f} connections were served at a time"
+            yield Note("idle_connections", f"{message}; the rest may hang")
 
 
 def _command(url: str, settings: Settings) -> list[str]:

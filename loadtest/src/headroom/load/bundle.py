@@ -22,7 +22,8 @@ def pack(locustfile: Path | None) -> tuple[Bundle, str | None]:
         folders[:] = [name for name in folders if _is_wanted(Path(place, name))]
         for path in (Path(place, name) for name in names):
             if path.is_file() and (_is_wanted(path) or path == locustfile):
-                if (size := size + path.stat().st_size) > _MOST_BYTES:
+                size += path.stat().st_size
+                if size > _MOST_BYTES:
                     raise CannotRun(
                         f"{locustfile.parent} holds over {_MOST_BYTES // 10**6} MB, too much to "
                         "send to each pod; give the locustfile a folder of its own"

@@ -4,35 +4,22 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
 from headroom.analysis import verdict
+from headroom.analysis.diagnosis.profile import Profile
 from headroom.errors import CannotRun
 from headroom.load import load_pods, machine
 from headroom.load.processes import Processes
 from headroom.options import interrupt, tags
 from headroom.options.settings import AUTO, MOST_PROCESSES, Settings
 from headroom.report.progress import Progress
-from headroom.result import Check, Note, Result
-from headroom.targets.observer import Observer
+from headroom.result import Check, Result
+from headroom.targets.profiles import ProfileReader
 from headroom.wire import messages
-from headroom.wire.messages import (
-    Boot,
-    End,
-    Ended,
-    Finish,
-    Go,
-    Halted,
-    Hello,
-    Job,
-    Listening,
-    Message,
-    Ready,
-    Report,
-    Stop,
-)
 from headroom.wire.tally import Ledger
 from headroom.wire.urls import masked_url
 
@@ -45,21 +32,28 @@ _RATE_OF_A_PROCESS = 500
 # A search's rates are not known in advance, and this many processes outrun any one replica.
 _PROCESSES_FOR_A_SEARCH = 8
 
-M = TypeVar("M", bound=Message)
+M = TypeVar("M", bound=messages.Message)
 Watcher = Callable[[float, Ledger], None]
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 @dataclass
 class Measurement:
     url: str
     ledger: Ledger
+    rate: float
+    started_at: str = field(default_factory=timestamp)
+    profile: Profile = field(default_factory=Profile)
     duration: float = 0.0
-    cut_short: Note | None = None
+    cut_short: Check | None = None
 
 
 class _CutShort(Exception):
     def __init__(self, code: str, message: str) -> None:
-        self.note = Note(code, message)
+        self.check = verdict.cut_short(code, message)
 
 
 def _resolved(locustfile: Path | None) -> str | None:
@@ -71,11 +65,11 @@ def _resolved(locustfile: Path | None) -> str | None:
     return str(locustfile.absolute()) if locustfile else None
 
 
-class Fleet:
+class LoadGenerator:
     """The same workers serve every run, so a search pays for their start once."""
 
-    def __init__(self, settings: Settings, processes: Processes, observer: Observer) -> None:
-        self.observer = observer
+    def __init__(self, settings: Settings, processes: Processes, profiles: ProfileReader) -> None:
+        self.profiles = profiles
         self._settings = settings
         self._processes = processes
         self._locustfile = _resolved(settings.locustfile)
@@ -83,7 +77,7 @@ class Fleet:
         self._master = processes.start()
         self._duration = 0.0
         self._tags = tags.chosen(settings)
-        self._halted: Halted | None = None
+        self._halted: messages.Halted | None = None
         self._watchers: list[Watcher] = []
 
     def run(
@@ -91,7 +85,6 @@ class Fleet:
         rate: float,
         warmup: float,
         duration: float,
-        watch: Watcher,
         lead_in: tuple[float, float] | None = None,
         keep_seconds: bool = False,
         headers: dict[str, str] | None = None,
@@ -99,10 +92,10 @@ class Fleet:
         self._duration = duration
         settings = self._settings
         url = masked_url(settings.address or "")
-        measurement = Measurement(url, Ledger(settings.timeout, keep_seconds))
+        measurement = Measurement(url, Ledger(settings.timeout, keep_seconds), rate)
         try:
             self._workers = self._workers or self._assemble()
-            job = Job(
+            job = messages.Job(
                 workers=self._workers,
                 url=settings.address,
                 headers=settings.headers | (headers or {}),
@@ -121,17 +114,17 @@ class Fleet:
                 routes_with_limits=list(settings.routes),
             )
             self._master.send(job)
-            ready = self._gather(Ready, len(job.workers), settings.timeout + _TIME_TO_JOIN)
+            ready = self._gather(messages.Ready, len(job.workers), settings.timeout + _TIME_TO_JOIN)
             measurement.url = ready[0].url
-            self._follow(job, measurement, watch)
+            self._follow(job, measurement)
         except _CutShort as cut:
-            measurement.cut_short = cut.note
+            measurement.cut_short = cut.check
         return measurement
 
     def finish(self, at: float) -> None:
         """For a watcher to call: ends the timetable early, at a time still to come."""
         self._duration = at
-        self._master.send(Finish(at))
+        self._master.send(messages.Finish(at))
 
     @contextmanager
     def watched_by(self, watcher: Watcher) -> Iterator[None]:
@@ -146,14 +139,14 @@ class Fleet:
         """Ends Locust's test, and adds to the result what the locustfile held against it."""
         if not self._locustfile or result.has_reason(*verdict.CUT_SHORT):
             return result
-        self._master.send(End())
+        self._master.send(messages.End())
         deadline = time.monotonic() + _TIME_TO_END
-        ended: list[Ended] = []
+        ended: list[messages.Ended] = []
         while not any(process.is_last for process in ended):
             if problem := self._cannot_end(deadline):
-                ended.append(Ended("", [problem], is_last=True))
+                ended.append(messages.Ended("", [problem], is_last=True))
             else:
-                ended += [m for m in self._processes.receive() if isinstance(m, Ended)]
+                ended += [m for m in self._processes.receive() if isinstance(m, messages.Ended)]
         for check in (check for process in ended for check in process.checks):
             if check not in result.checks:
                 verdict.conclude(result, [check])
@@ -169,16 +162,18 @@ class Fleet:
             return verdict.cut_short("worker_lost", message)
         return None
 
-    def _receive(self) -> list[Message]:
+    def _receive(self) -> list[messages.Message]:
         received = self._processes.receive()
-        self._halted = self._halted or next((m for m in received if isinstance(m, Halted)), None)
+        for message in received:
+            if isinstance(message, messages.Halted):
+                self._halted = self._halted or message
         return received
 
     def _assemble(self) -> list[str]:
-        settings = self._settings
+        settings, arguments = self._settings, list(self._settings.arguments)
 
-        def boot(role: str, master: tuple[str, int] = ("127.0.0.1", 0)) -> Boot:
-            return Boot(role, self._locustfile, settings.address, master, list(settings.arguments))
+        def boot(role: str, master: tuple[str, int] = ("127.0.0.1", 0)) -> messages.Boot:
+            return messages.Boot(role, self._locustfile, settings.address, master, arguments)
 
         if settings.processes == 1 and not settings.workers:
             self._master.send(boot("local"))
@@ -186,11 +181,11 @@ class Fleet:
             host, port = settings.listen or ("127.0.0.1", 0)
             self._master.send(boot("master", (host, port)))
             local = [self._processes.start() for _ in range(settings.processes)]
-            port = self._gather(Listening, 1, _TIME_TO_JOIN)[0].port
+            port = self._gather(messages.Listening, 1, _TIME_TO_JOIN)[0].port
             host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
             for process in local:
                 process.send(boot("worker", (host, port)))
-        joined = self._gather(Hello, settings.processes + settings.workers, _TIME_TO_JOIN)
+        joined = self._gather(messages.Hello, settings.processes + settings.workers, _TIME_TO_JOIN)
         for hello in joined:
             if hello.fingerprint != messages.fingerprint(self._locustfile):
                 raise CannotRun(
@@ -222,14 +217,15 @@ class Fleet:
         for status in self._processes.exit_statuses:
             raise CannotRun(f"a load process ended early with status {status}; see above for why")
 
-    def _follow(self, job: Job, measurement: Measurement, watch: Watcher) -> None:
-        self._master.send(Go())
+    def _follow(self, job: messages.Job, measurement: Measurement) -> None:
+        self._master.send(messages.Go())
         started = time.monotonic()
+        self.profiles.record_from(started + job.warmup, measurement.profile)
         last_heard = dict.fromkeys(job.workers, started)
 
         def take_reports() -> None:
             for report in self._receive():
-                if isinstance(report, Report) and report.worker in last_heard:
+                if isinstance(report, messages.Report) and report.worker in last_heard:
                     measurement.ledger.add(report.worker, report.tally)
                     last_heard[report.worker] = time.monotonic()
                     if report.final:
@@ -240,7 +236,7 @@ class Fleet:
                 looked = time.monotonic()
                 take_reports()
                 self._raise_if_cut_short()
-                for watcher in (watch, *self._watchers):
+                for watcher in self._watchers:
                     watcher(time.monotonic() - started, measurement.ledger)
                 for worker, heard in last_heard.items():
                     if looked - heard > _SILENCE:
@@ -250,7 +246,7 @@ class Fleet:
         except _CutShort:
             stopped = time.monotonic()
             measurement.duration = min(max(stopped - started - job.warmup, 0), self._duration)
-            self._master.send(Stop())
+            self._master.send(messages.Stop())
             while last_heard and time.monotonic() < stopped + _TIME_TO_STOP:
                 take_reports()
             raise
@@ -262,25 +258,24 @@ def _host(worker: str) -> str:
 
 
 @contextmanager
-def start(settings: Settings, progress: Progress, rate: float | None = None) -> Iterator[Fleet]:
+def start(
+    settings: Settings, progress: Progress, rate: float | None = None
+) -> Iterator[LoadGenerator]:
     """`rate` is the highest that will be sent, if that is known."""
     validate(settings)
-    with Observer(settings.metrics or ()) as observer:
-        if settings.in_cluster:
-            with load_pods.start(settings, progress) as pods:
-                yield Fleet(replace(settings, processes=settings.in_cluster), pods, observer)
-        else:
-            most = math.ceil(rate / _RATE_OF_A_PROCESS) if rate else _PROCESSES_FOR_A_SEARCH
-            count = _process_count(settings, most)
-            with Processes() as processes:
-                yield Fleet(replace(settings, processes=count), processes, observer)
+    with ProfileReader(settings.metrics) as profiles:
+        most = math.ceil(rate / _RATE_OF_A_PROCESS) if rate else _PROCESSES_FOR_A_SEARCH
+        count = settings.in_cluster or _process_count(settings, most)
+        place = load_pods.start(settings, progress) if settings.in_cluster else Processes()
+        with place as processes:
+            yield LoadGenerator(replace(settings, processes=count), processes, profiles)
 
 
 def _process_count(settings: Settings, most_needed: int) -> int:
-    count = settings.processes
+    count, room = settings.processes, machine.room_for_processes()
     if count == AUTO:
-        count = min(machine.cpu_allowance(), most_needed, machine.room_for_processes())
-    elif count > (room := machine.room_for_processes()):
+        return min(machine.cpu_allowance(), most_needed, room)
+    if count > room:
         raise CannotRun(f"--processes: the free memory is enough for {room}, not {count}")
     return count
 
@@ -307,10 +302,11 @@ def validate(settings: Settings) -> None:
 def work_for(master: tuple[str, int], settings: Settings) -> None:
     """Lends this machine to a master elsewhere, until that one is done."""
     locustfile = _resolved(settings.locustfile)
+    boot = messages.Boot("worker", locustfile, None, master, list(settings.arguments))
     count = _process_count(settings, MOST_PROCESSES)
     with Processes() as processes:
         for _ in range(count):
-            processes.start().send(Boot("worker", locustfile, None, master, [*settings.arguments]))
+            processes.start().send(boot)
         while len(processes.exit_statuses) < count:
             if interrupt.requested.is_set():
                 return

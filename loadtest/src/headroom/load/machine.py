@@ -91,7 +91,8 @@ def probe(url: str, insecure: bool) -> list[Note]:
     if (ours == theirs or theirs.startswith("127.")) and _listener_shares_cpus(port):
         message = "the generator and the server share CPUs; alone, the server may hold more"
         notes.append(Note("shared_cpus", message))
-    if (count := len({entry[4][0] for entry in addresses})) > 1:
+    count = len({entry[4][0] for entry in addresses})
+    if count > 1:
         message = f"{host} has {count} addresses, and the connections take turns among them"
         notes.append(Note("several_addresses", message))
     return notes

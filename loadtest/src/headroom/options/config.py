@@ -30,8 +30,8 @@ def load(
     values: dict[str, Any] = {"routes": {}}
     for key, option in OPTIONS.items():
         default = (defaults or {}).get(key, option.default)
-        values[key] = option.parse(default) if default else None
-    values["header"] = []
+        unset: list[Any] | None = [] if option.repeats else None
+        values[key] = option.parse(default) if default else unset
     if file:
         values |= _read(file)
     if "url" in flags:

@@ -1,10 +1,12 @@
 """Every option, once: its flag, its key in capacity.toml, its default and how it is read."""
 
+# ruff: noqa: RUF009  (the calls in `Settings` make fields, not defaults)
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Any
 from urllib.parse import urlsplit
 
 from headroom.options import units
@@ -86,7 +88,8 @@ def parse_name(text: str) -> str:
 
 
 def parse_word(text: str) -> str:
-    if not (word := text.strip()) or not word.isprintable():
+    word = text.strip()
+    if not word or not word.isprintable():
         raise ValueError("it is empty, or not one line of text")
     return word
 
@@ -131,121 +134,96 @@ def parse_tags(text: str) -> list[str]:
     return tags
 
 
-def _tags(help: str) -> Option:
-    return Option(parse_tags, "TAG,TAG...", help, repeats=True)
+def _option(*declaration: Any, **more: Any) -> Any:
+    return field(metadata={"option": Option(*declaration, **more)})
 
 
-def _file(help: str, short: str | None = None) -> Option:
-    return Option(parse_path, "FILE", help, short=short)
+_url = partial(_option, parse_url, "URL")
+_file = partial(_option, parse_path, "FILE")
+_name = partial(_option, parse_name, "NAME")
+_image = partial(_option, parse_word, "IMAGE")
+_switch = partial(_option, parse_switch, "", default="false")
+_tags = partial(_option, parse_tags, "TAG,TAG...", repeats=True)
+_rate = partial(_option, units.rate, "R")
+_count = partial(_option, units.count, "N")
+_share = partial(_option, units.share, "PERCENT")
+_time = partial(_option, units.positive_seconds, "TIME")
+_latency = partial(_option, units.milliseconds, "TIME")
 
 
-def _percentile(share: str, default: str | None = None) -> Option:
-    return Option(units.milliseconds, "TIME", f"{share} of replies must come within this.", default)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """Times are in seconds, except the percentiles' limits, which are in milliseconds."""
 
-    url: Annotated[str | None, Option(parse_url, "URL", "What to GET, or the locustfile's host.")]
-    base_url: Annotated[
-        str | None, Option(parse_url, "URL", "The host; capacity.toml is still read.")
-    ]
-    locustfile: Annotated[Path | None, _file("What to send.", "-f")]
-    header: Annotated[
-        list[tuple[str, str]],
-        Option(parse_header, "'NAME: VALUE'", "Send with every request.", None, "-H", True),
-    ]
-    insecure: Annotated[bool, Option(parse_switch, "", "Accept any TLS certificate.", "false")]
+    url: str | None = _url("What to GET, or the locustfile's host.")
+    base_url: str | None = _url("The host; capacity.toml is still read.")
+    locustfile: Path | None = _file("What to send.", short="-f")
+    header: list[tuple[str, str]] = _option(
+        parse_header, "'NAME: VALUE'", "Send with every request.", short="-H", repeats=True
+    )
+    insecure: bool = _switch("Accept any TLS certificate.")
+    expect: str | None = _option(str, "TEXT", "Every body must contain this.")
+    tags: list[list[str]] = _tags("Run only the tasks with these tags.")
+    exclude_tags: list[list[str]] = _tags("Leave these tasks out.")
+    metrics: list[str] = _url("An instance's metrics port, for the diagnosis.", repeats=True)
 
-    rate: Annotated[
-        float | None, Option(units.rate, "R", "Requests a second; for find, the first step.")
-    ]
-    duration: Annotated[
-        float, Option(units.positive_seconds, "TIME", "How long to measure (each step).", "30s")
-    ]
-    warmup: Annotated[float, Option(units.seconds, "TIME", "Load sent first, not judged.", "5s")]
-    timeout: Annotated[
-        float, Option(units.positive_seconds, "TIME", "A request fails after this long.", "10s")
-    ]
-    arrivals: Annotated[str, Option(parse_arrivals, "even|poisson", "Request spacing.", "even")]
-    seed: Annotated[int, Option(units.count, "N", "Seed of the Poisson timetable.", "1")]
+    rate: float | None = _rate("Requests a second; for find, the first step.")
+    duration: float = _time("How long to measure (each step).", "30s")
+    warmup: float = _option(units.seconds, "TIME", "Load sent first, not judged.", "5s")
+    timeout: float = _time("A request fails after this long.", "10s")
+    arrivals: str = _option(parse_arrivals, "even|poisson", "Request spacing.", "even")
+    seed: int = _count("Seed of the Poisson timetable.", "1")
+    connections: int = _count("Connections to keep busy.", "2000")
 
-    p50: Annotated[float | None, _percentile("50%")]
-    p95: Annotated[float | None, _percentile("95%")]
-    p99: Annotated[float, _percentile("99%", "250ms")]
-    max_errors: Annotated[float, Option(units.share, "PERCENT", "How many may fail.", "0.1%")]
-    baseline: Annotated[Path | None, _file("Fail if worse than this earlier JSON result.")]
-    tolerance: Annotated[
-        float, Option(units.share, "PERCENT", "How much worse than the baseline is fine.", "10%")
-    ]
+    p50: float | None = _latency("50% of replies must come within this.")
+    p95: float | None = _latency("95% of replies must come within this.")
+    p99: float = _latency("99% of replies must come within this.", "250ms")
+    max_errors: float = _share("How many may fail.", "0.1%")
+    baseline: Path | None = _file("Fail if worse than this earlier JSON result.")
+    tolerance: float = _share("How much worse than the baseline is fine.", "10%")
 
-    processes: Annotated[
-        int, Option(parse_processes, "N|auto", "Load processes on this machine.", "1")
-    ]
-    workers: Annotated[
-        int, Option(units.count, "N", "Also wait for N `headroom worker` processes.", "0")
-    ]
-    listen: Annotated[
-        tuple[str, int] | None, Option(parse_address, "HOST:PORT", "Where those workers connect.")
-    ]
+    processes: int = _option(parse_processes, "N|auto", "Load processes on this machine.", "1")
+    workers: int = _count("Also wait for N `headroom worker` processes.", "0")
+    listen: tuple[str, int] | None = _option(
+        parse_address, "HOST:PORT", "Where those workers connect."
+    )
 
-    max_rate: Annotated[float | None, Option(units.rate, "R", "Never offer more than this.")]
-    precision: Annotated[
-        float, Option(parse_precision, "PERCENT", "How narrow a bracket ends the search.", "5%")
-    ]
-    target: Annotated[float | None, Option(units.rate, "R", "Size a fleet for this rate.")]
-    utilisation: Annotated[
-        float, Option(units.positive_share, "PERCENT", "How busy its replicas may be.", "70%")
-    ]
-    values: Annotated[Path | None, _file("Write the sizing as Helm values.")]
+    max_rate: float | None = _rate("Never offer more than this.")
+    precision: float = _option(
+        parse_precision, "PERCENT", "How narrow a bracket ends the search.", "5%"
+    )
+    target: float | None = _rate("Size a fleet for this rate.")
+    utilisation: float = _option(
+        units.positive_share, "PERCENT", "How busy its replicas may be.", "70%"
+    )
+    values: Path | None = _file("Write the sizing as Helm values.")
 
-    context: Annotated[str | None, Option(parse_word, "NAME", "kubectl's context. No default.")]
-    namespace: Annotated[str | None, Option(parse_name, "NAME", "Default: the context's.")]
-    deployment: Annotated[str | None, Option(parse_name, "NAME", "The service's Deployment.")]
-    in_cluster: Annotated[int, Option(units.count, "N", "Send the load from N pods.", "0")]
-    image: Annotated[str | None, Option(parse_word, "IMAGE", "Built from loadtest/Dockerfile.")]
-    pod_cpu: Annotated[str, Option(parse_cpu, "CPU", "What each of those pods requests.", "1")]
-    patience: Annotated[
-        float, Option(units.positive_seconds, "TIME", "How long to wait for pods.", "5m")
-    ]
+    context: str | None = _option(parse_word, "NAME", "kubectl's context. No default.")
+    namespace: str | None = _name("Default: the context's.")
+    deployment: str | None = _name("The service's Deployment.")
+    in_cluster: int = _count("Send the load from N pods.", "0")
+    image: str | None = _image("Built from loadtest/Dockerfile.")
+    pod_cpu: str = _option(parse_cpu, "CPU", "What each of those pods requests.", "1")
+    patience: float = _time("How long to wait for pods.", "5m")
 
-    compose: Annotated[Path | None, _file("For scale and kill: a running compose project.")]
-    service: Annotated[str, Option(parse_name, "NAME", "Which of its services.", "app")]
-    yes: Annotated[bool, Option(parse_switch, "", "Do not ask first.", "false", "-y")]
-    replicas: Annotated[list[int], Option(parse_counts, "N,N...", "Counts to measure.", "1,2,4")]
-    min_efficiency: Annotated[
-        float, Option(units.share, "PERCENT", "The least share of linear scaling.", "70%")
-    ]
-    verify: Annotated[bool, Option(parse_switch, "", "Test the fleet at --target.", "false")]
-    start_replicas: Annotated[int | None, Option(units.count, "N", "Scale to this many first.")]
-    max_lost: Annotated[int, Option(units.count, "N", "Requests that the rollout may fail.", "0")]
-    new_image: Annotated[
-        str | None, Option(parse_word, "IMAGE", "Roll out this image, and then the old one.")
-    ]
-    allowance: Annotated[
-        float, Option(units.positive_seconds, "TIME", "Unjudged time after the kill.", "5s")
-    ]
-    start_rate: Annotated[
-        float | None, Option(units.rate, "R", "The load before the step; else --rate / 4.")
-    ]
+    compose: Path | None = _file("For scale and kill: a running compose project.")
+    service: str = _name("Which of its services.", "app")
+    yes: bool = _switch("Do not ask first.", short="-y")
+    replicas: list[int] = _option(parse_counts, "N,N...", "Counts to measure.", "1,2,4")
+    min_efficiency: float = _share("The least share of linear scaling.", "70%")
+    verify: bool = _switch("Test the fleet at --target.")
+    start_replicas: int | None = _count("Scale to this many first.")
+    max_lost: int = _count("Requests that the rollout may fail.", "0")
+    new_image: str | None = _image("Roll out this image, and then the old one.")
+    allowance: float = _time("Unjudged time after the kill.", "5s")
+    start_rate: float | None = _rate("The load before the step; else --rate / 4.")
 
-    connections: Annotated[int, Option(units.count, "N", "Connections to keep busy.", "2000")]
-    expect: Annotated[str | None, Option(str, "TEXT", "Every body must contain this.")]
-
-    json: Annotated[Path | None, _file("Write the result as JSON.")]
-    html: Annotated[Path | None, _file("Write a report that needs no network.")]
-    markdown: Annotated[Path | None, _file("Write a summary for CI.")]
-    junit: Annotated[Path | None, _file("Write JUnit XML.")]
+    json: Path | None = _file("Write the result as JSON.")
+    html: Path | None = _file("Write a report that needs no network.")
+    markdown: Path | None = _file("Write a summary for CI.")
+    junit: Path | None = _file("Write JUnit XML.")
 
     routes: dict[str, Limits]
-
-    tags: Annotated[Sequence[list[str]] | None, _tags("Run only the tasks with these tags.")]
-    exclude_tags: Annotated[Sequence[list[str]] | None, _tags("Leave these tasks out.")]
-    metrics: Annotated[
-        Sequence[str] | None,
-        Option(parse_url, "URL", "An instance's metrics port, for the diagnosis.", repeats=True),
-    ]
     arguments: Sequence[str] = ()
     """The locustfile's own, typed after --."""
 
@@ -271,7 +249,5 @@ class Settings:
 
 
 OPTIONS: dict[str, Option] = {
-    name.replace("_", "-"): hint.__metadata__[0]
-    for name, hint in get_type_hints(Settings, include_extras=True).items()
-    if hasattr(hint, "__metadata__")
+    f.name.replace("_", "-"): f.metadata["option"] for f in fields(Settings) if f.metadata
 }

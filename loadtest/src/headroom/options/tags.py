@@ -4,11 +4,11 @@ The rest of that configuration is ignored, but a task that is excluded there may
 """
 
 # mypy: disable-error-code="import-untyped"
-import itertools
 import os
 import re
 import tomllib
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,7 @@ def chosen(settings: Settings) -> list[Tags]:
     """Those that count for more come first."""
     if not settings.locustfile:
         return []
-    wanted, excluded = (
-        list(itertools.chain(*typed or ())) for typed in (settings.tags, settings.exclude_tags)
-    )
+    wanted, excluded = list(chain(*settings.tags)), list(chain(*settings.exclude_tags))
     environ = {key: os.environ.get(f"LOCUST_{key.upper()}") for key in ("tags", "exclude_tags")}
     found = [Tags("", wanted, excluded, is_typed=True), _tags("the environment", environ)]
     folders = dict.fromkeys([Path.cwd(), settings.locustfile.absolute().parent])

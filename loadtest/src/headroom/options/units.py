@@ -94,11 +94,11 @@ def show_share(value: float) -> str:
     return f"{show_number(value * 100)}%"
 
 
+def show_count(count: float, noun: str) -> str:
+    return f"{count:g} {noun}" if 0 < count <= 1 else f"{count:g} {noun}s"
+
+
 def show_range(least: int, most: int | None) -> str:
-    return (
-        f"{least} or more"
-        if most is None
-        else f"{least} to {most}"
-        if most > least
-        else f"still {most}"
-    )
+    if most is None:
+        return f"{least} or more"
+    return f"{least} to {most}" if most > least else f"still {most}"

@@ -61,7 +61,8 @@ def change_columns(changes: list[Change]) -> dict[str, list[str]]:
 def _before_and_after(change: Change, name: str) -> str:
     show = show_share if name == "failed" else show_number
     was, now = ("-" if value is None else show(value) for value in change.figures[name])
-    return f"{'▲ ' * (name in change.worse)}{was} → {now}{' ms' * name.endswith('_ms')}"
+    mark, unit = "▲ " if name in change.worse else "", " ms" if name.endswith("_ms") else ""
+    return f"{mark}{was} → {now}{unit}"
 
 
 def why(result: Result) -> list[str]:

@@ -1,7 +1,7 @@
 """Shows a run as it goes, on standard error: a bar on a terminal, a line now and then in a log."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import rich.progress
 from rich.console import Console
@@ -49,10 +49,7 @@ class Progress:
             else:
                 self.say(f"{label}: {status}")
 
-        if on_terminal:
-            with bar:
-                yield watch
-        else:
+        with bar if on_terminal else nullcontext():
             yield watch
 
 

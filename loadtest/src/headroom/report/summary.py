@@ -44,9 +44,8 @@ def headline(result: Result) -> str:
     capacity = show_rate(result.capacity)
     limit = _LIMITED_BY.get(result.limited_by or "")
     exact = result.limited_by == "server" and result.verdict != "inconclusive"
-    return f"capacity {'' if exact else 'at least '}{capacity}" + (
-        f", limited by {limit}" if limit else ""
-    )
+    found = f"capacity {capacity}" if exact else f"capacity at least {capacity}"
+    return f"{found}, limited by {limit}" if limit else found
 
 
 def checks(result: Result) -> list[Check]:

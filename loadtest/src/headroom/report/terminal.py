@@ -41,13 +41,14 @@ def show(result: Result) -> None:
     if versions := summary.versions(result):
         line("Versions: ", "bold", versions)
     # An address alone is on the next line already.
-    if (service := summary.service(result)) and service not in result.url:
+    service = summary.service(result)
+    if service not in result.url:
         line("Service: ", "bold", service)
     style = f"bold {_COLOURS[result.verdict]}"
     is_comparison = result.command == "compare"  # its first check is its headline
     url = "" if is_comparison else f"{result.url}: "
     line(result.verdict.upper(), style, f"  {url}{summary.headline(result)}")
-    for check in summary.checks(result)[is_comparison:]:
+    for check in summary.checks(result)[1 if is_comparison else 0 :]:
         line(f"  {_MARKS[check.verdict]:<7}", _COLOURS[check.verdict], check.message)
     for label, text in zip(("Why: ", "     "), inside.why(result), strict=False):
         line(label, "bold", text)

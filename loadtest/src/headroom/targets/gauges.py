@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
 
 from headroom.targets import tools
 from headroom.targets.target import Replica, Target
@@ -23,26 +22,20 @@ lines = connection.makefile()
 assert " 200 " in next(lines)
 print(sum(float(line.split()[-1]) for line in lines if re.match(sys.argv[1], line)))
 """
-_ALL = "http_request_duration_seconds_count"
-_FAILED = rf'({_ALL}|proxy_errors_total)\{{.*status="(5..|429)"'
+ALL = "http_request_duration_seconds_count"
+FAILED = rf'({ALL}|proxy_errors_total)\{{.*status="(5..|429)"'  # by the app, or by its nginx
 _INTERVAL = 0.5
-
-
-def requests_run(target: Target, replicas: Sequence[Replica]) -> dict[str, float] | None:
-    """Each replica's count so far, from its metrics. None unless all of them tell."""
-    return _sums(target, replicas, _ALL)
-
-
-def requests_failed(target: Target, replicas: Sequence[Replica]) -> dict[str, float] | None:
-    """Likewise, for the errors that the app or its nginx answered with."""
-    return _sums(target, replicas, _FAILED)
 
 
 def have_logged(target: Target, replicas: Sequence[Replica], text: str) -> bool:
     return any(text in tools.attempt(target.log_command(replica)).stdout for replica in replicas)
 
 
-def _sums(target: Target, replicas: Sequence[Replica], series: str) -> dict[str, float] | None:
+def requests(
+    target: Target, replicas: Sequence[Replica], series: str = ALL
+) -> dict[str, float] | None:
+    """Each replica's count so far, from its metrics. None unless all of them tell."""
+
     def ask(replica: Replica) -> subprocess.CompletedProcess[str]:
         program = ["python", "-IS", "-c", _REQUESTS, series]
         return tools.attempt([*target.exec_command(replica), *program])
@@ -54,19 +47,10 @@ def _sums(target: Target, replicas: Sequence[Replica], series: str) -> dict[str,
     return {r.name: float(answer.stdout) for r, answer in zip(replicas, answers, strict=True)}
 
 
-class _Probe:
+class _CpuReader:
     def __init__(self, command: list[str]) -> None:
-        self.process = subprocess.Popen(
-            [*command, "sh", "-c", _CPU],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-        assert self.process.stdin and self.process.stdout
-        self._questions, self._answers = self.process.stdin, self.process.stdout
-        os.set_blocking(self._answers.fileno(), False)
+        self.process = tools.Coprocess([*command, "sh", "-c", _CPU], bufsize=0)
+        os.set_blocking(self.process.stdout.fileno(), False)
         self._next_question: float | None = 0.0
         self._unread = b""
 
@@ -75,8 +59,8 @@ class _Probe:
         if self._next_question is not None and now >= self._next_question:
             self._next_question = None
             with contextlib.suppress(OSError):
-                self._questions.write(b"\n")
-        self._unread += self._answers.read(4096) or b""
+                self.process.stdin.write(b"\n")
+        self._unread += self.process.stdout.read(4096) or b""
         if not self._unread.endswith(b"\n"):
             return None
         words, self._unread, self._next_question = self._unread.split(), b"", now + _INTERVAL
@@ -86,12 +70,8 @@ class _Probe:
         return ticks[3] + ticks[4], sum(ticks)
 
     def close(self) -> None:
-        self._questions.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(2)
-        self.process.kill()
-        self.process.wait()
-        self._answers.close()
+        self.process.end()
+        self.process.stdout.close()
 
 
 class Nodes:
@@ -99,32 +79,29 @@ class Nodes:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._probes: dict[str, _Probe] = {}
+        self._readers: dict[str, _CpuReader] = {}
         self._tried: set[str] = set()
         self._readings: defaultdict[str, list[tuple[float, int, int]]] = defaultdict(list)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for probe in self._probes.values():
-            probe.close()
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
 
     def follow(self, replicas: Sequence[Replica]) -> None:
         for replica in replicas:
-            old = self._probes.get(replica.node)
+            old = self._readers.get(replica.node)
             if replica.ready and replica.name not in self._tried:
                 if old and old.process.poll() is None:
                     continue
                 if old:
                     old.close()
                 self._tried.add(replica.name)
-                self._probes[replica.node] = _Probe(self._target.exec_command(replica))
+                self._readers[replica.node] = _CpuReader(self._target.exec_command(replica))
 
     def poll(self) -> None:
         now = time.monotonic()
-        for node, probe in self._probes.items():
-            if ticks := probe.poll(now):
+        for node, reader in self._readers.items():
+            if ticks := reader.poll(now):
                 self._readings[node].append((now, *ticks))
 
     @property

@@ -58,12 +58,12 @@ class Target(Protocol):
         """Prints what the replica has logged in the last half minute."""
 
 
-def entrances(target: Target, replicas: Sequence[Replica]) -> dict[str, list[str]]:
+def exec_commands(target: Target, replicas: Sequence[Replica]) -> dict[str, list[str]]:
     """For each ready replica, the command that runs a program in it."""
     return {replica.name: target.exec_command(replica) for replica in replicas if replica.ready}
 
 
-class Vigil:
+class StuckPodWatch:
     """Tells the user of a stuck pod at once, and gives up if it stays stuck."""
 
     def __init__(self, patience: float, say: Callable[[str], None]) -> None:
@@ -91,13 +91,13 @@ def wait_until_ready(
     say: Callable[[str], None],
 ) -> list[Replica]:
     """Until there are just so many, all ready. One that is leaving would still take requests."""
-    deadline, vigil = time.monotonic() + patience, Vigil(patience, say)
+    deadline, stuck_pods = time.monotonic() + patience, StuckPodWatch(patience, say)
     while True:
         replicas = look()
         ready = sum(replica.ready for replica in replicas)
         if ready == len(replicas) == count:
             return replicas
-        vigil.see(replicas, obstacle() if len(replicas) < count else None)
+        stuck_pods.see(replicas, obstacle() if len(replicas) < count else None)
         if time.monotonic() > deadline:
             raise CannotRun(
                 f"after {patience:g} s, {ready} of {len(replicas)} are ready and {count} are "

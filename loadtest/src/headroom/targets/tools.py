@@ -1,8 +1,11 @@
 """Runs kubectl and docker."""
 
+import contextlib
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import IO
 
 from headroom.errors import CannotRun
 
@@ -31,6 +34,25 @@ def run(command: Sequence[str], stdin: str = "", timeout: float = 60) -> str:
     if done.returncode:
         raise complaint(done)
     return done.stdout
+
+
+class Coprocess(subprocess.Popen[bytes]):
+    """A program in a replica. It must end with its input, since a kill would not reach it."""
+
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+
+    def __init__(self, command: Sequence[str], bufsize: int = -1) -> None:
+        super().__init__(
+            command, bufsize, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
+        )
+
+    def end(self) -> None:
+        self.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(2)
+        self.kill()
+        self.wait()
 
 
 def complaint(done: subprocess.CompletedProcess[str]) -> CannotRun:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from headroom.result import Error, Figures, Generator, Latency, Note, Route, Second
 from headroom.wire.histogram import Histogram, bucket
@@ -15,14 +15,10 @@ _DISTRIBUTION = (1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.
 
 
 class Counts(Struct):
-    latency: Histogram
-    best_case: Histogram
+    latency: Histogram = field(default_factory=Histogram)
+    best_case: Histogram = field(default_factory=Histogram)
     failures: int = 0
     generator_failures: int = 0
-
-    @classmethod
-    def empty(cls) -> "Counts":
-        return cls(Histogram(), Histogram())
 
     def succeed(self, key: int, best_key: int, count: int) -> None:
         self.latency.add(key, count)
@@ -30,7 +26,7 @@ class Counts(Struct):
 
     def fail(self, count: int, by_generator: bool) -> None:
         self.failures += count
-        self.generator_failures += count * by_generator
+        self.generator_failures += count if by_generator else 0
 
     def merge(self, other: "Counts") -> None:
         self.latency.merge(other.latency)
@@ -97,7 +93,7 @@ class Tally(Struct):
 
 
 def _counts(table: dict[Any, Counts], key: str | int) -> Counts:
-    return table.get(key) or table.setdefault(key, Counts.empty())
+    return table.get(key) or table.setdefault(key, Counts())
 
 
 class Ledger:
@@ -106,13 +102,13 @@ class Ledger:
     def __init__(self, timeout: float, keep_seconds: bool = False) -> None:
         # A slot may wait one timeout to be sent, one for its reply, and one in a with-block.
         self._open_for = math.inf if keep_seconds else math.ceil(3 * timeout) + 15
-        self._routes: defaultdict[str, Counts] = defaultdict(Counts.empty)
-        self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts.empty)
+        self._routes: defaultdict[str, Counts] = defaultdict(Counts)
+        self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts)
         self._closed_seconds: dict[int, Second] = {}
         self._errors: dict[tuple[object, ...], Error] = {}
-        self._own: defaultdict[str, Counts] = defaultdict(Counts.empty)
+        self._own: defaultdict[str, Counts] = defaultdict(Counts)
         self._workers: dict[str, Tally] = {}
-        self.total = Counts.empty()
+        self.total = Counts()
         self.notes: list[Note] = []
         self.paths: dict[str, str] = {}
 
@@ -148,7 +144,7 @@ class Ledger:
 
     def between(self, start: int, end: int) -> Figures:
         """The requests that were due in these seconds. It needs `keep_seconds`."""
-        total = Counts.empty()
+        total = Counts()
         for second in self._open_seconds.keys() & range(start, end):
             total.merge(self._open_seconds[second])
         return Figures(**total.figures())

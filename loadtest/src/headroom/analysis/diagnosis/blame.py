@@ -30,7 +30,7 @@ STANDS_OUT = 0.4  # enough of the samples to name a line, once the kind of cause
 
 @dataclass
 class Suspect:
-    """One function of the user's, or one library, and all the samples that point to it."""
+    """One function of the user's, or one library, and all the samples that point to it, if any."""
 
     samples: dict[Sample, float] = field(default_factory=dict)
     lines: defaultdict[Frame, float] = field(default_factory=lambda: defaultdict(float))
@@ -53,7 +53,7 @@ class Suspect:
 
     @property
     def detail(self) -> str:
-        return str(largest(_sums(self.samples, "detail")))
+        return str(largest(_sums(self.samples, "detail"))) if self.samples else ""
 
     @property
     def kind(self) -> str:

@@ -59,7 +59,7 @@ def _cause(result: Result, profile: Profile, named: dict[str, str]) -> Finding:
         return symptoms.from_replies(result, seen)
     error = symptoms.commonest_error(result) if result.has_reason("errors", "no_success") else None
     is_broken = any(verdict.broken_routes(result)) or seen.is_quick
-    if not (error and is_broken and not symptoms.is_overload(result)):
+    if not (error and is_broken and not result.failed_mostly(lambda each: each.is_overload)):
         finding = Rules(profile, seen, result.duration_s).cause()
         # Quick 503s that nginx did not make are the app's own.
         is_own = seen.is_quick and not (profile.refused or profile.refused_for)

@@ -27,10 +27,6 @@ class Finding:
         return Diagnosis(self.cause, self.route, location(self.frame), message, self.advice)
 
 
-def _frame(suspect: Suspect | None) -> Frame | None:
-    return suspect.frame if suspect else None
-
-
 def _waited(route: str, seconds: float) -> str:
     return f"{route} waited {show_ms(seconds * 1000)} a request" if seconds else f"{route} waited"
 
@@ -107,10 +103,8 @@ def repeated_query(route: str, frame: Frame | None, times: float, is_shared: boo
     return Finding("db_query", seen, advice, route, frame, is_shared=is_shared)
 
 
-def slow_query(
-    route: str, suspect: Suspect | None, seconds: float, holder: Suspect | None
-) -> Finding:
-    verb = suspect.detail if suspect else ""
+def slow_query(route: str, suspect: Suspect, seconds: float, holder: Suspect | None) -> Finding:
+    verb = suspect.detail
     seen = f"{_waited(route, seconds)} for the database"
     advice = "run EXPLAIN ANALYZE on that query: it may lack an index, or wait for a lock."
     if verb in _LOCKING:
@@ -119,13 +113,13 @@ def slow_query(
             advice = f"it probably waits for a lock: {holder.route} idles in a transaction"
             advice += f"{in_words(holder.frame)}. End that transaction sooner."
     tail = f", on its {verb} statement" if verb else ""
-    return Finding("db_query", seen, advice, route, _frame(suspect), tail, is_shared=True)
+    return Finding("db_query", seen, advice, route, suspect.frame, tail, is_shared=True)
 
 
-def downstream(route: str, suspect: Suspect | None, seconds: float) -> Finding:
+def downstream(route: str, suspect: Suspect, seconds: float) -> Finding:
     seen = f"{_waited(route, seconds)} for another service"
     advice = "speed up or cache that call, or make it outside the request."
-    return Finding("downstream", seen, advice, route, _frame(suspect), is_shared=True)
+    return Finding("downstream", seen, advice, route, suspect.frame, is_shared=True)
 
 
 def in_flight_limit(most: int, used: float, route: str | None) -> Finding:
@@ -140,11 +134,11 @@ def other_limit(name: str, used: float) -> Finding:
     return Finding("limit", seen, "raise that limit, if memory allows.")
 
 
-def unexplained_wait(route: str, suspect: Suspect | None) -> Finding:
+def unexplained_wait(route: str, suspect: Suspect) -> Finding:
     seen = f"the cause is unknown; the slow requests of {route} were waiting"
     tail = ", but not for a thread, the database or another service"
-    advice = "see what that line waits for." if _frame(suspect) else _READ_THE_REPORT
-    return Finding("unknown", seen, advice, route, _frame(suspect), tail)
+    advice = "see what that line waits for." if suspect.frame else _READ_THE_REPORT
+    return Finding("unknown", seen, advice, route, suspect.frame, tail)
 
 
 def no_one_cause() -> Finding:

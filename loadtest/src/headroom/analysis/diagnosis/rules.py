@@ -155,10 +155,10 @@ class Rules:
             return self._threads()
         if kind == "connection":
             return self._connections()
-        suspect = leading(self.profile.of(kind, route=route), STANDS_OUT)
+        suspect = leading(self.profile.of(kind, route=route), STANDS_OUT) or Suspect()
         if kind == "query":
             return self._query(route, suspect)
-        if kind == "outbound" or (suspect and suspect.is_on_socket):
+        if kind == "outbound" or suspect.is_on_socket:
             return findings.downstream(route, suspect, self._typical(route, kind))
         return findings.unexplained_wait(route, suspect)
 
@@ -166,7 +166,7 @@ class Rules:
         """Seconds that one of a route's slow requests spent on this."""
         return (self.slow_routes.get(route) or self.routes.get(route) or Costs()).each(kind)
 
-    def _query(self, route: str, suspect: Suspect | None) -> Finding:
+    def _query(self, route: str, suspect: Suspect) -> Finding:
         if repeated := blame.repeated_query(self.profile, route):
             return findings.repeated_query(route, *repeated, is_shared=True)
         return findings.slow_query(route, suspect, self._typical(route, "query"), self._holder())

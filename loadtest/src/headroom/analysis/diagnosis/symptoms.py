@@ -53,10 +53,6 @@ def read(result: Result, templates: dict[str, str]) -> Symptoms:
     return Symptoms(slow, share, is_quick, hangs, result.failures, routes)
 
 
-def is_overload(result: Result) -> bool:
-    return result.failed_mostly(lambda error: error.is_overload)
-
-
 def commonest_error(result: Result) -> Error | None:
     own = {route.name for route in result.routes if route.own}
     return next((error for error in result.errors if error.route not in own), None)

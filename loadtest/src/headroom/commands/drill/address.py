@@ -2,7 +2,7 @@
 
 import secrets
 
-from headroom.commands.drill.context import Stage
+from headroom.commands.drill.state import DrillState
 from headroom.errors import CannotRun
 from headroom.load.generator import Measurement
 from headroom.options import interrupt
@@ -16,23 +16,24 @@ _BLIND = (
 _RATE = 5
 
 
-def refuse_stray_load(stage: Stage) -> list[Note]:
+def refuse_stray_load(drill: DrillState) -> list[Note]:
     """Looks for marked requests in the logs. Counters prove it only if nobody else is sending."""
-    target, marker = stage.target, f"headroom-{secrets.token_hex(8)}"
+    target, marker = drill.target, f"headroom-{secrets.token_hex(8)}"
 
     def count() -> float | None:
-        counts = gauges.requests_run(target, stage.replicas)
+        counts = gauges.requests(target, drill.replicas)
         return None if counts is None else sum(counts.values())
 
     def send() -> Measurement:
-        run = stage.workers.run(_RATE, 0, 1, lambda *_: None, headers={"X-Request-ID": marker})
+        run = drill.load.run(_RATE, 0, 1, headers={"X-Request-ID": marker})
         interrupt.pause(0.3)  # for the logs
         return run
 
-    stage.progress.say("checking that the address leads to the replicas")
-    warnings = [Note("shares_unknown", _BLIND)] if (at_first := count()) is None else []
+    drill.progress.say("checking that the address leads to the replicas")
+    at_first = count()
+    warnings = [Note("shares_unknown", _BLIND)] if at_first is None else []
     run = send()
-    if not run.ledger.total.latency.total or gauges.have_logged(target, stage.replicas, marker):
+    if not run.ledger.total.latency.total or gauges.have_logged(target, drill.replicas, marker):
         return warnings
     if (idle_since := count()) is None:
         return warnings

@@ -11,12 +11,12 @@ import click
 
 from headroom.analysis.drills import replicas
 from headroom.analysis.replica import Chart, Pod
-from headroom.commands.check import required_rate, timestamp
+from headroom.commands.check import required_rate
 from headroom.commands.drill import address, autoscale, scale
-from headroom.commands.drill.context import Stage
 from headroom.commands.drill.kill import Kill
-from headroom.commands.drill.phased import Script
+from headroom.commands.drill.phased import PhasedDrill
 from headroom.commands.drill.rollout import Rollout
+from headroom.commands.drill.state import DrillState
 from headroom.commands.find import refuse_values_without_target
 from headroom.errors import CannotRun
 from headroom.load import generator, load_pods
@@ -27,11 +27,11 @@ from headroom.report.progress import Progress
 from headroom.result import Note, Result
 from headroom.targets.compose import Compose
 from headroom.targets.kubernetes.deployment import Deployment
-from headroom.targets.measured import Deployed
+from headroom.targets.services import DeployedService
 from headroom.targets.target import Target
 from headroom.wire.urls import masked_url
 
-_DRILLS: dict[str, Callable[[Stage], Script | scale.Scale]] = {
+_DRILLS: dict[str, Callable[[DrillState], PhasedDrill | scale.Scale]] = {
     "scale": scale.Scale,
     "rollout": Rollout,
     "kill": Kill,
@@ -40,32 +40,35 @@ _DRILLS: dict[str, Callable[[Stage], Script | scale.Scale]] = {
 _NO_CPU = "the nodes' CPU could not be read, so a full node would look like a slow service"
 
 
-def rehearse(kind: str, settings: Settings, progress: Progress) -> Result:
+def run_drill(kind: str, settings: Settings, progress: Progress) -> Result:
     target = _open(kind, settings)
     if not settings.address:
         settings = dataclasses.replace(settings, base_url=target.url())
     count = _first_count(kind, settings, target)
     plan = _plan(kind, settings, target, count)
-    subject = Deployed(target)
-    warnings = list(_too_many_connections(kind, settings, count, subject.pod))
+    service = DeployedService(target)
+    warnings = list(_too_many_connections(kind, settings, count, service.pod))
     for line in (*plan, *(f"warning: {warning.message}" for warning in warnings)):
         progress.say(line)
     _ask(settings)
 
-    started_at = timestamp()
-    with generator.start(settings, progress) as workers:
-        stage = Stage(kind, target, workers, settings, progress)
-        with _putting_back(stage), _putting_image_back(stage), stage.nodes:
-            stage.settle(count)
-            warnings += address.refuse_stray_load(stage)
-            result = _DRILLS[kind](stage).run()
-        workers.end(result)
-    if stage.nodes.is_blind and not result.has_reason("interrupted"):
+    started_at = generator.timestamp()
+    with generator.start(settings, progress) as load:
+        drill = DrillState(kind, target, load, settings, progress)
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(_put_replicas_back, drill)
+            afterwards.callback(_put_image_back, drill)
+            afterwards.callback(drill.nodes.close)
+            drill.scale_to(count)
+            warnings += address.refuse_stray_load(drill)
+            result = _DRILLS[kind](drill).run()
+        load.end(result)
+    if drill.nodes.is_blind and not result.has_reason("interrupted"):
         warnings.append(Note("node_cpu_unknown", _NO_CPU))
-    result.command, result.started_at, result.drill = "drill", started_at, stage.record
+    result.command, result.started_at, result.drill = "drill", started_at, drill.record
     result.warnings += warnings
     result.conditions = {"target": target.name, **result.conditions}
-    subject.describe(result)
+    service.describe(result)
     return result
 
 
@@ -87,7 +90,8 @@ def _first_count(kind: str, settings: Settings, target: Target) -> int:
     if kind == "scale":
         return settings.replicas[0]
     count = (kind != "autoscale" and settings.start_replicas) or target.count
-    if count < (least := 2 if kind == "kill" else 1):
+    least = 2 if kind == "kill" else 1
+    if count < least:
         fix = "scale it up" if kind == "autoscale" else f"add --start-replicas {least}"
         raise CannotRun(f"with {replicas(count)} this drill would only show an outage; {fix}")
     return count
@@ -122,7 +126,8 @@ def _plan(kind: str, settings: Settings, target: Target, count: int) -> list[str
         most = autoscale.most_replicas(target)
         steps.append(f"leave its autoscaler to go up to {replicas(most)}, and to come down again")
     else:
-        steps += [f"scale it to {replicas(count)}"] * scales
+        if scales:
+            steps.append(f"scale it to {replicas(count)}")
         steps.append(f"send {show_rate(required_rate(settings))} to {url}")
         steps += _replacing(settings, target) if kind == "rollout" else ["KILL one replica"]
     if settings.locustfile:
@@ -176,42 +181,36 @@ def _ask(settings: Settings) -> None:
         raise CannotRun("nothing was done")
 
 
-@contextlib.contextmanager
-def _putting_back(stage: Stage) -> Iterator[None]:
-    target = stage.target
+def _put_replicas_back(drill: DrillState) -> None:
+    target = drill.target
     try:
-        yield
-    finally:
+        if drill.rescaled:
+            target.restore()
+            drill.progress.say(_after_restoring(target))
+        elif drill.killed:
+            target.revive(drill.killed)
+    except CannotRun as error:
+        by_hand = shlex.join(target.scale_command(target.count))
+        raise CannotRun(f"{error}; the replicas were NOT put back, so run: {by_hand}") from None
+
+
+def _put_image_back(drill: DrillState) -> None:
+    target = drill.target
+    if drill.changed_image and isinstance(target, Deployment):
         try:
-            if stage.rescaled:
-                target.restore()
-                stage.progress.say(_after_restoring(target))
-            elif stage.killed:
-                target.revive(stage.killed)
+            target.restore_image()
         except CannotRun as error:
-            by_hand = shlex.join(target.scale_command(target.count))
-            raise CannotRun(f"{error}; the replicas were NOT put back, so run: {by_hand}") from None
-
-
-@contextlib.contextmanager
-def _putting_image_back(stage: Stage) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        if stage.changed_image and isinstance(target := stage.target, Deployment):
-            try:
-                target.restore_image()
-            except CannotRun as error:
-                by_hand = shlex.join(target.image_command(target.image))
-                raise CannotRun(f"{error}; the image was NOT put back, so run: {by_hand}") from None
-            stage.progress.say(f"set the image back to {target.image}; that rollout has begun")
+            by_hand = shlex.join(target.image_command(target.image))
+            raise CannotRun(f"{error}; the image was NOT put back, so run: {by_hand}") from None
+        drill.progress.say(f"set the image back to {target.image}; that rollout has begun")
 
 
 def _after_restoring(target: Target) -> str:
     """It does not wait, since whoever pressed Ctrl-C wants their terminal back."""
     said = f"set the count back to {replicas(target.count)}"
     with contextlib.suppress(CannotRun):
-        if (ready := sum(replica.ready for replica in target.replicas())) < target.count:
+        ready = sum(replica.ready for replica in target.replicas())
+        if ready < target.count:
             return f"{said}; {ready} of {target.count} ready so far"
         return f"scaled back to {replicas(target.count)}"
     return said

@@ -4,36 +4,37 @@ import math
 from collections.abc import Iterator
 
 from headroom.analysis import drills
-from headroom.commands.drill.phased import Script
+from headroom.commands.drill.phased import PhasedDrill
 from headroom.options.units import show_rate
 from headroom.result import Check, Note, Result
 
 _REST = "the rest alone"
 
 
-class Kill(Script):
+class Kill(PhasedDrill):
     def act(self) -> Iterator[None]:
-        stage, times = self.stage, self.stage.record.seconds_to
-        victim, count = stage.look()[-1], stage.ready
+        drill, times = self.drill, self.drill.record.seconds_to
+        victim, count = drill.refresh()[-1], drill.ready
         self.starts["the loss"] = self.duration
-        self._killed_at = stage.mark(f"killing {victim.name}")
-        stage.killed = victim
-        stage.target.kill(victim)
+        self._killed_at = drill.mark(f"killing {victim.name}")
+        drill.killed = victim
+        drill.target.kill(victim)
         self.starts[_REST] = math.ceil(self._killed_at + self.settings.allowance)
 
         def recovered() -> bool:
-            return stage.ready >= count
+            return drill.ready >= count
 
         # Where it is left to us, it stays down until the rest have been seen to cope.
         deadline = self._killed_at + self.settings.patience
         alone_until = min(self.starts[_REST] + self.duration, deadline)
-        if not (back := (yield from self.wait_for(recovered, alone_until))):
-            stage.target.revive(victim)
+        back = yield from self.wait_for(recovered, alone_until)
+        if not back:
+            drill.target.revive(victim)
             back = yield from self.wait_for(recovered, deadline)
         times["recover"] = None
         if back:
-            stage.killed = None
-            now = stage.mark(f"{drills.replicas(count)} are ready again")
+            drill.killed = None
+            now = drill.mark(f"{drills.replicas(count)} are ready again")
             times["recover"] = round(now - self._killed_at, 1)
             self.starts["after"] = math.ceil(now)
             yield from self.wait(max(math.ceil(now), self.starts[_REST]) + self.duration - 1)
@@ -45,7 +46,7 @@ class Kill(Script):
         starts[_REST] = calm or starts[_REST]
         if "after" in starts:
             starts["after"] = max(starts["after"], starts[_REST])
-        record, phases = self.stage.record, self.phases(result.duration_s)
+        record, phases = self.drill.record, self.phases(result.duration_s)
         failing = [
             s.second + 1 for s in result.timeline if s.failures and s.second >= self.duration
         ]

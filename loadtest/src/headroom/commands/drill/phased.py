@@ -8,33 +8,32 @@ import msgspec
 
 from headroom.analysis import drills, verdict
 from headroom.analysis.diagnosis.explain import explain
-from headroom.analysis.diagnosis.profile import Profile
-from headroom.commands.check import required_rate, timestamp, unjudged
-from headroom.commands.drill.context import Stage
+from headroom.commands.check import required_rate, unjudged
+from headroom.commands.drill.state import DrillState
 from headroom.options.units import show_rate
 from headroom.result import Check, Phase, Result
-from headroom.targets.target import Vigil
+from headroom.targets.target import StuckPodWatch
 from headroom.wire.tally import Ledger
 
 _LOOK_INTERVAL = 1.0
-# The timetable is cut short when the script ends, so it only has to be long enough.
+# The timetable is cut short when the drill ends, so it only has to be long enough.
 _SPARE_TIME = 300
 
 
-class Script(ABC):
-    """A script is a generator. It yields while it waits, and is resumed after each look."""
+class PhasedDrill(ABC):
+    """`act` is a generator. It yields while it waits, and is resumed after each look."""
 
     lead_in: tuple[float, float] | None = None
 
-    def __init__(self, stage: Stage) -> None:
-        self.stage, self.settings = stage, stage.settings
+    def __init__(self, drill: DrillState) -> None:
+        self.drill, self.settings = drill, drill.settings
         self.rate = required_rate(self.settings)
         self.duration = math.ceil(self.settings.duration)
         # A request that is within the limits has been answered this long after it was due.
         self.lag = math.ceil(self.settings.p99 / 1000)
         self.ledger = Ledger(0)
         self.starts = {"before": 0}
-        self._vigil = Vigil(self.settings.patience, stage.progress.say)
+        self._stuck_pods = StuckPodWatch(self.settings.patience, drill.progress.say)
         self._acted = False
 
     @abstractmethod
@@ -46,11 +45,11 @@ class Script(ABC):
         """Judges what followed "before", and sums it up in the record."""
 
     def wait(self, until: float) -> Iterator[None]:
-        while self.stage.now < until:
+        while self.drill.now < until:
             yield
 
     def wait_for(self, done: Callable[[], object], deadline: float) -> Generator[None, None, bool]:
-        while self.stage.now < deadline:
+        while self.drill.now < deadline:
             yield
             if done():
                 return True
@@ -59,8 +58,9 @@ class Script(ABC):
     def phases(self, end: float) -> dict[str, Phase]:
         edges, phases = [*self.starts.values(), math.ceil(end)], {}
         for name, start, stop in zip(self.starts, edges, edges[1:], strict=False):
-            if start < (stop := min(stop, edges[-1])):
-                cpu = self.stage.nodes.busiest(self.stage.origin + start, self.stage.origin + stop)
+            stop = min(stop, edges[-1])
+            if start < stop:
+                cpu = self.drill.nodes.busiest(self.drill.origin + start, self.drill.origin + stop)
                 figures = msgspec.structs.asdict(self.ledger.between(start, stop))
                 phases[name] = Phase(name=name, start=start, end=stop, node_cpu=cpu, **figures)
         return phases
@@ -79,7 +79,7 @@ class Script(ABC):
         deadline = (
             self.lead_in[1] - 2 if self.lead_in else self.duration + self.settings.timeout + 2
         )
-        while self.ledger.answered_until < self.duration and self.stage.now < deadline:
+        while self.ledger.answered_until < self.duration and self.drill.now < deadline:
             yield
         before = self.ledger.between(0, self.duration)
         is_whole = self.ledger.answered_until >= self.duration
@@ -87,52 +87,46 @@ class Script(ABC):
             del self.starts["stopping"]
             self._acted = True
             yield from self.act()
-        self.stage.workers.finish(math.ceil(self.stage.now + 0.5))
+        self.drill.load.finish(math.ceil(self.drill.now + 0.5))
 
     def run(self) -> Result:
-        stage, settings, script = self.stage, self.settings, self._whole()
-        next_look, started_at = None, timestamp()
-        observer, profile = stage.workers.observer, Profile()
+        drill, settings, steps = self.drill, self.settings, self._whole()
+        next_look = None
 
         def watch(elapsed: float, ledger: Ledger) -> None:
             nonlocal next_look
             if next_look is None:
-                stage.begin(stage.origin + stage.now - elapsed + settings.warmup)
+                drill.origin += drill.now - elapsed + settings.warmup
+                drill.record.replicas.clear()
                 self.ledger, next_look = ledger, -settings.warmup
             show(elapsed, ledger)
-            observer.record_from(settings.warmup - elapsed, profile)
-            stage.nodes.poll()
-            if stage.now >= next_look:
-                next_look = stage.now + _LOOK_INTERVAL
-                if self._acted or not stage.record.replicas:
-                    self._vigil.see(stage.look())
-                next(script, None)
+            drill.nodes.poll()
+            if drill.now >= next_look:
+                next_look = drill.now + _LOOK_INTERVAL
+                if self._acted or not drill.record.replicas:
+                    self._stuck_pods.see(drill.refresh())
+                next(steps, None)
 
-        longest = (
-            2 * self.duration
-            + settings.timeout
-            + settings.patience
-            + settings.allowance
-            + _SPARE_TIME
-        )
-        label = f"{stage.record.kind} at {show_rate(self.rate)}"
-        with stage.progress.run(label, settings.warmup, 0) as show:
-            run = stage.workers.run(
-                self.rate, settings.warmup, longest, watch, self.lead_in, keep_seconds=True
+        waits = settings.timeout + settings.patience + settings.allowance
+        longest = 2 * self.duration + waits + _SPARE_TIME
+        label = f"{drill.record.kind} at {show_rate(self.rate)}"
+        with drill.progress.run(label, settings.warmup, 0) as show, drill.load.watched_by(watch):
+            run = drill.load.run(
+                self.rate, settings.warmup, longest, self.lead_in, keep_seconds=True
             )
-        result = unjudged(run, settings, self.rate, started_at)
-        result.warnings += observer.stop_recording()
+        result = unjudged(run, settings)
+        result.warnings += drill.load.profiles.stop_recording()
         result.timeline = [second for second in result.timeline if second.second < run.duration]
-        if cut := run.cut_short:
-            stage.record.summary = "cut short"
-            checks = [verdict.cut_short(cut.code, cut.message)]
+        if run.cut_short:
+            drill.record.summary = "cut short"
+            checks = [run.cut_short]
         else:
             checks = self._checks(result)
-        stage.record.phases = list(self.phases(run.duration).values())
-        for phase in stage.record.phases[:1]:
+        drill.record.phases = list(self.phases(run.duration).values())
+        for phase in drill.record.phases[:1]:
             result.warnings += verdict.too_few(phase, result.limits, f"{phase.name}: ")
         verdict.conclude(result, checks)
-        explain(result, profile, run.ledger.paths)
+        explain(result, run.profile, run.ledger.paths)
         if result.has_reason("lost"):  # the drill itself is the cause, and has its own advice
             result.diagnosis = None
         return result
@@ -142,7 +136,7 @@ class Script(ABC):
         if self._acted:
             checks += self.judge(result)
         else:
-            self.stage.record.summary = "nothing was done"
+            self.drill.record.summary = "nothing was done"
             message = "the limits did not hold before the drill acted, so it did not act"
             failed = any(check.verdict == "fail" for check in checks)
             checks.insert(0, Check("unwell", "before", verdict.answer(False, not failed), message))

@@ -9,8 +9,8 @@ import msgspec
 from headroom.analysis import curve, drills, verdict
 from headroom.analysis.sizing import heed_shared_limit
 from headroom.commands.check import measure
-from headroom.commands.drill.context import Stage
-from headroom.commands.find import climb
+from headroom.commands.drill.state import DrillState
+from headroom.commands.find import find_capacity
 from headroom.options import interrupt
 from headroom.options.settings import Settings
 from headroom.options.units import show_rate, show_share
@@ -30,8 +30,8 @@ def most_replicas(settings: Settings) -> int:
 
 
 class Scale:
-    def __init__(self, stage: Stage) -> None:
-        self._stage, self._settings, self._points = stage, stage.settings, stage.record.points
+    def __init__(self, drill: DrillState) -> None:
+        self._drill, self._settings, self._points = drill, drill.settings, drill.record.points
         self._timeline: list[Second] = []
         self._warnings: list[Note] = []
         self._doubts: list[Check] = []
@@ -49,14 +49,14 @@ class Scale:
             if not checks:
                 checks += drills.scaling(self._points, self._settings.min_efficiency)
                 checks += self._doubts
-                self._stage.record.curve = curve.fit(self._points)
+                self._drill.record.curve = curve.fit(self._points)
             if all(check.verdict != "inconclusive" for check in checks):
                 checks += self._size()
         except interrupt.Interrupted:
             checks.append(verdict.cut_short("interrupted", interrupt.MESSAGE))
         if not self._latest:
             raise interrupt.Interrupted("interrupted")
-        self._stage.record.summary = self._summary()
+        self._drill.record.summary = self._summary()
         warnings = [*self._latest.warnings, *self._warnings, *drills.cautions(self._points)]
         result = msgspec.structs.replace(
             self._latest,
@@ -74,30 +74,29 @@ class Scale:
 
     def _measure_counts(self) -> list[Check]:
         """Returns what ended it early."""
-        stage, points = self._stage, self._points
+        drill, points = self._drill, self._points
         unsized = dataclasses.replace(self._settings, target=None)
-        doubts = self._doubts
         for count in self._settings.replicas:
-            stage.settle(count)
+            drill.scale_to(count)
             self._warm_up(self._guess(count) or self._settings.rate)
-            stage.mark(f"measuring {drills.replicas(count)}")
-            before = {replica.name for replica in stage.replicas}
+            drill.mark(f"measuring {drills.replicas(count)}")
+            before = {replica.name for replica in drill.replicas}
             self._node_cpu, self._shares = {}, {}
-            found = climb(
-                stage.workers, unsized, stage.progress, self._try_rate, self._guess(count)
+            found = find_capacity(
+                drill.load, unsized, drill.progress, self._try_rate, self._guess(count)
             )
             self._latest = found
             if endings := [check for check in found.checks if check.code in _ENDINGS]:
                 return endings
             name = drills.replicas(count)
-            doubts += [
+            self._doubts += [
                 msgspec.structs.replace(c, name=name, message=f"{name}: {c.message}")
                 for c in found.checks
                 if c.code == "unsteady" or (c.code == "out_of_steps" and found.limited_by)
             ]
-            points.append(point := self._point(count, found))
-            point.efficiency = drills.efficiency(point, points[0])
-            if {replica.name for replica in stage.look() if replica.ready} != before:
+            points.append(self._point(count, found))
+            points[-1].efficiency = drills.efficiency(points[-1], points[0])
+            if {replica.name for replica in drill.refresh() if replica.ready} != before:
                 message = f"the set of ready replicas changed while {count} were being measured"
                 self._warnings.append(Note("replicas_changed", message))
             if not points[0].capacity or points[0].limited_by != "server":
@@ -106,13 +105,13 @@ class Scale:
 
     def _warm_up(self, expected: float | None) -> None:
         """A new replica is ready before it is quick. Sends half the load until all of them are."""
-        stage = self._stage
+        drill = self._drill
         rate = min((expected or 2 * _WARM_UP_RATE) / 2, self._settings.max_rate or math.inf)
         duration = max(min(self._settings.duration, _WARM_UP_ROUND), 1)
         settings = dataclasses.replace(self._settings, warmup=0.0, duration=duration, routes={})
-        before = gauges.requests_run(stage.target, stage.replicas) or {}
+        before = gauges.requests(drill.target, drill.replicas) or {}
         for _ in range(_WARM_UP_ROUNDS):
-            run = measure(stage.workers, settings, max(rate, 2), stage.progress, "warming up")
+            run = measure(drill.load, settings, max(rate, 2), drill.progress, "warming up")
             if run.verdict != "pass":
                 rate /= 2
                 if run.has_reason(*_ENDINGS):
@@ -120,39 +119,40 @@ class Scale:
             elif len(before) < 2:
                 return
             else:
-                now = gauges.requests_run(stage.target, stage.replicas) or {}
+                now = gauges.requests(drill.target, drill.replicas) or {}
                 if all(count > before[name] for name, count in now.items()):
                     return
 
     def _guess(self, count: int) -> float | None:
         """Somewhat below what the counts so far promise."""
-        if not self._points or not (last := self._points[-1]).capacity:
+        if not self._points or not self._points[-1].capacity:
             return None
-        fitted = curve.fit(self._points)
+        last, fitted = self._points[-1], curve.fit(self._points)
         promise = fitted.at(count) if fitted else last.capacity * count / last.replicas
         return float(f"{0.9 * promise:.3g}")
 
     def _try_rate(self, rate: float, label: str, is_step: bool = True) -> Result:
-        stage, settings = self._stage, self._settings
-        replicas, start = stage.replicas, time.monotonic()
-        counted = gauges.requests_run(stage.target, replicas) if len(replicas) > 1 else None
+        drill, settings = self._drill, self._settings
+        replicas, start = drill.replicas, time.monotonic()
+        counted = gauges.requests(drill.target, replicas) if len(replicas) > 1 else None
 
         def watch(elapsed: float, _: Ledger) -> None:
             nonlocal start
             start = time.monotonic() - elapsed + settings.warmup
-            stage.nodes.poll()
+            drill.nodes.poll()
 
         label = f"{drills.replicas(len(replicas))}, {label}"
-        run = measure(stage.workers, settings, rate, stage.progress, label, watch, is_step)
-        self._node_cpu[rate] = stage.nodes.busiest(start, start + run.duration_s)
-        shift = round(start - stage.origin)
+        with drill.load.watched_by(watch):
+            run = measure(drill.load, settings, rate, drill.progress, label, is_step)
+        self._node_cpu[rate] = drill.nodes.busiest(start, start + run.duration_s)
+        shift = round(start - drill.origin)
         self._timeline += [
             msgspec.structs.replace(second, second=second.second + shift)
             for second in run.timeline
             if second.second >= 0
         ]
         if counted and run.verdict == "pass":
-            now = gauges.requests_run(stage.target, replicas) or counted
+            now = gauges.requests(drill.target, replicas) or counted
             ran = {name: max(now[name] - counted[name], 0) for name in counted}
             if total := sum(ran.values()):
                 self._shares[rate] = {name: round(n / total, 4) for name, n in ran.items()}
@@ -166,7 +166,7 @@ class Scale:
         return Point(count, capacity, limited_by, None, node_cpu, shares, found.steps)
 
     def _size(self) -> list[Check]:
-        settings, fitted, last = self._settings, self._stage.record.curve, self._latest
+        settings, fitted, last = self._settings, self._drill.record.curve, self._latest
         target = settings.target
         if not (target and fitted and last):
             return []
@@ -187,9 +187,9 @@ class Scale:
         if count > (most := most_replicas(self._settings)):
             message = f"{name} was not checked: this drill may start at most {most}"
             return [Check("unverified", name, "inconclusive", message)]
-        self._stage.settle(count)
+        self._drill.scale_to(count)
         self._warm_up(target)
-        self._stage.mark(f"checking {name}")
+        self._drill.mark(f"checking {name}")
         self._latest = run = self._try_rate(target, show_rate(target), is_step=False)
         return [
             Check(c.code, f"{name}: {c.name}", c.verdict, f"{name}: {c.message}")

@@ -21,7 +21,7 @@ NEW_EACH_TIME = re.compile(r"(?i)(x-)?(idempotency-key|request-id|correlation-id
 
 
 @dataclass
-class Target:
+class ItemChoice:
     """Which item an operation is sent to: the lines that choose it, and its path's parameters."""
 
     choosing: Piece = field(default_factory=Piece)
@@ -48,12 +48,12 @@ def constant(code: str) -> Any:
 
 
 def calls(
-    operation: Operation, target: Target, find: Callable[[str], Ids | None]
+    operation: Operation, choice: ItemChoice, find: Callable[[str], Ids | None]
 ) -> Iterator[Call]:
     """Each way to send it, the likeliest first. `find` gives the ids that a field refers to."""
     seen, may_delete = set(), effect(operation) == Effect.DELETES
     for style in (*STYLES, None):
-        call = _call(operation, target, find, style)
+        call = _call(operation, choice, find, style)
         text = "\n".join([*call.piece.lines, call.code])
         if text not in seen and (may_delete or not says_delete(text)):
             seen.add(text)
@@ -63,26 +63,30 @@ def calls(
 
 
 def _call(
-    operation: Operation, target: Target, find: Callable[[str], Ids | None], style: Style | None
+    operation: Operation, choice: ItemChoice, find: Callable[[str], Ids | None], style: Style | None
 ) -> Call:
     """With no style, the body is the description's own example."""
-    piece = Piece(list(target.choosing.lines), list(target.choosing.needs))
+    piece = Piece(list(choice.choosing.lines), list(choice.choosing.needs))
 
     def id_for(name: str) -> str | None:
-        if name in target.fields or not (ids := find(name)):
-            return target.fields.get(name)
-        if ids.variables[-1] in target.variables:
+        ids = None if name in choice.fields else find(name)
+        if not ids:
+            return choice.fields.get(name)
+        if ids.variables[-1] in choice.variables:
             return ids.variables[-1]
         piece.needs.append(ids)
-        return f"random.choice({ids.name}){'[-1]' * (len(ids.variables) > 1)}"
+        draw = f"random.choice({ids.name})"
+        return f"{draw}[-1]" if len(ids.variables) > 1 else draw
 
-    fragments = iter(target.fragments)
+    fragments = iter(choice.fragments)
     url = "".join(
         next(fragments) if position % 2 else quote(part, safe="/:@,;=+!$&*()%")
         for position, part in enumerate(PARAMETER.split(operation.path))
     )
     url += _query(operation, Values(style or Style(), False, id_for), piece)
-    arguments = [f'f"{url}"', *[f"name={operation.path!r}"] * (url != operation.path or "{" in url)]
+    arguments = [f'f"{url}"']
+    if url != operation.path or "{" in url:
+        arguments.append(f"name={operation.path!r}")
     headers = {
         name: "str(uuid4())"
         for name, header in operation.parameters("header").items()
@@ -92,10 +96,10 @@ def _call(
         kind, media = body
         schema = schema_of(media)
         # The ids and keys in an example may be those of real items.
-        if not style and "example" in schema and not _has_ids(schema["example"], target):
+        if not style and "example" in schema and not _has_ids(schema["example"], choice):
             code = literal(schema["example"])
         else:
-            values = Values(style or Style(), True, id_for, target.new_keys)
+            values = Values(style or Style(), True, id_for, choice.new_keys)
             code = values.code(schema or {"type": "object"})
         piece.lines.append(f"body = {code}")
         if "json" in kind:
@@ -113,9 +117,9 @@ def _call(
     return Call(piece, f"self.client.{operation.method.lower()}({', '.join(arguments)})")
 
 
-def _has_ids(example: Any, target: Target) -> bool:
+def _has_ids(example: Any, choice: ItemChoice) -> bool:
     names = re.findall(r"'(\w+)':", literal(example))
-    return any(name in target.new_keys or names_item(name) for name in names)
+    return any(name in choice.new_keys or names_item(name) for name in names)
 
 
 def _query(operation: Operation, values: Values, piece: Piece) -> str:
@@ -127,13 +131,13 @@ def _query(operation: Operation, values: Values, piece: Piece) -> str:
     codes = {k: repr(v.lower()) if v in ("True", "False") else v for k, v in codes.items()}
     pairs = f"{{{', '.join(f'{name!r}: {code}' for name, code in codes.items())}}}"
     try:
-        return "?" * bool(codes) + urlencode(constant(pairs), doseq=True)
+        return f"?{urlencode(constant(pairs), doseq=True)}" if codes else ""
     except NameError:  # it has an id
         piece.lines.append(f"query = urlencode({pairs}, doseq=True)")
         return "?{query}"
 
 
-class Rehearsal:
+class TaskRunner:
     def __init__(self, client: Client) -> None:
         self.client, self.user = client, SimpleNamespace(client=client)
         self.namespace = {**script.helpers(), "SEEDS": 1}
@@ -148,8 +152,8 @@ class Rehearsal:
                 self.run(ids.filling)
 
     def run(self, piece: Piece) -> Any:
-        exec(script.method("rehearsed", piece.lines), self.namespace)
+        exec(script.method("tried", piece.lines), self.namespace)
         try:
-            return self.namespace["rehearsed"](self.user)
+            return self.namespace["tried"](self.user)
         except (LookupError, TypeError, ValueError) as error:
             raise Unusable(f"a reply was not like the one before it: {error!r}") from None

@@ -21,7 +21,7 @@ from headroom.commands.scenario import script
 from headroom.commands.scenario.api import description
 from headroom.commands.scenario.api.description import Operation
 from headroom.commands.scenario.api.traffic import Traffic
-from headroom.commands.scenario.calls import Rehearsal
+from headroom.commands.scenario.calls import TaskRunner
 from headroom.commands.scenario.client import Client, Unusable
 from headroom.commands.scenario.tasks import Tasks
 from headroom.errors import CannotRun
@@ -41,7 +41,7 @@ def write_scenario(
 
     seen = [each for each in operations if not traffic or traffic.counts[each]]
     wanted = [each for each in seen if writes or each.is_get]
-    tasks = Tasks(operations, writes, Rehearsal(client))
+    tasks = Tasks(operations, writes, TaskRunner(client))
     for operation in wanted:
         tasks.attempt(operation)
 
@@ -49,9 +49,8 @@ def write_scenario(
         click.echo(client.redact(line, limit=300))
 
     if tasks.working:
-        script.write(
-            script.render(tasks.weighted(traffic.counts if traffic else None), writes), output
-        )
+        weighted = tasks.weighted(traffic.counts if traffic else None)
+        script.write(script.render(weighted, writes), output)
         say(f"Wrote {output}, with {len(tasks.working)} of the API's {len(operations)} operations:")
     for operation in tasks.working:
         share = f"{traffic.counts[operation] / traffic.total:6.1%}  " if traffic else ""
@@ -68,8 +67,9 @@ def write_scenario(
         raise CannotRun("no operation could be made a task, so no file was written")
     for line in _coverage(traffic, tasks):
         say(line)
-    flags = f" -f {shlex.quote(str(output))}" * (not in_use or in_use.resolve() != output.resolve())
-    flags += " -H ..." * bool(settings.header)
+    is_default = in_use and in_use.resolve() == output.resolve()
+    flags = "" if is_default else f" -f {shlex.quote(str(output))}"
+    flags += " -H ..." if settings.header else ""
     command = f"headroom find {client.url}{flags}"
     if "HEADROOM_DESCRIBE" in os.environ:
         command = f'make find ARGS="{flags.strip()}"' if flags else "make find"
@@ -114,8 +114,9 @@ def _operations(client: Client, given: str | None) -> list[Operation]:
         return read(given or f"{client.url}/openapi.json")
     except (Unusable, CannotRun) as error:
         # `make scenario` names a command that reads the app's own routes.
-        if given or not (command := os.environ.get("HEADROOM_DESCRIBE")):
-            hint = "; name the description with --openapi" * isinstance(error, Unusable)
+        command = os.environ.get("HEADROOM_DESCRIBE")
+        if given or not command:
+            hint = "; name the description with --openapi" if isinstance(error, Unusable) else ""
             raise CannotRun(f"{error}{hint}") from None
     with tempfile.NamedTemporaryFile() as file:
         if subprocess.run([*shlex.split(command), file.name], stdout=sys.stderr).returncode:

@@ -17,7 +17,7 @@ from headroom.commands.scenario.api.description import (
 )
 from headroom.commands.scenario.api.effects import Effect, effect
 from headroom.commands.scenario.api.replies import noun_of, plain
-from headroom.commands.scenario.calls import Call, Rehearsal, Target, calls, constant
+from headroom.commands.scenario.calls import Call, ItemChoice, TaskRunner, calls, constant
 from headroom.commands.scenario.client import Unusable
 from headroom.commands.scenario.ownership import Collection, Creation
 from headroom.commands.scenario.script import Ids, Piece, identifier
@@ -42,40 +42,43 @@ def _gives_ids_safely(operation: Operation, writes: bool) -> bool:
 
 
 class Finder:
-    def __init__(self, operations: list[Operation], writes: bool, rehearsal: Rehearsal) -> None:
+    def __init__(self, operations: list[Operation], writes: bool, runner: TaskRunner) -> None:
         self.operations = [each for each in operations if _gives_ids_safely(each, writes)]
         self.paths = {each.path for each in operations}
-        self.rehearsal, self.nouns = rehearsal, set[str]()
+        self.runner, self.nouns = runner, set[str]()
         self.known: dict[tuple[Operation, str], Ids | None] = {}
         self.made_by: dict[Operation, Ids] = {}
 
-    def target(self, operation: Operation, fresh: bool = False, depth: int | None = None) -> Target:
+    def choose(
+        self, operation: Operation, fresh: bool = False, depth: int | None = None
+    ) -> ItemChoice:
         """With `fresh`, the item is made for this one request. `depth` counts parameters."""
-        target = Target(new_keys=self._new_keys(operation))
+        choice = ItemChoice(new_keys=self._new_keys(operation))
         for match in reversed(list(PARAMETER.finditer(operation.path))[:depth]):
             name, shape = match[1], shape_of(operation.path[: match.start()])
             schema = schema_of(operation.parameters("path").get(name, {}))
             is_fixed = "enum" in schema or "const" in schema or "date" in schema.get("format", "")
-            if is_fixed or not (ids := self._for_parameter(shape, name)):
+            ids = None if is_fixed else self._for_parameter(shape, name)
+            if not ids:
                 value = constant(Values(Style(), False, lambda _: None).code(schema, name))
-                target.fragments.insert(0, quote(str(value), safe=""))
+                choice.fragments.insert(0, quote(str(value), safe=""))
                 continue
-            is_last, own = not target.fragments, ids.variables[-1]
-            target.item = ids if is_last else target.item
+            is_last, own = not choice.fragments, ids.variables[-1]
+            choice.item = ids if is_last else choice.item
             draw = f"self.new_{ids.noun}()" if fresh and is_last else f"random.choice({ids.name})"
-            target.choosing.needs.append(ids)
-            target.fields |= dict.fromkeys({name, ids.key} - {"id", ""}, own)
+            choice.choosing.needs.append(ids)
+            choice.fields |= dict.fromkeys({name, ids.key} - {"id", ""}, own)
             if is_last and ids.key and operation.path.rstrip("/").endswith("}"):
-                target.fields[ids.key] = own
+                choice.fields[ids.key] = own
             has_parents = _parents(ids.shape) == _parents(shape)
             variables = ids.variables if has_parents else [own]
-            draw += "[-1]" * (variables != ids.variables)
-            target.choosing.lines.insert(0, f"{', '.join(variables)} = {draw}")
-            target.fragments[:0] = ids.fragments if has_parents else ids.fragments[-1:]
-            target.variables[:0] = variables
+            draw += "" if variables == ids.variables else "[-1]"
+            choice.choosing.lines.insert(0, f"{', '.join(variables)} = {draw}")
+            choice.fragments[:0] = ids.fragments if has_parents else ids.fragments[-1:]
+            choice.variables[:0] = variables
             if has_parents:
                 break
-        return target
+        return choice
 
     def _new_keys(self, operation: Operation) -> set[str]:
         if operation.method != "POST":
@@ -89,10 +92,11 @@ class Finder:
         noun, key = replies.referred_to(field) or ("", "")
         if not noun:  # `sku`, if some path is /products/{sku}
             for each in self.operations if field not in replies.USUAL_KEYS else ():
-                if (start := each.path.partition(f"{{{field}}}"))[1] and "{" not in start[0]:
-                    return self._first(self._at(shape_of(start[0])), field)
+                start, found, _ = each.path.partition(f"{{{field}}}")
+                if found and "{" not in start:
+                    return self._first(self._at(shape_of(start)), field)
             return None
-        nouns = [noun, *["user"] * (noun in PEOPLE)]
+        nouns = [noun, "user"] if noun in PEOPLE else [noun]
         return self._first((each for noun in nouns for each in self._about(noun)), key)
 
     def _for_parameter(self, shape: str, name: str) -> Ids | None:
@@ -124,7 +128,8 @@ class Finder:
     def _first(self, candidates: Any, parameter: str) -> Ids | None:
         for operation in candidates:
             wanted = plain(parameter).removeprefix(plain(noun_of(operation.path))) or "id"
-            if (key := (operation, wanted)) not in self.known:
+            key = operation, wanted
+            if key not in self.known:
                 self.known[key] = None  # in case it needs itself
                 self.known[key] = self._learn(operation, parameter)
             if ids := self.known[key]:
@@ -132,16 +137,16 @@ class Finder:
         return None
 
     def _learn(self, operation: Operation, parameter: str) -> Ids | None:
-        ways: dict[str, Callable[[Operation, Target, str, Call], Ids]]
+        ways: dict[str, Callable[[Operation, ItemChoice, str, Call], Ids]]
         ways = {"GET": self._listed, "POST": self._created, "PUT": self._put}
         try:
-            target = self.target(operation, depth=-1 if operation.method == "PUT" else None)
+            choice = self.choose(operation, depth=-1 if operation.method == "PUT" else None)
             if operation.method == "PUT":
-                _choose_new_id(operation, target)
-            for call in calls(operation, target, partial(self.for_body_of, operation)):
+                _choose_new_id(operation, choice)
+            for call in calls(operation, choice, partial(self.for_body_of, operation)):
                 try:
-                    self.rehearsal.prepare(call.piece)
-                    return ways[operation.method](operation, target, parameter, call)
+                    self.runner.prepare(call.piece)
+                    return ways[operation.method](operation, choice, parameter, call)
                 except Unusable as refusal:
                     if refusal.status in (0, 401, 403, 405):
                         return None
@@ -157,16 +162,15 @@ class Finder:
         is_own = is_own or any(each.path.startswith(own) for each in self.operations)
         return None if is_own and not operation.is_get else self.for_field(field)
 
-    def _created(self, operation: Operation, target: Target, parameter: str, call: Call) -> Ids:
-        body = self.rehearsal.run(call.then(call.code, "return locals().get('body')"))
-        reply, noun = self.rehearsal.client.last, noun_of(operation.path)
+    def _created(self, operation: Operation, choice: ItemChoice, parameter: str, call: Call) -> Ids:
+        body = self.runner.run(call.then(call.code, "return locals().get('body')"))
+        reply, noun = self.runner.client.last, noun_of(operation.path)
+        key = replies.key_in(body, parameter, noun) or ""
         if found := replies.created_id(reply.json(), parameter, noun):
             code, key = f"reply.json(){found[0]}", found[1]
         elif "Location" in reply.headers:
             code, key = 'reply.headers["Location"].rstrip("/").rpartition("/")[2]', ""
-        elif (key := replies.key_in(body, parameter, noun) or "") and plain(key) in plain(
-            parameter
-        ):
+        elif key and plain(key) in plain(parameter):
             code = f"body[{key!r}]"
         else:
             raise Unusable("its reply has no id")
@@ -174,24 +178,24 @@ class Finder:
         sending = f"reply = {sending}" if code.startswith("reply") else sending
 
         def create() -> Creation:
-            made = self.rehearsal.run(call.then(sending, f"return locals().get('body'), {code}"))
-            return Creation(made[0], self.rehearsal.client.last, made[1])
+            made = self.runner.run(call.then(sending, f"return locals().get('body'), {code}"))
+            return Creation(made[0], self.runner.client.last, made[1])
 
-        collection = Collection(self.rehearsal.client, operation, self.operations, parameter)
+        collection = Collection(self.runner.client, operation, self.operations, parameter)
         first = create()
         before = collection.listed(first)
         is_proven = collection.is_proven(create(), first, before)
-        ids = self._new(operation, target, key, first.given_id)
+        ids = self._new(operation, choice, key, first.given_id)
         # What is inside an item of its own was made by it too.
-        ids.is_proven = is_proven or bool(target.item and target.item.is_proven)
-        result = ", ".join([*target.variables, code])
+        ids.is_proven = is_proven or bool(choice.item and choice.item.is_proven)
+        result = ", ".join([*choice.variables, code])
         return self._made(operation, ids, call.then(sending, f"return {result}"))
 
-    def _put(self, operation: Operation, target: Target, parameter: str, call: Call) -> Ids:
-        result = ", ".join([*target.variables, "new_id"])
-        parents = Target(target.choosing, target.fragments[:-1], target.variables)
+    def _put(self, operation: Operation, choice: ItemChoice, parameter: str, call: Call) -> Ids:
+        result = ", ".join([*choice.variables, "new_id"])
+        parents = ItemChoice(choice.choosing, choice.fragments[:-1], choice.variables)
         maker = call.then(f"checked({call.code})", f"return {result}")
-        sample, _ = self.rehearsal.run(maker), self.rehearsal.run(maker)
+        sample, _ = self.runner.run(maker), self.runner.run(maker)
         ids = self._new(operation, parents, parameter, sample)
         ids.is_proven = True
         return self._made(operation, ids, maker)
@@ -202,9 +206,9 @@ class Finder:
         self.made_by.setdefault(operation, ids)
         return ids
 
-    def _listed(self, operation: Operation, target: Target, parameter: str, call: Call) -> Ids:
+    def _listed(self, operation: Operation, choice: ItemChoice, parameter: str, call: Call) -> Ids:
         # Each parent in turn, as many may have nothing.
-        lines, loops = call.piece.lines, len(target.choosing.lines)
+        lines, loops = call.piece.lines, len(choice.choosing.lines)
         loop = [re.sub(r"(.*) = random\.choice\((\w+)\)$", r"for \1 in \2[:50]:", x) for x in lines]
         loop = loop if loops == 1 and loop[0] != lines[0] else ["", *lines]
 
@@ -213,21 +217,21 @@ class Finder:
             nested = [loop[0], indent("\n".join(inner), "    ")] if loop[0] else inner
             return Piece(nested, call.piece.needs)
 
-        self.rehearsal.namespace["pages"] = pages = list[Any]()
-        self.rehearsal.run(each_page("pages.append(reply.json())"))
+        self.runner.namespace["pages"] = pages = list[Any]()
+        self.runner.run(each_page("pages.append(reply.json())"))
         noun = noun_of(operation.path)
         for page in pages:
             if found := replies.listed_ids(page, parameter, noun):
                 way, key = found
                 item = "item" if key is None else f"item[{key!r}]"
                 sample = eval(f"[{item} for item in page{way}][0]", {"page": page})
-                ids = self._new(operation, target, key or "", sample)
-                entry = f"({', '.join([*target.variables, item])})" if target.variables else item
+                ids = self._new(operation, choice, key or "", sample)
+                entry = f"({', '.join([*choice.variables, item])})" if choice.variables else item
                 ids.filling = each_page(f"{ids.name}.extend({entry} for item in reply.json(){way})")
                 return ids
         raise Unusable("it lists nothing")
 
-    def _new(self, operation: Operation, parents: Target, key: str, sample: Any) -> Ids:
+    def _new(self, operation: Operation, parents: ItemChoice, key: str, sample: Any) -> Ids:
         noun = identifier(noun_of(operation.path), self.nouns)
         own = sample[-1] if isinstance(sample, tuple) else sample
         is_text = isinstance(own, str) and not re.fullmatch("[0-9a-f-]{24,}", own)
@@ -237,13 +241,13 @@ class Finder:
         return Ids(noun, shape, variables, fragments, Piece(), key=key)
 
 
-def _choose_new_id(operation: Operation, target: Target) -> None:
+def _choose_new_id(operation: Operation, choice: ItemChoice) -> None:
     """For a PUT that creates. The id must be too random to be that of anything real."""
     name = PARAMETER.findall(operation.path)[-1]
     schema = schema_of(operation.parameters("path").get(name, {}))
     code = Values(Style(trusts_examples=False), True, lambda _: None).code(schema, name)
     if code not in ("unique()", "unique().upper()", "str(uuid4())"):
         raise Unusable("a made-up id could belong to real data")
-    target.choosing.lines.append(f"new_id = {code}")
-    target.fragments.append("{new_id}")
-    target.fields[name] = "new_id"
+    choice.choosing.lines.append(f"new_id = {code}")
+    choice.fragments.append("{new_id}")
+    choice.fields[name] = "new_id"

@@ -132,7 +132,7 @@ def render(tasks: list[Task], writes: bool) -> str:
     methods += [f"@task({task.weight})\n{method(task.name, task.piece.lines)}" for task in tasks]
     body = _block(methods)
     used = [code for call, code in HELPERS.items() if call in body]
-    head = HEAD.format(WRITES * writes) + IMPORTS + LOCUST_IMPORTS
+    head = HEAD.format(WRITES if writes else "") + IMPORTS + LOCUST_IMPORTS
     return "\n".join([head, *top, *used, "class Visitor(FastHttpUser):", body])
 
 

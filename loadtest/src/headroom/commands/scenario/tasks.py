@@ -4,15 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from headroom.commands.scenario.api import effects
 from headroom.commands.scenario.api.description import MALFORMED, PARAMETER, Operation, shape_of
-from headroom.commands.scenario.api.effects import (
-    Effect,
-    adds_to_collection,
-    collection_acted_on,
-    effect,
-)
+from headroom.commands.scenario.api.effects import Effect, effect
 from headroom.commands.scenario.api.replies import names_item, noun_of, plain, referred_to, singular
-from headroom.commands.scenario.calls import Rehearsal, Target, calls
+from headroom.commands.scenario.calls import ItemChoice, TaskRunner, calls
 from headroom.commands.scenario.client import Unusable
 from headroom.commands.scenario.ids import Finder
 from headroom.commands.scenario.script import Ids, Piece, Task, identifier
@@ -24,9 +20,9 @@ NOT_OURS = "not sent, as it could delete or change something that was not made h
 
 
 class Tasks:
-    def __init__(self, operations: list[Operation], writes: bool, rehearsal: Rehearsal) -> None:
-        self.writes, self.rehearsal = writes, rehearsal
-        self.finder = Finder(operations, writes, rehearsal)
+    def __init__(self, operations: list[Operation], writes: bool, runner: TaskRunner) -> None:
+        self.writes, self.runner = writes, runner
+        self.finder = Finder(operations, writes, runner)
         self.working: dict[Operation, Piece] = {}
         self.failed: dict[Operation, str] = {}
 
@@ -40,46 +36,46 @@ class Tasks:
 
     def _working_piece(self, operation: Operation) -> Piece:
         refusals = []
-        for target in self._targets(operation):
-            for call in calls(operation, target, partial(self._ids_for, operation)):
+        for choice in self._choices(operation):
+            for call in calls(operation, choice, partial(self._ids_for, operation)):
                 piece = call.then(call.code)
                 try:
-                    self.rehearsal.prepare(piece)
+                    self.runner.prepare(piece)
                     # A write may work only once, and ids may fit together by chance.
                     is_plain = effect(operation) == Effect.READS and len(piece.needs) < 2
                     for _ in range(1 if is_plain else 2 * max(len(piece.needs), 1)):
-                        self.rehearsal.run(piece)
+                        self.runner.run(piece)
                     return piece
                 except Unusable as refusal:
                     if refusal.status in (0, 401, 403, 405):
                         raise
                     refusals.append(str(refusal))
-        is_guess = "{" in operation.path and not self.finder.target(operation).choosing.needs
+        is_guess = "{" in operation.path and not self.finder.choose(operation).choosing.needs
         hint = "no call gave a real id" + ("" if self.writes else "; add data, or pass --writes")
         raise Unusable(f"{hint}. {refusals[0]}" if is_guess else refusals[0])
 
-    def _targets(self, operation: Operation) -> Iterator[Target]:
+    def _choices(self, operation: Operation) -> Iterator[ItemChoice]:
         does = effect(operation)
         if operation.is_get and does > Effect.READS and not self.writes:
             raise Unusable("not sent without --writes, as its name says that it writes")
-        target = self.finder.target(operation)
-        if self._may_alter(operation) and not self._is_surely_ours(operation, target):
+        choice = self.finder.choose(operation)
+        if self._may_alter(operation) and not self._is_surely_ours(operation, choice):
             raise Unusable(NOT_OURS)
         if does < Effect.DELETES:
-            yield target
-        if does > Effect.READS and target.item and target.item.maker:
-            yield self.finder.target(operation, fresh=True)
+            yield choice
+        if does > Effect.READS and choice.item and choice.item.maker:
+            yield self.finder.choose(operation, fresh=True)
 
     def _may_alter(self, operation: Operation) -> bool:
         """Whether it could change an item that exists."""
         does = effect(operation)
         if does != Effect.ADDS or self._adds_an_item(operation):
             return does > Effect.ADDS
-        collection = collection_acted_on(operation)
+        collection = effects.collection_acted_on(operation)
         return "{" in operation.path or bool(collection and self._has_items(collection))
 
     def _adds_an_item(self, operation: Operation) -> bool:
-        return adds_to_collection(operation) or self._has_items(shape_of(operation.path))
+        return effects.adds_to_collection(operation) or self._has_items(shape_of(operation.path))
 
     def _has_items(self, shape: str) -> bool:
         return f"{shape}/{{}}" in map(shape_of, self.finder.paths)
@@ -93,22 +89,23 @@ class Tasks:
             raise Unusable(NOT_OURS)
         if does == Effect.ADDS and not self._adds_an_item(operation) and names_item(field):
             nouns = [plain(singular(part)) for part in re.split("[/:]", operation.path)]
-            if not (referred := referred_to(field)) or referred[0] in nouns:
+            referred = referred_to(field)
+            if not referred or referred[0] in nouns:
                 raise Unusable(NOT_OURS)
         return ids
 
-    def _is_surely_ours(self, operation: Operation, target: Target) -> bool:
+    def _is_surely_ours(self, operation: Operation, choice: ItemChoice) -> bool:
         """An id from another collection could be that of something real in this one."""
         collection = shape_of(operation.path).rpartition("/{}")[0]
-        if not (target.item and target.item.is_proven):
+        if not (choice.item and choice.item.is_proven):
             return False
-        if target.item.shape == collection:
+        if choice.item.shape == collection:
             return True
-        noun = noun_of(target.item.shape)
+        noun = noun_of(choice.item.shape)
         makers = [
             o for o in self.finder.operations if o.method == "POST" and noun_of(o.path) == noun
         ]
-        is_shallow = "{" not in collection and "{" in target.item.shape  # as in /reviews/{id}
+        is_shallow = "{" not in collection and "{" in choice.item.shape  # as in /reviews/{id}
         return is_shallow and noun_of(collection) == noun and len(makers) == 1
 
     def weighted(self, traffic: Mapping[Operation, float] | None) -> list[Task]:
@@ -129,5 +126,6 @@ class Tasks:
                 piece = Piece([making], [ids]) if operation.method == "POST" else piece
             path = PARAMETER.sub(r"\1", operation.path)
             name = identifier(f"{operation.method.lower()} {path}", names)
-            tasks += [Task(name, weight, piece)] * (weight > 0)
+            if weight > 0:
+                tasks.append(Task(name, weight, piece))
         return tasks

@@ -191,7 +191,8 @@ class Values:
 def _tag(schema: dict[str, Any], option: Any) -> list[dict[str, Any]]:
     """What a discriminator asks of the chosen alternative."""
     reference = getattr(option, "__reference__", {}).get("$ref")
-    if not (reference and (rule := schema.get("discriminator"))):
+    rule = schema.get("discriminator")
+    if not (reference and rule):
         return []
     names = {target: tag for tag, target in rule.get("mapping", {}).items()}
     tag, field = names.get(reference, reference.rpartition("/")[2]), rule["propertyName"]

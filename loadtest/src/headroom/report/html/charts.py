@@ -66,11 +66,10 @@ def _server_over_time(server: Server, at: str) -> Iterator[Chart]:
         Line("used", _BLUE, _over_time([(s.second, s.cpus) for s in seconds])),
         Line("available", _RED, [(0, server.cpus), (seconds[-1].second, server.cpus)], guide=True),
     ]
-    svg = _plot(lines, "seconds", "CPUs")
-    yield Chart(f"The workers' CPU{at}", "This leaves out nginx's CPU.", lines, svg)
+    yield _chart(f"The workers' CPU{at}", "This leaves out nginx's CPU.", lines, "seconds", "CPUs")
     lines = [Line("resident", _BLUE, _over_time([(s.second, s.memory_mb) for s in seconds]))]
     caption = "Pages that the workers share are counted for each of them."
-    yield Chart(f"The workers' memory{at}", caption, lines, _plot(lines, "seconds", "MiB"))
+    yield _chart(f"The workers' memory{at}", caption, lines, "seconds", "MiB")
 
 
 def _against_rate(result: Result) -> Chart:
@@ -91,8 +90,7 @@ def _against_rate(result: Result) -> Chart:
         upright = [(result.capacity, ticks[0]), (result.capacity, ticks[-1])]
         lines.append(Line(f"{name} {show_rate(result.capacity)}", _GREEN, upright, guide=True))
         caption += " The upright line is the capacity."
-    svg = _plot(lines, "requests a second", "ms", logarithmic_ticks=ticks)
-    return Chart("Latency against rate", caption, lines, svg)
+    return _chart("Latency against rate", caption, lines, "requests a second", "ms", ticks)
 
 
 def _against_replicas(drill: Drill, sizing: Sizing | None) -> Chart:
@@ -110,8 +108,8 @@ def _against_replicas(drill: Drill, sizing: Sizing | None) -> Chart:
     if sizing:
         needed = sizing.target / sizing.utilisation
         lines.append(Line("needed for the target", _RED, [(0, needed), (most, needed)], guide=True))
-    svg = _plot(lines, "replicas", "requests a second", x_labels=_whole_numbers(most))
-    return Chart("Capacity against replicas", caption, lines, svg)
+    title, labels = "Capacity against replicas", _whole_numbers(most)
+    return _chart(title, caption, lines, "replicas", "requests a second", x_labels=labels)
 
 
 def _replicas_over_time(drill: Drill, end: float) -> Chart:
@@ -124,8 +122,8 @@ def _replicas_over_time(drill: Drill, end: float) -> Chart:
     ]
     most = max(count.total for count in counts)
     lines += _marks(drill.events, 0, most)
-    svg = _plot(lines, "seconds", "replicas", y_labels=_whole_numbers(most))
-    return Chart("Replicas over time", "All includes those starting or draining.", lines, svg)
+    caption, labels = "All includes those starting or draining.", _whole_numbers(most)
+    return _chart("Replicas over time", caption, lines, "seconds", "replicas", y_labels=labels)
 
 
 def _whole_numbers(most: int) -> list[int]:
@@ -149,10 +147,8 @@ def _latency_over_time(
     ]
     ticks = _decades(lines)
     lines += _marks(events, ticks[0], ticks[-1])
-    svg = _plot(lines, "seconds", "ms", logarithmic_ticks=ticks)
-    return Chart(
-        f"Latency over time{at}", "By the second in which each request was due.", lines, svg
-    )
+    caption = "By the second in which each request was due."
+    return _chart(f"Latency over time{at}", caption, lines, "seconds", "ms", ticks)
 
 
 def _errors_over_time(seconds: list[Second], events: list[Event], at: str) -> Chart:
@@ -161,10 +157,8 @@ def _errors_over_time(seconds: list[Second], events: list[Event], at: str) -> Ch
         Line("failed", _RED, _over_time([(s.second, s.failures) for s in seconds])),
     ]
     lines += _marks(events, 0, max(second.requests for second in seconds))
-    svg = _plot(lines, "seconds", "requests a second")
-    return Chart(
-        f"Errors over time{at}", "Requests never sent or never answered count too.", lines, svg
-    )
+    caption = "Requests never sent or never answered count too."
+    return _chart(f"Errors over time{at}", caption, lines, "seconds", "requests a second")
 
 
 def _distribution(result: Result, at: str) -> Chart:
@@ -175,10 +169,8 @@ def _distribution(result: Result, at: str) -> Chart:
     marked = (p for p in (50, 90, 99, 99.9, 99.99) if nines(p) <= points[-1][0])
     labels = [{"value": nines(percent), "label": f"{percent:g}"} for percent in marked]
     lines = [Line("latency", _BLUE, points)]
-    svg = _plot(lines, "percentile", "ms", x_labels=labels)
-    return Chart(
-        f"Distribution{at}", "Successful requests, with the tail stretched out.", lines, svg
-    )
+    caption = "Successful requests, with the tail stretched out."
+    return _chart(f"Distribution{at}", caption, lines, "percentile", "ms", x_labels=labels)
 
 
 def _limit(result: Result, start: float, end: float) -> list[Line]:
@@ -207,13 +199,15 @@ def _decades(lines: list[Line]) -> list[float]:
     return [10.0**power for power in range(math.floor(min(powers)), math.floor(max(powers)) + 2)]
 
 
-def _plot(
+def _chart(
+    title: str,
+    caption: str,
     lines: list[Line],
     x_title: str,
     y_title: str,
     logarithmic_ticks: list[float] | None = None,
     **options: Any,
-) -> str:
+) -> Chart:
     sizes = ("label", "major_label", "title")
     style = Style(
         background="transparent",
@@ -261,7 +255,8 @@ def _plot(
         )
     chart.add_xml_filter(_without_extras)
     svg = chart.render(disable_xml_declaration=True)
-    return re.sub(_RANDOM_ID, f"{zlib.crc32(repr(lines).encode()):x}", svg)
+    steady_id = f"{zlib.crc32(repr(lines).encode()):x}"
+    return Chart(title, caption, lines, re.sub(_RANDOM_ID, steady_id, svg))
 
 
 def _without_extras(tree: Any) -> Any:

@@ -44,10 +44,11 @@ class Deployment:
         services = {
             service["metadata"]["name"]: service["spec"]
             for service in self._kubectl.get("services")["items"]
-            if (selector := service["spec"].get("selector")) and selector.items() <= labels
+            if service["spec"].get("selector") and service["spec"]["selector"].items() <= labels
         }
         name = next(iter(services)) if len(services) == 1 else self._id
-        if len(ports := services.get(name, {}).get("ports", [])) != 1:
+        ports = services.get(name, {}).get("ports", [])
+        if len(ports) != 1:
             raise CannotRun(f"{self.name} has no single Service and port; give --base-url")
         scheme = "https" if ports[0].get("name") == "https" else "http"
         return f"{scheme}://{name}.{self._kubectl.namespace}.svc:{ports[0]['port']}"
@@ -94,9 +95,9 @@ class Deployment:
                 "and would undo each change; deploy with autoscaling off for this drill, "
                 "or run `headroom drill autoscale`"
             )
-        self._kubectl.require(
-            *["patch deployments"] * (scale or restart), *["create pods/exec", "delete pods"] * kill
-        )
+        to_change = ["patch deployments"] if scale or restart else []
+        to_kill = ["create pods/exec", "delete pods"] if kill else []
+        self._kubectl.require(*to_change, *to_kill)
 
     def scale_command(self, count: int) -> list[str]:
         patch = json.dumps({"spec": {"replicas": count}})

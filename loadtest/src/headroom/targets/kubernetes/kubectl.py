@@ -1,8 +1,10 @@
 """kubectl, bound to the context that the user named."""
 
+import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from urllib.parse import urlsplit
 
 from headroom.errors import CannotRun
 from headroom.options.settings import Settings
@@ -38,6 +40,18 @@ class Kubectl:
     def exec_command(self, pod: str) -> list[str]:
         return [*self.command, "exec", "--stdin", "--quiet", pod, "--"]
 
+    def exec_commands_behind(self, url: str) -> dict[str, list[str]]:
+        """For each ready pod behind the address, if that is a Service of this namespace."""
+        name, _, domain = (urlsplit(url).hostname or "").partition(".")
+        if not name[:1].isalpha() or domain.partition(".svc")[0] not in ("", self.namespace):
+            return {}
+        with contextlib.suppress(CannotRun):
+            if labels := self.get("service", name)["spec"].get("selector"):
+                selector = ",".join(f"{key}={value}" for key, value in labels.items())
+                pods = map(as_replica, self.get("pods", f"--selector={selector}")["items"])
+                return {pod.name: self.exec_command(pod.name) for pod in pods if pod.ready}
+        return {}
+
     def require(self, *permissions: str) -> None:
         """Each is like "create pods/exec". Asked first, so that nothing stops halfway."""
         with ThreadPoolExecutor() as pool:
@@ -71,7 +85,8 @@ def as_replica(pod: Any, smaller: str = "ask for fewer pods or less CPU") -> Rep
 
 
 def _problem(pod: Any, smaller: str) -> str | None:
-    if (scheduled := condition(pod, "PodScheduled")).get("reason") == "Unschedulable":
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("reason") == "Unschedulable":
         why = scheduled.get("message", "").partition(". ")[0].rstrip(".")
         return f"cannot be scheduled ({why}); {smaller}, or add a node"
     for container in pod["status"].get("containerStatuses", []):

@@ -76,6 +76,7 @@ def listed_ids(reply: Any, parameter: str, noun: str) -> tuple[str, str | None] 
         key=lambda found: not re.search(f"{re.escape(noun[:-1])}|item|result|data", found[0])
     )
     for way, items in lists:
-        if (key := key_in(items[0], parameter, noun)) or type(items[0]) in (int, str):
+        key = key_in(items[0], parameter, noun)
+        if key or type(items[0]) in (int, str):
             return way, key
     return None

@@ -3,33 +3,28 @@
 import time
 
 from headroom.analysis.drills import replicas
-from headroom.load.generator import Fleet
+from headroom.load.generator import LoadGenerator
 from headroom.options.settings import Settings
 from headroom.report.progress import Progress
 from headroom.result import Drill, Event, Headcount
 from headroom.targets import tools
 from headroom.targets.gauges import Nodes
-from headroom.targets.target import TIME_TO_SCALE, Replica, Target, entrances, wait_until_ready
+from headroom.targets.target import TIME_TO_SCALE, Replica, Target, exec_commands, wait_until_ready
 
 
-class Stage:
+class DrillState:
     def __init__(
-        self, kind: str, target: Target, workers: Fleet, settings: Settings, progress: Progress
+        self, kind: str, target: Target, load: LoadGenerator, settings: Settings, progress: Progress
     ) -> None:
-        self.target, self.workers = target, workers
+        self.target, self.load = target, load
         self.settings, self.progress = settings, progress
         self.record = Drill(kind, target.name)
         self.nodes = Nodes(target)
         self.replicas: list[Replica] = []
-        self.origin = time.monotonic()
+        self.origin = time.monotonic()  # of the timeline's second 0
         self.rescaled = self.changed_image = False
         self.killed: Replica | None = None
         self._count = target.count
-
-    def begin(self, origin: float) -> None:
-        """Sets the monotonic time that is second 0 of the timeline."""
-        self.origin = origin
-        self.record.replicas.clear()
 
     @property
     def now(self) -> float:
@@ -41,7 +36,7 @@ class Stage:
         self.progress.say(f"{now:g} s: {message}")
         return now
 
-    def look(self) -> list[Replica]:
+    def refresh(self) -> list[Replica]:
         self.replicas = self.target.replicas()
         self.nodes.follow(self.replicas)
         counts = self.record.replicas
@@ -53,12 +48,12 @@ class Stage:
     def ready(self) -> int:
         return sum(replica.ready for replica in self.replicas)
 
-    def settle(self, count: int) -> None:
+    def scale_to(self, count: int) -> None:
         """Sets the count if it differs, and waits for it."""
         if count != self._count:
             self.progress.say(f"scaling to {replicas(count)}")
             self.rescaled, self._count = True, count
             tools.run(self.target.scale_command(count), timeout=TIME_TO_SCALE)
         patience = self.settings.patience
-        wait_until_ready(self.look, self.target.obstacle, count, patience, self.progress.say)
-        self.workers.observer.follow(entrances(self.target, self.replicas))
+        wait_until_ready(self.refresh, self.target.obstacle, count, patience, self.progress.say)
+        self.load.profiles.follow(exec_commands(self.target, self.replicas))

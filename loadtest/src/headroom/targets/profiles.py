@@ -1,8 +1,6 @@
 """Reads /profile from the service's instances, for as long as a command runs."""
 
-import contextlib
 import http.client
-import subprocess
 import threading
 import time
 import urllib.request
@@ -16,6 +14,7 @@ from headroom.analysis.diagnosis.profile import Profile, ProfileLine
 from headroom.errors import CannotRun
 from headroom.options import interrupt
 from headroom.result import Note
+from headroom.targets.tools import Coprocess
 from headroom.wire.urls import basic_credentials, masked_url, without_login
 
 # It runs in a replica, and ends with its input.
@@ -42,13 +41,13 @@ class _Source:
         self.has_ended = False
 
 
-class Observer:
+class ProfileReader:
     """With nothing to read, it does nothing. Given addresses, it follows those alone."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = list(dict.fromkeys(map(_profile_url, urls)))
         self._sources: dict[str, _Source] = {}
-        self._relays: list[subprocess.Popen[bytes]] = []
+        self._relays: list[Coprocess] = []
         self._recording: tuple[Profile, float] | None = None
         self._lock, self._is_closed = threading.Lock(), False
 
@@ -60,27 +59,16 @@ class Observer:
     def __exit__(self, *_: object) -> None:
         self._is_closed = True
         for relay in self._relays:
-            assert relay.stdin
-            relay.stdin.close()
+            relay.stdin.close()  # all first, so that they end together
         for relay in self._relays:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                relay.wait(2)
-            relay.kill()
-            relay.wait()
+            relay.end()
 
-    def follow(self, entrances: Mapping[str, list[str]]) -> None:
+    def follow(self, exec_commands: Mapping[str, list[str]]) -> None:
         """Each is a replica's name, and the command that runs a program in it."""
-        for name, command in entrances.items():
+        for name, command in exec_commands.items():
             if not self._urls and name not in self._sources:
-                relay = subprocess.Popen(
-                    [*command, "python", "-IS", "-c", _RELAY],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
+                relay = Coprocess([*command, "python", "-IS", "-c", _RELAY])
                 self._relays.append(relay)
-                assert relay.stdout
                 source = self._read(name, relay.stdout)
                 source.problem = "that needs permission to exec in it, and METRICS_BIND"
 
@@ -127,10 +115,9 @@ class Observer:
                     return
             time.sleep(0.02)
 
-    def record_from(self, seconds_from_now: float, profile: Profile) -> None:
-        """It may be called again and again; the first call for a profile counts."""
-        if not self._recording or self._recording[0] is not profile:
-            self._recording = profile, time.monotonic() + seconds_from_now
+    def record_from(self, start: float, profile: Profile) -> None:
+        """`start` is a monotonic time. It takes the place of the recording before."""
+        self._recording = profile, start
 
     def stop_recording(self) -> Iterable[Note]:
         """Gives a warning if none of the instances could be read."""

@@ -13,17 +13,18 @@ import psutil
 from headroom.analysis import replica
 from headroom.analysis.replica import Pod
 from headroom.options.settings import Settings
+from headroom.options.units import show_count
 from headroom.result import Note, Result, Service
 from headroom.targets import project
-from headroom.targets.kubernetes.behind import pods_behind
 from headroom.targets.kubernetes.deployment import Deployment
-from headroom.targets.target import Target, entrances
+from headroom.targets.kubernetes.kubectl import Kubectl
+from headroom.targets.target import Target, exec_commands
 
 # `make capacity` and `make find` describe here the service that they have started.
 _VARIABLE = "HEADROOM_SERVICE"
 
 
-class Subject:
+class RemoteService:
     """An address, of which nothing more is known."""
 
     count = 1
@@ -34,9 +35,10 @@ class Subject:
         self._is_project = bool(file and file.absolute().parent == Path.cwd() / "loadtest")
         self._settings = settings
 
-    def entrances(self) -> dict[str, list[str]]:
+    def exec_commands(self) -> dict[str, list[str]]:
         """For each replica whose inside can be seen, the command that runs a program in it."""
-        return pods_behind(self._settings) if self._settings.in_cluster else {}
+        settings, url = self._settings, self._settings.address or ""
+        return Kubectl(settings).exec_commands_behind(url) if settings.in_cluster else {}
 
     def watch(self, *_: object) -> None:
         """Called often while load runs."""
@@ -45,7 +47,8 @@ class Subject:
         host = urlsplit(result.url).netloc.rpartition("@")[2]
         name = project.name() if self._is_project else None
         result.service = Service(f"{name} at {host}" if name else host)
-        if name and (commit := project.commit()):
+        commit = project.commit() if name else None
+        if commit:
             result.conditions["checkout"] = f"{commit}; the address may run another commit"
         if result.sizing:
             taken = f"all that answers at {host}, however many servers of whatever size that is"
@@ -62,7 +65,7 @@ class _Started(msgspec.Struct):
     caveat: str | None
 
 
-class Local(Subject):
+class LocalService(RemoteService):
     """The service that make started. Its memory and its use of CPU are measured."""
 
     def __init__(self, settings: Settings, started: _Started) -> None:
@@ -92,7 +95,7 @@ class Local(Subject):
         # A service that is not pinned takes what it likes, and its pod will need as much.
         cpus = started.pinned_to or max(math.ceil(started.cpus), math.ceil(self._cpus_used - 0.1))
         place = replica.in_words(cpus, None) if started.pinned_to else "any of this machine's CPUs"
-        workers = f"{started.workers} worker{'s' * (started.workers > 1)} on {place}"
+        workers = f"{show_count(started.workers, 'worker')} on {place}"
         result.service = Service(project.name() or "service", project.commit(), replica=workers)
         if started.caveat:
             result.warnings.append(Note("not_pinned", started.caveat))
@@ -109,14 +112,14 @@ class Local(Subject):
         )
 
 
-class Deployed(Subject):
+class DeployedService(RemoteService):
     def __init__(self, target: Target) -> None:
         self.count = max(target.count, 1)
         self.service, self.pod = target.describe()
         self._target = target
 
-    def entrances(self) -> dict[str, list[str]]:
-        return entrances(self._target, self._target.replicas())
+    def exec_commands(self) -> dict[str, list[str]]:
+        return exec_commands(self._target, self._target.replicas())
 
     def describe(self, result: Result) -> None:
         result.service = self.service
@@ -131,9 +134,9 @@ class Deployed(Subject):
             result.warnings.append(Note("no_cpu_limit", message))
 
 
-def find(settings: Settings) -> Subject:
+def identify(settings: Settings) -> RemoteService:
     if described := os.environ.get(_VARIABLE):
-        return Local(settings, msgspec.json.decode(described, type=_Started))
+        return LocalService(settings, msgspec.json.decode(described, type=_Started))
     if settings.deployment and settings.context:
-        return Deployed(Deployment(settings))
-    return Subject(settings)
+        return DeployedService(Deployment(settings))
+    return RemoteService(settings)
