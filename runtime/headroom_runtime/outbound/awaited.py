@@ -20,7 +20,7 @@ class AsyncClient(httpx2.AsyncClient):
         forks.reset_in_children(self)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        call = Call(request, self.hosts, self.timeout)
+        call = Call(request, self.hosts, self)
         slots, ticket = call.host.slots, call.ticket
         try:
             with Waiting("outbound"):

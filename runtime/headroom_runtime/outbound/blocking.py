@@ -41,7 +41,7 @@ class Client(httpx2.Client):
         forks.reset_in_children(self)
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        call = Call(request, self.hosts, self.timeout)
+        call = Call(request, self.hosts, self)
         slots, ticket = call.host.slots, call.ticket
         try:
             with Waiting("outbound"):

@@ -86,11 +86,11 @@ class Hosts(Generic[P]):
 
 
 class Call(Generic[P]):
-    def __init__(self, request: httpx2.Request, hosts: Hosts[P], timeout: httpx2.Timeout) -> None:
+    def __init__(self, request: httpx2.Request, hosts: Hosts[P], client: Any) -> None:
         self.request, self.host = request, hosts.of(request.url)
-        self.timeouts: dict[str, float | None] = request.extensions.get(
-            "timeout", timeout.as_dict()
-        )
+        has_own = "timeout" in request.extensions  # unless the app has made it without the client
+        built = request if has_own else client.build_request("GET", request.url)
+        self.timeouts: dict[str, float | None] = built.extensions["timeout"]
         self.ticket, self.retries, self.began = self.host.slots.ticket(), 0, monotonic()
         self.deadline: float = self.began + request.extensions.get("time_limit", _requests_time())
         _give_id(request)

@@ -15,17 +15,11 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from headroom_runtime.admission import pools
 from headroom_runtime.admission.async_pool import AsyncPool
+from headroom_runtime.postgres import pool
 from headroom_runtime.postgres.driver.connection import WAKE_EVERY, Operation
 from headroom_runtime.postgres.driver.cursor import PipelineConnection
 from headroom_runtime.postgres.driver.transactions import TrackingCursor
-from headroom_runtime.postgres.pool import (
-    BasePool,
-    BaseTurn,
-    DatabaseUnavailable,
-    OutcomeUnknown,
-    Rows,
-    Values,
-)
+from headroom_runtime.postgres.pool import DatabaseUnavailable, OutcomeUnknown, Rows, Values
 from headroom_runtime.postgres.settings import for_writable_host
 
 T = TypeVar("T")
@@ -67,7 +61,7 @@ class Connection(PipelineConnection, psycopg.AsyncConnection[Any]):
             await super().rollback()
 
 
-class Turn(BaseTurn):
+class Turn(pool.BaseTurn):
     async def __aenter__(self) -> None:
         self.handler = pools.current_handler.get() or pools.Handler()
         self.handler.open_transactions += 1
@@ -78,7 +72,7 @@ class Turn(BaseTurn):
         except BaseException:
             self.handler.open_transactions -= 1
             raise
-        self.pool._metrics.in_use[0] += 1
+        self.pool._shared.in_use[0] += 1
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
@@ -87,14 +81,14 @@ class Turn(BaseTurn):
             self.handler.open_transactions -= 1
 
 
-class Pool(BasePool):
+class Pool(pool.BasePool):
     _unknown, _unfinished = Unknown, Unfinished
-    _pool_class = AsyncAdaptedQueuePool
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
         super().__init__(error)
-        self._engine_options["connect_args"]["async_creator_fn"] = self._connect
-        self.engine = create_async_engine("postgresql+psycopg://", **self._engine_options)
+        options = self._engine_options(AsyncAdaptedQueuePool)
+        options["connect_args"]["async_creator_fn"] = self._connect
+        self.engine = create_async_engine("postgresql+psycopg://", **options)
         self._add_engine(self.engine.sync_engine)
         # A session that stays empty. It is SQLAlchemy's public way to its blocking interface.
         self._run_sync = AsyncSession().run_sync

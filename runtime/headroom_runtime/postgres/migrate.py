@@ -18,11 +18,7 @@ from sqlalchemy import Connection, NullPool, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.postgres.driver.connection import (
-    CHECK_CLIENT,
-    CHECK_CLIENT_EVERY_MS,
-    can_check_client,
-)
+from headroom_runtime.postgres.driver.connection import client_check
 from headroom_runtime.postgres.revisions import drop_order
 from headroom_runtime.postgres.revisions.history import History
 from headroom_runtime.postgres.settings import DatabaseSettings, for_writable_host
@@ -79,8 +75,8 @@ def _limits(connection: Connection) -> list[str]:
     limits = [f"lock_timeout = '{LOCK_TIMEOUT}'"]
     driver: Any = connection.connection.driver_connection
     pid, build = connection.exec_driver_sql("SELECT pg_backend_pid(), version()").one()
-    if can_check_client(driver.info.server_version, build):
-        limits.append(check := f"{CHECK_CLIENT} = {CHECK_CLIENT_EVERY_MS}")
+    if check := client_check(driver.info.server_version, build):
+        limits.append(check)
         if pid == driver.info.backend_pid:  # a pooler would pass it on to other clients
             connection.exec_driver_sql(f"SET {check}")  # for work outside a transaction
     connection.commit()

@@ -17,20 +17,16 @@ from sqlalchemy.orm import Session
 
 from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Pool, current_handler
-from headroom_runtime.postgres.driver.connection import PoolerBusy
+from headroom_runtime.postgres.driver import transactions
+from headroom_runtime.postgres.driver.connection import PoolerBusy, TimeoutConnection
 from headroom_runtime.postgres.driver.fetch import Fetcher, mark_last_transaction
 from headroom_runtime.postgres.driver.listeners import listen_to
-from headroom_runtime.postgres.driver.transactions import (
-    InDoubt,
-    TransactionConnection,
-    TurnedReadOnly,
-)
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.telemetry.costs.accounts import Waiting
 from headroom_runtime.telemetry.metrics.cells import unshared_cell, worker_cells
 
 log = logging.getLogger("database")
-C = TypeVar("C", bound=TransactionConnection)
+C = TypeVar("C", bound=TimeoutConnection)
 
 Values: TypeAlias = Mapping[str, Any] | None
 Rows: TypeAlias = Sequence[Row[*tuple[Any, ...]]]
@@ -57,7 +53,9 @@ class OutcomeUnknown(Exception):
     """The transaction may have been stored, so a retry could store it twice."""
 
 
-class Metrics:
+class Shared:
+    """What all pools of a process have in common: the metrics, and the hooks."""
+
     def __init__(self) -> None:
         gauge = partial(Gauge, multiprocess_mode="livesum")
         self.size = gauge("db_pool_size", "Connections allowed")
@@ -67,66 +65,49 @@ class Metrics:
         # Written directly, as the gauge's own methods would cost a thirtieth of a small request.
         is_served = "HEADROOM_RUN_DIR" in os.environ
         self.in_use = worker_cells().gauge(*in_use) if is_served else unshared_cell()
-        self.abandoned = Counter(
-            "db_abandoned", "Queries that were given up while they ran, and cancelled"
-        )
-        self.unavailable = Counter(
-            "db_unavailable", "Transactions that the database did not finish", ["reason"]
-        )
+        meaning = "Queries that were given up while they ran, and cancelled"
+        self.abandoned = Counter("db_abandoned", meaning)
+        meaning = "Transactions that the database did not finish"
+        self.unavailable = Counter("db_unavailable", meaning, ["reason"])
         for reason in (*REASONS, "unknown"):
             self.unavailable.labels(reason)  # a series that starts at 0 shows its first rise
+        self.pools = WeakSet[BasePool]()
+        os.register_at_fork(after_in_child=self._reset_in_child)
+        event.listen(Session, "after_begin", mark_last_transaction)
 
-
-@cache
-def _set_up_process() -> tuple[Metrics, "WeakSet[BasePool]"]:
-    def after_fork() -> None:
-        metrics.in_use = unshared_cell()  # the parent's is shared memory
-        for pool in open_pools:
+    def _reset_in_child(self) -> None:
+        self.in_use = unshared_cell()  # the parent's is shared memory
+        for pool in self.pools:
             pool._reset_in_child()
 
-    metrics, open_pools = Metrics(), WeakSet[BasePool]()
-    os.register_at_fork(after_in_child=after_fork)
-    event.listen(Session, "after_begin", mark_last_transaction)
-    return metrics, open_pools
 
-
-_set_up_lock = Lock()  # two threads may each make a pool, and a metric can be made only once
+_shared = cache(Shared)
+_shared_lock = Lock()  # two threads may each make a pool, and a metric can be made only once
 
 
 class BasePool:
     """Lazy: the service starts without the database, and connects as requests need it."""
 
-    _queue: Pool
+    _new_queue: Callable[..., Pool]
     # Both are the framework's 500, as a 503 would invite a retry.
     _unknown: type[OutcomeUnknown]
     _unfinished: type[DatabaseUnavailable]
-    _pool_class: type[QueuePool] = QueuePool
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
-        self.error = error
-        self.settings = settings = DatabaseSettings.load()
+        self.error, self.settings = error, DatabaseSettings.load()
         slot, _, workers = os.environ.get("HEADROOM_WORKER", "0/1").partition("/")
-        self.size = settings.pool_size(int(workers), int(slot))
-        with _set_up_lock:
-            self._metrics, self._open_pools = _set_up_process()
-        self._metrics.size.set(self.size)
-        self._connections = WeakSet[TransactionConnection]()
-        self._engine_options: dict[str, Any] = {
-            "connect_args": settings.connect_args(),
-            "poolclass": self._budgeted_pool_class(),
-            "pool_size": self.size,
-            "max_overflow": 0,
-            "pool_timeout": settings.db_pool_timeout,
-            "pool_reset_on_return": None,  # `clean` rolls back
-            "pool_recycle": 600,  # follows a host name that has moved to a new primary
-            "hide_parameters": True,  # keeps users' data out of tracebacks
-        }
+        self.size = self.settings.pool_size(int(workers), int(slot))
+        self._connections = WeakSet[TimeoutConnection]()
+        with _shared_lock:
+            self._shared = _shared()
+        self._shared.size.set(self.size)
 
-    def _budgeted_pool_class(self) -> type:
-        """SQLAlchemy would at once open a new connection in the place of one that was given up."""
-        base, hold_slot = self._pool_class, self._hold_slot
+    def _engine_options(self, base: type[QueuePool], *queue_mixins: type) -> dict[str, Any]:
+        hold_slot = self._hold_slot
 
-        class Idle(self._idle_class()):  # type: ignore[misc]
+        class Idle(*queue_mixins, base._queue_class):  # type: ignore[misc, name-defined]
+            """SQLAlchemy would at once open a new connection in the place of one given up."""
+
             def put(self, record: Any, block: bool) -> None:
                 if ending := record.record_info.pop("ending", None):
                     hold_slot(ending, partial(super().put, record, block))
@@ -135,33 +116,35 @@ class BasePool:
                     super().put(record, block)
 
         members = {"_queue_class": Idle, "__module__": base.__module__}
-        return type(base.__name__, (base,), members)  # whose names are also those of its logger
+        return {
+            "connect_args": self.settings.connect_args(),
+            "poolclass": type(base.__name__, (base,), members),  # its logger has the same names
+            "pool_size": self.size,
+            "max_overflow": 0,
+            "pool_timeout": self.settings.db_pool_timeout,
+            "pool_reset_on_return": None,  # a listener rolls back
+            "pool_recycle": 600,  # follows a host name that has moved to a new primary
+            "hide_parameters": True,  # keeps users' data out of tracebacks
+        }
 
     def _hold_slot(self, ending: Future[None], put_back: Callable[[], None]) -> None:
         def release(_ended: object) -> None:
             put_back()
-            self._metrics.in_use[0] -= 1
+            self._shared.in_use[0] -= 1
             self._queue.leave(ticket)
 
         self._queue.seize(ticket := Ticket("given up"))
-        self._metrics.in_use[0] += 1
-        self._metrics.abandoned.inc()
+        self._shared.in_use[0] += 1
+        self._shared.abandoned.inc()
         self._when_done(ending, release)
 
     def _when_done(self, future: Future[None], then: Callable[[object], None]) -> None:
         future.add_done_callback(then)
 
-    def _idle_class(self) -> type:
-        """Where SQLAlchemy keeps the connections that are not in use."""
-        return self._pool_class._queue_class
-
-    def _new_queue(self) -> Pool:
-        raise NotImplementedError
-
     def _add_engine(self, engine: Engine) -> None:
         self._engine, self._queue, self._fetcher = engine, self._new_queue(), Fetcher(engine)
         listen_to(engine)
-        self._open_pools.add(self)
+        self._shared.pools.add(self)
 
     def _add_connection(self, connection: C) -> C:
         connection.statement_timeout = self.settings.db_statement_timeout
@@ -181,7 +164,7 @@ class BasePool:
         return self._unavailable("pool", cause)
 
     def _unavailable(self, reason: str, cause: object) -> DatabaseUnavailable:
-        self._metrics.unavailable.labels(reason).inc()
+        self._shared.unavailable.labels(reason).inc()
         if cause:
             log.warning("%s", cause, extra={"reason": reason})
         handler = current_handler.get()
@@ -195,8 +178,8 @@ class BasePool:
             raise self._exhausted() from None
         if not isinstance(error, exc.DBAPIError):
             return
-        if isinstance(error.orig, InDoubt):
-            self._metrics.unavailable.labels("unknown").inc()
+        if isinstance(error.orig, transactions.InDoubt):
+            self._shared.unavailable.labels("unknown").inc()
             log.error("%s", error.orig, extra={"reason": "unknown"})
             raise self._unknown(UNKNOWN) from error
         if reason := _reason_for(error):
@@ -222,7 +205,7 @@ class BaseTurn:
         """Gives the longest wait. Raises if the ticket was not admitted."""
         pool, timeout = self.pool, self.pool.settings.db_pool_timeout
         try:
-            with pool._metrics.waiting.track_inprogress(), Waiting("connection"):
+            with pool._shared.waiting.track_inprogress(), Waiting("connection"):
                 yield timeout
             if not self.ticket.is_admitted:
                 self.queue.unreported += 1
@@ -235,7 +218,7 @@ class BaseTurn:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self.queue.leave(self.ticket)
-        self.pool._metrics.in_use[0] -= 1
+        self.pool._shared.in_use[0] -= 1
         if error is not None:
             self.pool._translate(error)
 
@@ -246,7 +229,7 @@ def _reason_for(error: exc.DBAPIError) -> str | None:
         return None
     if isinstance(error.orig, PoolerBusy):
         return "pool"
-    if isinstance(error.orig, TurnedReadOnly):
+    if isinstance(error.orig, transactions.TurnedReadOnly):
         return "read_only"
     if state in (QUERY_CANCELED, LOCK_NOT_AVAILABLE):
         return "statement"

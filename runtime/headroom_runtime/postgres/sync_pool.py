@@ -3,6 +3,7 @@
 import queue
 import select
 from contextlib import suppress
+from select import POLLIN, POLLOUT
 from typing import Any, TypeVar
 
 import psycopg
@@ -11,32 +12,22 @@ from gevent.hub import Waiter
 from gevent.lock import Semaphore
 from gevent.monkey import is_module_patched
 from psycopg.waiting import Wait
-from sqlalchemy import Executable, create_engine, event
+from sqlalchemy import Executable, QueuePool, create_engine, event
 from werkzeug.exceptions import InternalServerError
 
 from headroom_runtime.admission.pools import BlockingPool
 from headroom_runtime.config.versions import is_known
+from headroom_runtime.postgres import pool
 from headroom_runtime.postgres.driver.connection import WAKE_EVERY, Operation
 from headroom_runtime.postgres.driver.cursor import PipelineConnection
 from headroom_runtime.postgres.driver.fetch import SHORTCUTS
 from headroom_runtime.postgres.driver.transactions import TrackingCursor
-from headroom_runtime.postgres.pool import (
-    BasePool,
-    BaseTurn,
-    DatabaseUnavailable,
-    OutcomeUnknown,
-    Rows,
-    Values,
-)
+from headroom_runtime.postgres.pool import DatabaseUnavailable, OutcomeUnknown, Rows, Values
 from headroom_runtime.postgres.settings import for_writable_host
 
 T = TypeVar("T")
 
-POLL_EVENTS = {
-    Wait.R: select.POLLIN,
-    Wait.W: select.POLLOUT,
-    Wait.RW: select.POLLIN | select.POLLOUT,
-}
+POLL_EVENTS = {Wait.R: POLLIN, Wait.W: POLLOUT, Wait.RW: POLLIN | POLLOUT}
 
 
 class Unknown(InternalServerError, OutcomeUnknown):
@@ -113,27 +104,24 @@ class LockFreeQueue:
             return super().get(False)  # type: ignore[misc]  # it raises SQLAlchemy's own Empty
 
 
-class Turn(BaseTurn):
+class Turn(pool.BaseTurn):
     def __enter__(self) -> None:
         if not self._enter():
             with self._waiting() as timeout:
                 self.queue.wait(self.ticket, timeout)
-        self.pool._metrics.in_use[0] += 1
+        self.pool._shared.in_use[0] += 1
 
 
-class Pool(BasePool):
+class Pool(pool.BasePool):
     _unknown, _unfinished = Unknown, Unfinished
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
         super().__init__(error)
-        self.engine = create_engine("postgresql+psycopg://", **self._engine_options)
+        mixins = [LockFreeQueue] if is_known("sqlalchemy", SHORTCUTS) else []
+        options = self._engine_options(QueuePool, *mixins)
+        self.engine = create_engine("postgresql+psycopg://", **options)
         event.listen(self.engine, "do_connect", self._connect)
         self._add_engine(self.engine)
-
-    def _idle_class(self) -> type:
-        if not is_known("sqlalchemy", SHORTCUTS):
-            return super()._idle_class()
-        return type("Idle", (LockFreeQueue, super()._idle_class()), {})
 
     def _new_queue(self) -> BlockingPool:
         waiters = BlockingPool("database", self.size, self.settings.db_pool_timeout)

@@ -37,6 +37,9 @@ from headroom_runtime.worker.app.startup_hooks import put_off
 
 log = logging.getLogger("serve")
 
+SHOWN_OF_PLAN = ["max_in_flight", "app_threads", "worker_model", "max_streams", "max_uploads"]
+SHOWN_OF_PLAN += ["log_format", "cpus", "workers", "traces"]
+
 
 def launch(signals: Signals, description: str | None) -> int:
     parser = argparse.ArgumentParser(prog="serve", description=description)
@@ -82,20 +85,9 @@ def _machine() -> Machine:
 
 
 def _in_effect(settings: Settings, plan: Plan) -> dict[str, object]:
-    return dataclasses.asdict(settings) | {
-        "app_cpus": settings.app_cpus or plan.cpus,
-        "web_concurrency": plan.workers,
-        "app_module": plan.app,
-        "max_in_flight": plan.max_in_flight,
-        "app_threads": plan.app_threads,
-        "worker_model": plan.worker_model,
-        "max_streams": plan.max_streams,
-        "max_uploads": plan.max_uploads,
-        "log_format": plan.log_format,
-        "cpus": plan.cpus,
-        "workers": plan.workers,
-        "traces": plan.traces,
-    }
+    given = dataclasses.asdict(settings) | {name: getattr(plan, name) for name in SHOWN_OF_PLAN}
+    app_cpus = settings.app_cpus or plan.cpus
+    return given | {"app_cpus": app_cpus, "web_concurrency": plan.workers, "app_module": plan.app}
 
 
 def _tune_for_children(plan: Plan) -> None:

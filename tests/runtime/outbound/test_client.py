@@ -107,6 +107,14 @@ def test_a_body_that_trickles_is_cut_off_at_the_time_limit(send, stub):
     assert outcome(send, "GET", stub.url, extensions={"time_limit": 0.3}) == "ReadTimeout"
 
 
+def test_a_request_that_was_made_without_the_client_gets_the_clients_timeouts():
+    transport = httpx2.MockTransport(lambda sent: httpx2.Response(200, json=sent.extensions))
+    request = httpx2.Request("GET", "http://stub.test", extensions={"time_limit": 600})
+    with Client(transport=transport) as client:
+        timeouts = client.send(request).json()["timeout"]
+    assert timeouts == {"connect": 2, "read": 5, "write": 5, "pool": 5}
+
+
 def test_a_slow_host_leaves_threads_free_and_holds_up_no_other(stub, monkeypatch):
     monkeypatch.setenv("HEADROOM_THREADS", "3")
     with Client(trust_env=False) as client, ThreadPoolExecutor() as threads, Stub() as slow:

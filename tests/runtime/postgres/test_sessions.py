@@ -116,6 +116,22 @@ def test_a_batch_that_begins_a_transaction_has_those_settings_and_its_timeout(ei
     assert empty.query("SELECT seen FROM kept") == [("eu10s",)] * 6
 
 
+def test_the_options_that_a_user_set_on_the_driver_do_not_reach_the_next(ours):
+    names = ("transaction_isolation", "transaction_read_only", "transaction_deferrable")
+    options = sa.select(*map(sa.func.current_setting, names), sa.func.pg_backend_pid())
+
+    def change(connection):
+        dbapi = connection.connection.dbapi_connection
+        dbapi.set_isolation_level(psycopg.IsolationLevel.REPEATABLE_READ)
+        dbapi.set_read_only(True)
+        dbapi.set_deferrable(True)
+        return connection.execute(options).one()
+
+    *changed, pid = ours.with_connection(change)
+    assert changed == ["repeatable read", "on", "on"]
+    assert ours.fetch(options) == [("read committed", "off", "off", pid)]
+
+
 def test_a_listener_on_every_pool_names_a_tenant_for_one_use_only(ours):
     tenants = ["a", "b", None]
 

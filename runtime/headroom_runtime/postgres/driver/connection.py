@@ -19,8 +19,6 @@ T = TypeVar("T")
 Operation: TypeAlias = Generator[Any, Any, T]
 
 WAKE_EVERY = 0.1
-# With it, the server ends a statement whose client has died.
-CHECK_CLIENT, CHECK_CLIENT_EVERY_MS = "client_connection_check_interval", 250
 POSTGRESQL_14 = 14_00_00
 SECONDS = {b"": 0.001, b"ms": 0.001, b"s": 1, b"min": 60, b"h": 3600, b"d": 86400}
 
@@ -33,8 +31,10 @@ class PoolerBusy(ServerSilent):
     """PgBouncer, or its like, has held a statement back for as long as it might have run."""
 
 
-def can_check_client(server_version: int, build: str) -> bool:
-    return server_version >= POSTGRESQL_14 and "linux" in build
+def client_check(server_version: int, build: str) -> str | None:
+    """The setting with which this server ends a statement whose client has died, if it can."""
+    can_check = server_version >= POSTGRESQL_14 and "linux" in build
+    return "client_connection_check_interval = 250" if can_check else None
 
 
 class TimeoutConnection(BaseConnection[Any]):
@@ -44,7 +44,7 @@ class TimeoutConnection(BaseConnection[Any]):
     ending: Future[None] | None = None  # once its caller has gone
     is_inherited = False  # from the process that forked this one
     _is_pooled: bool | None = None
-    _notices_hang_ups = False
+    _client_check: str | None = None
     _sets_timeout = False
     _is_unbounded = False  # it may set a timeout, and go on to a statement that needs it
 
@@ -102,7 +102,7 @@ class TimeoutConnection(BaseConnection[Any]):
         if self._is_pooled is None:
             pid, version = yield from self._query(b"SELECT pg_backend_pid(), version()")
             self._is_pooled = int(pid) != self.pgconn.backend_pid  # a pooler makes that one up
-            self._notices_hang_ups = can_check_client(self.info.server_version, version.decode())
+            self._client_check = client_check(self.info.server_version, version.decode())
         if not self._sets_timeout:
             return (yield from operation)
         try:

@@ -3,8 +3,10 @@
 SQLAlchemy still compiles it and converts its values, and psycopg still adapts them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from psycopg import abc
@@ -93,7 +95,7 @@ class PipelineCursor:
 
     def __init__(self, driver: PipelineConnection, dbapi: Any, usual: Any) -> None:
         self.connection, self._dbapi, self._usual = driver, dbapi, usual
-        self._rows: list[Any] = []  # the next one last
+        self._rows: Iterator[Any] = iter(())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._usual, name)
@@ -109,7 +111,7 @@ class PipelineCursor:
         cursor = self._dbapi.cursor()
         cursor.execute(statement, values)
         self.description, self.rowcount = cursor.description, cursor.rowcount
-        self._rows = cursor.fetchall()[::-1] if self.description is not None else []
+        self._rows = iter(cursor.fetchall() if self.description is not None else ())
         cursor.close()
 
     def _round_trip(self, statement: str, values: Mapping[str, Any]) -> Operation[None]:
@@ -123,33 +125,27 @@ class PipelineCursor:
         if result.status == TUPLES_OK:
             (adapter := connection.transformer()).set_pgresult(result)
             self.description, self.rowcount = Columns(result, adapter.encoding), result.ntuples
-            self._rows = adapter.load_rows(0, self.rowcount, tuple)[::-1]
+            self._rows = iter(adapter.load_rows(0, self.rowcount, tuple))
             adapter.set_pgresult(None)
         elif result.command_tuples is not None:
             self.rowcount = result.command_tuples
 
     def fetchone(self) -> Any:
-        return self._rows.pop() if self._rows else None
+        return next(self._rows, None)
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
-        return [self._rows.pop() for _ in range(min(size or self.arraysize, len(self._rows)))]
+        return list(islice(self._rows, size or self.arraysize))
 
     def fetchall(self) -> list[Any]:
-        rows, self._rows = self._rows[::-1], []
-        return rows
+        return list(self._rows)
 
     def close(self) -> None:
-        self._rows = []
-
-
-class _Numbers(dict[str, str]):
-    def __missing__(self, name: str) -> str:
-        return self.setdefault(name, f"${len(self) + 1}")
+        self._rows = iter(())
 
 
 def _numbered(statement: str, encoding: str) -> tuple[bytes, list[str], list[PyFormat]]:
     """Turns each `%(name)s` into the server's `$1`."""
-    names = _Numbers()
+    names: dict[str, str] = defaultdict(lambda: f"${len(names) + 1}")
     return (statement % names).encode(encoding), list(names), [PyFormat.AUTO] * len(names)
 
 

@@ -57,7 +57,7 @@ class Fetcher:
         options = {**state.local_execution_options, ALONE: False}
         connection = state.session.connection()
         if not self.is_pipelined:
-            event.listen(connection, "before_cursor_execute", _refuse_several_statements)
+            event.listen(connection, "before_cursor_execute", _refuse_several, named=True)
         return connection.execute(state.statement, state.parameters, execution_options=options)
 
 
@@ -69,11 +69,9 @@ def mark_last_transaction(session: Session, _transaction: object, connection: Co
             driver.is_last_transaction = True
 
 
-def _refuse_several_statements(
-    _connection: object, _cursor: object, text: str, _values: object, context: Any, _many: bool
-) -> None:
+def _refuse_several(statement: str, context: Any, **_others: object) -> None:
     """In a pipeline, the server does this."""
-    statements = [each for each in split(without_literals(text)) if each.strip()]
+    statements = [each for each in split(without_literals(statement)) if each.strip()]
     if ALONE in context.execution_options and len(statements) > 1:
         raise exc.ProgrammingError(None, None, errors.SyntaxError("fetch got multiple commands"))
 

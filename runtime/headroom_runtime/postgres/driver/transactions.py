@@ -12,12 +12,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from headroom_runtime.admission import pools
-from headroom_runtime.postgres.driver.connection import (
-    CHECK_CLIENT,
-    CHECK_CLIENT_EVERY_MS,
-    Operation,
-    TimeoutConnection,
-)
+from headroom_runtime.postgres.driver.connection import Operation, TimeoutConnection
 from headroom_runtime.postgres.driver.pipeline import exchange
 from headroom_runtime.postgres.text import session_state, statements
 from headroom_runtime.redaction.messages import scrub
@@ -49,15 +44,13 @@ def _begin_command(
 
 
 @cache
-def _limits(statement_timeout: float, checks_client: bool, as_select: bool) -> list[bytes]:
+def _limits(timeout: float, client_check: str | None, as_select: bool) -> list[bytes]:
     """For one transaction, as PgBouncer refuses them as start-up options. One SELECT is cheaper."""
-    limits = {"statement_timeout": round(statement_timeout * 1000)}
-    if checks_client:  # so that the queries of a killed worker end too
-        limits[CHECK_CLIENT] = CHECK_CLIENT_EVERY_MS
+    limits = list(filter(None, [f"statement_timeout = {round(timeout * 1000)}", client_check]))
     if as_select:
-        calls = (f"set_config('{name}', '{value}', true)" for name, value in limits.items())
+        calls = ("set_config('{}', '{}', true)".format(*each.split(" = ")) for each in limits)
         return [f"SELECT {', '.join(calls)}".encode()]
-    return [f"SET LOCAL {name} = {value}".encode() for name, value in limits.items()]
+    return [f"SET LOCAL {each}".encode() for each in limits]
 
 
 class TransactionConnection(TimeoutConnection):
@@ -130,7 +123,7 @@ class TransactionConnection(TimeoutConnection):
         self.own_timeout, self.is_clean, deferrable = 0, False, self.deferrable
         # A SELECT takes the snapshot, which a first statement must not, and DEFERRABLE waits for.
         as_select = is_alone and not deferrable
-        limits = _limits(self.statement_timeout, self._notices_hang_ups, as_select)
+        limits = _limits(self.statement_timeout, self._client_check, as_select)
         begin = _begin_command(self.isolation_level, self.read_only, deferrable)
         return [begin, *self._opening, *limits]
 
