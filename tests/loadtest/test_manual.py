@@ -237,8 +237,8 @@ def test_the_sizings_that_are_shown_follow_from_their_figures():
     points = [Point(int(count), float(rate), "server", steps=[step]) for count, rate in measured]
 
     for sized, page in [
-        (curve.size(curve.fit(points), points, 75, 0.7, None), DRILLS),
-        (sizing.size(981, 4.37, 3000, 0.7, None), GUIDE),
+        (curve.size(curve.fit(points), points, 75, 0.7), DRILLS),
+        (sizing.size(981, 3000, 0.7), GUIDE),
     ]:
         assert "\n  ".join(sized.arithmetic) in page
 

@@ -175,18 +175,9 @@ def compare_command(base: str, new: str, file: Path | None, **flags: Any) -> Non
     """Does any route cost more in the new version?"""
     urls = config.parse("url", base, "BASE_URL"), config.parse("url", new, "NEW_URL")
     # A file's reports are those of its check, and both sides must be loaded from here.
-    typed: dict[str, Any] = {
-        name: config.parse(name, flags[name], f"--{name}") if flags[name] else None
-        for name in _REPORTS
-    }
-    settings = dataclasses.replace(
-        _settings(flags, file, discover=True),
-        **typed,
-        values=None,
-        workers=0,
-        listen=None,
-        in_cluster=0,
-    )
+    typed = _settings(flags)
+    own = {name: getattr(typed, name) for name in (*_REPORTS, "values", "workers", "listen")}
+    settings = dataclasses.replace(_settings(flags, file, discover=True), **own, in_cluster=0)
     refuse_unwritable(settings)
     _finish(compare(urls, settings, Progress()), settings)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from headroom.load.processes import Processes
 from headroom.wire import messages
-from headroom.wire.messages import Beat, Bundle, Failed
+from headroom.wire.messages import Bundle, Failed, Heartbeat
 
 _STDIN = 0
 
@@ -36,7 +36,7 @@ def main(first_wait: float, lease: float) -> None:
         for name, content in bundle.files.items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_bytes(content)
-        _write(messages.encode(Beat()))
+        _write(messages.encode(Heartbeat()))
         channel = processes.start().channel
         channel.sendall(rest)
         threading.Thread(target=_pass_back, args=[channel], daemon=True).start()

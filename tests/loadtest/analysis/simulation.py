@@ -66,7 +66,7 @@ def fail(tally, due, count, **why):
 class LoadGenerator:
     def __init__(self, server, timeout):
         self.server, self.timeout, self.now, self.watchers = server, timeout, 0.0, []
-        self.profiles = ProfileReader([])
+        self.profiles, self.progress = ProfileReader([]), Silence()
 
     @contextlib.contextmanager
     def watched_by(self, watcher):
@@ -113,12 +113,10 @@ class Silence:
 
 def find(server, guess=None, **flags):
     """The result, and the seconds that the search took."""
-    settings, progress = config.load({"duration": "4s", "warmup": "0"} | flags), Silence()
+    settings = config.load({"duration": "4s", "warmup": "0"} | flags)
     load = LoadGenerator(server, settings.timeout)
 
     def try_rate(rate, label):
-        return measure(load, settings, rate, progress, label, is_step=True)
+        return measure(load, settings, rate, label, is_step=True)
 
-    return find_capacity(
-        load, settings, progress, try_rate, guess, clock=lambda: load.now
-    ), load.now
+    return find_capacity(load, settings, try_rate, guess, clock=lambda: load.now), load.now

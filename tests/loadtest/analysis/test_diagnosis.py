@@ -11,7 +11,7 @@ from headroom.analysis.diagnosis.profile import Frame, Profile, ProfileLine
 from headroom.options import config
 from headroom.report import advice, inside
 from headroom.report.files import publish
-from headroom.result import Error, Latency, Limits, Result, Route
+from headroom.result import Error, Latency, Limits, Result, Route, Step
 
 SECONDS = 10
 ORDERS, HOME = "GET /orders/{id}", "GET /"
@@ -81,6 +81,8 @@ def judged(seen, p99=900, home_p99=5, errors=()):
     return result
 
 
+QUICKLY = {"requests": 1, "failures": 0, "latency_ms": Latency(*[5] * 5)}
+PASSED = Step(offered_rate=9, achieved_rate=9, verdict="pass", reasons=[], **QUICKLY)
 QUICK = costs(HOME, 800)
 QUEUED = costs(HOME, 800, queue=0.5)
 IN_DATABASE = HANDLER, CHARGE, ENGINE
@@ -198,8 +200,8 @@ def test_the_cause_is_named_or_is_unknown(seen, expected):
 
     assert (found.cause, found.route, found.location, result.server.shared_limit) == expected
     assert ("More replicas will not help" in advice.next_step(result)) == expected[-1]
-    fleet = sizing.size(100, 5, 1000, 0.7, found)
-    sizing.heed_shared_limit(fleet, result.server)
+    fleet = sizing.size(100, 1000, 0.7)
+    sizing.add_limits(fleet, 100, [PASSED], result)
     assert ("more replicas will not help" in fleet.arithmetic[-1]) == expected[-1]
 
 

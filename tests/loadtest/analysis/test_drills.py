@@ -52,11 +52,11 @@ def test_no_fit_promises_more_than_linear(capacities):
 def test_the_count_for_a_target_follows_the_curve_and_says_when_it_extrapolates():
     measured = points({1: 100, 2: 180, 4: 300})
     fitted = curve.fit(measured)
-    near, far = (curve.size(fitted, measured, target, 0.7, None) for target in (120, 350))
+    near, far = (curve.size(fitted, measured, target, 0.7) for target in (120, 350))
 
     assert (near.replicas, near.extrapolated) == (3, False)
     assert (far.replicas, far.extrapolated) == (11, True)  # linear would say 6
-    assert curve.size(fitted, measured, 700, 0.7, None) is None
+    assert curve.size(fitted, measured, 700, 0.7) is None
     assert curve.ceiling(fitted) == pytest.approx(900, rel=0.01)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from msgspec import structs
 
 from headroom import result
 from headroom.analysis import curve, replica, sizing
@@ -13,11 +14,17 @@ SIZE = {"cpu": "1", "memory": "320Mi"}
 DOWNSTREAM = result.Diagnosis("downstream", None, None, "", "")
 
 
+def steps_of(ms):
+    figures = {"requests": 1, "failures": 0, "latency_ms": Latency(*[ms] * 5)}
+    return [Step(offered_rate=9, achieved_rate=9, verdict="pass", reasons=[], **figures)]
+
+
 @pytest.fixture
 def sized(fixtures):
     def sized(target, chart, why=DOWNSTREAM):
         found = result.read(fixtures / "find.json")
-        found.sizing = sizing.size(500, 4, target, 0.7, why)
+        found.sizing = sizing.size(500, target, 0.7)
+        sizing.add_limits(found.sizing, 500, steps_of(4), structs.replace(found, diagnosis=why))
         resources = {"requests": SIZE, "limits": {**SIZE}}
         replica.complete(found.sizing, Pod(resources, {"DB_MAX_CONNECTIONS": "20"}, chart))
         return found
@@ -25,8 +32,11 @@ def sized(fixtures):
     return sized
 
 
-def test_sizing_shows_its_arithmetic():
-    sized = sizing.size(capacity=400, work_ms=10, target=3000, utilisation=0.75, why=DOWNSTREAM)
+def test_sizing_shows_its_arithmetic(fixtures):
+    run = result.read(fixtures / "find.json")
+    run.diagnosis = DOWNSTREAM
+    sized = sizing.size(capacity=400, target=3000, utilisation=0.75)
+    sizing.add_limits(sized, 400, steps_of(10), run)
 
     assert (sized.replicas, sized.max_in_flight) == (11, 64)
     assert sized.arithmetic == [
@@ -65,11 +75,9 @@ def test_a_pod_gets_half_as_much_memory_again(peak, amount):
 
 
 def test_only_an_extrapolated_count_has_a_range():
-    figures = {"requests": 1, "failures": 0, "latency_ms": Latency(*[5] * 5)}
-    steps = [Step(offered_rate=9, achieved_rate=9, verdict="pass", reasons=[], **figures)]
-    points = [Point(1, 100, "server", steps=steps), Point(2, 188, "server", steps=steps)]
+    points = [Point(1, 100, "server"), Point(2, 188, "server")]
     near, far, furthest = (
-        curve.size(curve.fit(points), points, target, 0.7, None) for target in (60, 300, 700)
+        curve.size(curve.fit(points), points, target, 0.7) for target in (60, 300, 700)
     )
 
     assert near.replica_range is None

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from headroom.analysis import sizing
 from headroom.options.units import show_range, show_rate, show_share
-from headroom.result import Curve, Diagnosis, Point, Sizing
+from headroom.result import Curve, Point, Sizing
 
 _MOST_REPLICAS = 10_000
 # How far one search's capacity may be from another's, on the same pods.
@@ -52,34 +51,29 @@ def ceiling(curve: Curve) -> float:
     return max(curve.at(n) for n in range(1, _MOST_REPLICAS))
 
 
-def size(
-    curve: Curve, points: Sequence[Point], target: float, utilisation: float, why: Diagnosis | None
-) -> Sizing | None:
-    """None if no number of replicas would do."""
+def size(curve: Curve, points: Sequence[Point], target: float, utilisation: float) -> Sizing | None:
+    """None if no number of replicas would do. `sizing.add_limits` comes next."""
     needed = target / utilisation
     if not (working := _enough(curve, needed)):
         return None
-    first, most = points[0], points[-1].replicas
-    each = first.capacity / first.replicas
-    in_flight, reckoning = sizing.max_in_flight(each, sizing.work_ms(first.steps), why)
+    most = points[-1].replicas
     beyond = f", extrapolated from at most {most}" if working + 1 > most else ""
     arithmetic = [
         f"{show_rate(target)} / {show_share(utilisation)} utilisation "
         f"= {show_rate(needed)} of capacity",
         f"the fitted curve first reaches that at {working}, with {show_rate(curve.at(working))}",
         f"{working} + 1 that may be lost = {working + 1} replicas{beyond}",
-        *reckoning,
     ]
-    sized = Sizing(target, utilisation, working + 1, in_flight, arithmetic, bool(beyond))
-    sized.sets_max_in_flight = bool(reckoning)
+    sized = Sizing(target, utilisation, working + 1, 0, arithmetic, sets_max_in_flight=False)
     if beyond:
+        sized.extrapolated = True
         least, at_worst = (_if_off_by(points, needed, factor) for factor in (_DOUBT, 1 / _DOUBT))
         sized.replica_range = (
             min(least or working, working) + 1,
             at_worst and max(at_worst, working) + 1,
         )
         doubt = f"if the last capacity is {show_share(_DOUBT - 1)} off"
-        arithmetic.insert(3, f"{doubt}, that is {show_range(*sized.replica_range)} replicas")
+        arithmetic.append(f"{doubt}, that is {show_range(*sized.replica_range)} replicas")
     return sized
 
 

@@ -4,52 +4,44 @@ import math
 from collections.abc import Sequence
 
 from headroom.options.units import show_ms, show_rate, show_share
-from headroom.result import Diagnosis, Server, Sizing, Step
+from headroom.result import Result, Sizing, Step
 
 # Room to queue above the requests being served: enough for bursts, too little for a pile-up.
 _QUEUE_MS = 150
 _LEAST_IN_FLIGHT = 8
 
 
-def size(
-    capacity: float, work_ms: float, target: float, utilisation: float, why: Diagnosis | None
-) -> Sizing:
+def size(capacity: float, target: float, utilisation: float) -> Sizing:
+    """The count of replicas. `add_limits` comes next."""
     each = capacity * utilisation
     working = max(1, math.ceil(round(target / each, 6)))
-    in_flight, reckoning = max_in_flight(capacity, work_ms, why)
     arithmetic = [
         f"{show_rate(capacity)} x {show_share(utilisation)} utilisation "
         f"= {show_rate(each)} for each replica",
         f"{show_rate(target)} / {show_rate(each)} = {target / each:.2f}, rounded up to {working}",
         f"{working} + 1 that may be lost = {working + 1} replicas",
-        *reckoning,
     ]
-    return Sizing(
-        target, utilisation, working + 1, in_flight, arithmetic, sets_max_in_flight=bool(reckoning)
-    )
+    return Sizing(target, utilisation, working + 1, 0, arithmetic, sets_max_in_flight=False)
 
 
-def heed_shared_limit(sizing: Sizing, server: Server | None) -> None:
-    if server and server.shared_limit:
+def add_limits(sizing: Sizing, capacity: float, steps: Sequence[Step], run: Result) -> None:
+    """`capacity` and `steps` are one replica's, and `run` says what limited the service."""
+    # Near the capacity, latency is mostly queueing; the quickest step shows the work itself.
+    work_ms = min(s.latency_ms.mean for s in steps if s.verdict == "pass" and s.latency_ms)
+    # Little's law: requests in flight = rate x the time that each spends inside.
+    in_flight = math.ceil(round(capacity * (work_ms + _QUEUE_MS) / 1000, 6))
+    sizing.max_in_flight = max(in_flight, _LEAST_IN_FLIGHT)
+    # A service sheds load at its own queues. Only a limit can keep one from forming elsewhere.
+    if run.diagnosis and run.diagnosis.cause == "downstream":
+        sizing.sets_max_in_flight = True
+        floor = f", raised to {_LEAST_IN_FLIGHT}" if in_flight < _LEAST_IN_FLIGHT else ""
+        sizing.arithmetic.append(
+            f"{show_rate(capacity)} x ({show_ms(work_ms)} of work + {show_ms(_QUEUE_MS)} of "
+            f"queue) = {in_flight} in flight{floor}"
+        )
+    if run.server and run.server.shared_limit:
         sizing.shared_limit = True
         sizing.arithmetic.append(
             "but the limit is in something that the replicas share, so more replicas will not "
             "help; this count holds only once that is fixed"
         )
-
-
-def max_in_flight(capacity: float, work_ms: float, why: Diagnosis | None) -> tuple[int, list[str]]:
-    """By Little's law, with its arithmetic if it is worth setting."""
-    needed = math.ceil(round(capacity * (work_ms + _QUEUE_MS) / 1000, 6))
-    floor = f", raised to {_LEAST_IN_FLIGHT}" if needed < _LEAST_IN_FLIGHT else ""
-    line = (
-        f"{show_rate(capacity)} x ({show_ms(work_ms)} of work + {show_ms(_QUEUE_MS)} of "
-        f"queue) = {needed} in flight{floor}"
-    )
-    # A service sheds load at its own queues. Only a limit can keep one from forming elsewhere.
-    return max(needed, _LEAST_IN_FLIGHT), [line] if why and why.cause == "downstream" else []
-
-
-def work_ms(steps: Sequence[Step]) -> float:
-    """Near the capacity, latency is mostly queueing; the quickest step shows the work itself."""
-    return min(s.latency_ms.mean for s in steps if s.verdict == "pass" and s.latency_ms)

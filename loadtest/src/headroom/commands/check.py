@@ -21,7 +21,7 @@ def check(settings: Settings, progress: Progress) -> Result:
     service = services.identify(settings)
     with generator.start(settings, progress, rate) as load:
         load.profiles.follow(service.exec_commands())
-        result = load.end(measure(load, settings, rate, progress, show_rate(rate)))
+        result = load.end(measure(load, settings, rate, show_rate(rate)))
     service.describe(result)
     return result
 
@@ -38,16 +38,12 @@ def required_rate(settings: Settings) -> float:
 
 
 def measure(
-    load: LoadGenerator,
-    settings: Settings,
-    rate: float,
-    progress: Progress,
-    label: str,
-    is_step: bool = False,
+    load: LoadGenerator, settings: Settings, rate: float, label: str, is_step: bool = False
 ) -> Result:
     load.profiles.await_lines()
-    with progress.run(label, settings.warmup, settings.duration) as show, load.watched_by(show):
-        run = load.run(rate, settings.warmup, settings.duration)
+    warmup, duration = settings.warmup, settings.duration
+    with load.progress.run(label, warmup, duration) as show, load.watched_by(show):
+        run = load.run(rate, warmup, duration)
     result = unjudged(run, settings)
     result.warnings += load.profiles.stop_recording()
     result.warnings += verdict.few_samples(result)
@@ -98,6 +94,7 @@ def common_conditions(settings: Settings) -> dict[str, str]:
 
 def _conditions(settings: Settings) -> dict[str, str]:
     chosen = {"tags": settings.tags, "excluded tags": settings.exclude_tags}
+    in_pods = {"machine": f"{settings.in_cluster} pods in the cluster"}
     poisson = settings.arrivals == "poisson"
     return {
         "traffic": settings.locustfile.name if settings.locustfile else "plain GET",
@@ -105,8 +102,6 @@ def _conditions(settings: Settings) -> dict[str, str]:
         "arrivals": f"Poisson, seed {settings.seed}" if poisson else "even",
         "warm-up": f"{settings.warmup:g} s",
         **common_conditions(settings),
-        **(
-            {"machine": f"{settings.in_cluster} pods in the cluster"} if settings.in_cluster else {}
-        ),
+        **(in_pods if settings.in_cluster else {}),
         "engine": f"Locust {version('locust')}, Python {platform.python_version()}",
     }

@@ -43,10 +43,10 @@ class _Side:
         except CannotRun as error:
             raise CannotRun(f"on {self.name}: {error}") from None
 
-    def warm_up(self, rate: float, progress: Progress) -> Result:
+    def warm_up(self, rate: float) -> Result:
         brief = replace(self.settings, warmup=_TURN, duration=max(self.settings.warmup, _TURN))
         with self._named():
-            return measure(self.load, brief, rate, progress, f"{self.name}, {show_rate(rate)}")
+            return measure(self.load, brief, rate, f"{self.name}, {show_rate(rate)}")
 
     def take_turn(self, rate: float) -> Check | None:
         """The turn's last lines come in while the other side has its turn."""
@@ -84,8 +84,8 @@ def compare(urls: tuple[str, str], settings: Settings, progress: Progress) -> Re
             load = stack.enter_context(generator.start(own, progress, rate))
             sides.append(_Side(name, own, load))
         base, new = sides
-        rate, warnings = _warm_up(base, new, rate, progress)
-        cut = _alternate(base, new, rate, progress)
+        rate, warnings = _warm_up(base, new, rate)
+        cut = _alternate(base, new, rate)
         unread = [note for side in sides for note in side.load.profiles.stop_recording()]
         result = _summarise(base, new, rate, started_at, cut)
         # What is missing from a run that was cut short needs no other reason.
@@ -95,11 +95,11 @@ def compare(urls: tuple[str, str], settings: Settings, progress: Progress) -> Re
     return result
 
 
-def _warm_up(base: _Side, new: _Side, rate: float, progress: Progress) -> tuple[float, list[Note]]:
+def _warm_up(base: _Side, new: _Side, rate: float) -> tuple[float, list[Note]]:
     """Gives a rate that they can bear, as in overload every figure is the queue's."""
     asked = rate
     for halvings in range(_MOST_HALVINGS + 1):
-        old, run = base.warm_up(rate, progress), new.warm_up(rate, progress)
+        old, run = base.warm_up(rate), new.warm_up(rate)
         is_busy = _is_busy(old.server or run.server)  # an old base cannot say
         if not (is_busy or _is_strained(old)) or rate < 2 / _TURN or halvings == _MOST_HALVINGS:
             break
@@ -120,9 +120,9 @@ def _is_strained(run: Result) -> bool:
     return is_overloaded or run.has_reason("falling_behind", "generator")
 
 
-def _alternate(base: _Side, new: _Side, rate: float, progress: Progress) -> Check | None:
+def _alternate(base: _Side, new: _Side, rate: float) -> Check | None:
     planned = max(math.ceil(base.settings.duration / _TURN), LEAST_PAIRS)
-    with progress.run("taking turns", 0, 0) as show:
+    with new.load.progress.run("taking turns", 0, 0) as show:
         for done in range(planned * _MOST_EXTENSION):
             # The newest turn is left out, as its last lines are still to come.
             if done >= planned and _judge(base, new, done - 1).is_settled:

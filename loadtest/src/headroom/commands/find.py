@@ -39,9 +39,9 @@ def find(settings: Settings, progress: Progress) -> Result:
         load.profiles.follow(service.exec_commands())
 
         def try_rate(rate: float, label: str) -> Result:
-            return measure(load, settings, rate, progress, label, is_step=True)
+            return measure(load, settings, rate, label, is_step=True)
 
-        result = load.end(find_capacity(load, settings, progress, try_rate, replicas=service.count))
+        result = load.end(find_capacity(load, settings, try_rate, replicas=service.count))
     service.describe(result)
     return result
 
@@ -54,7 +54,6 @@ def refuse_values_without_target(settings: Settings) -> None:
 def find_capacity(
     load: LoadGenerator,
     settings: Settings,
-    progress: Progress,
     try_rate: Callable[[float, str], Result],
     guess: float | None = None,
     replicas: int = 1,
@@ -81,7 +80,8 @@ def find_capacity(
         if ending := _ending(run):
             break
         steps.append(overload.as_step(run))
-        progress.say(f"{label} {run.verdict}" + "".join(f": {r.message}" for r in run.reasons[:1]))
+        why = f": {run.reasons[0].message}" if run.reasons else ""
+        load.progress.say(f"{label} {run.verdict}{why}")
         if ending := _broken_route(runs):
             break
         if not _deserves_another_try(run, steps):
@@ -90,7 +90,7 @@ def find_capacity(
                 steps, first, lowest, highest, settings.precision, bool(guess), left
             )
         if rate and run.verdict != "pass":
-            ending = _recover(load, settings, steps, progress)
+            ending = _recover(load, settings, steps)
     return _summarise(runs, steps, ending, settings, replicas)
 
 
@@ -140,16 +140,14 @@ def _deserves_another_try(run: Result, steps: list[Step]) -> bool:
     return hiccup and tries == 1 and len(steps) < search.MAX_STEPS - 1
 
 
-def _recover(
-    load: LoadGenerator, settings: Settings, steps: list[Step], progress: Progress
-) -> Check | None:
+def _recover(load: LoadGenerator, settings: Settings, steps: list[Step]) -> Check | None:
     """Sends a trickle until it is answered well, so that one step's queue cannot fail the next."""
     held = search.bracket(steps).low
     rate = min(held or steps[-1].offered_rate, 10.0)
     trickle = dataclasses.replace(settings, warmup=0.0, duration=max(1.0, 1 / rate), routes={})
     deadline = time.monotonic() + (_TIME_TO_RECOVER if held else _TIME_TO_SETTLE)
     while time.monotonic() < deadline:
-        run = measure(load, trickle, rate, progress, "letting the server recover")
+        run = measure(load, trickle, rate, "letting the server recover")
         # Too few requests for the real limits: one slow route would always break those.
         quick = run.latency_ms and run.latency_ms.p50 <= settings.p99
         has_recovered = quick and run.failures <= run.requests / 5
@@ -213,9 +211,9 @@ def _size(result: Result, capacity: float, target: float, utilisation: float, co
         message = "no fleet is sized and no values are written, since the steps disagree"
         result.warnings.append(Note("not_sized", message))
         return
-    each, work_ms = capacity / count, sizing.work_ms(result.steps)
-    result.sizing = sizing.size(each, work_ms, target, utilisation, result.diagnosis)
-    sizing.heed_shared_limit(result.sizing, result.server)
+    each = capacity / count
+    result.sizing = sizing.size(each, target, utilisation)
+    sizing.add_limits(result.sizing, each, result.steps, result)
     if count > 1:
         shared = f"{show_rate(capacity)} / {count} replicas = {show_rate(each)} for one"
         result.sizing.arithmetic.insert(0, shared)

@@ -1,6 +1,5 @@
 """One Locust process: a master, a worker, or both in one."""
 
-# mypy: disable-error-code="import-untyped"
 import locust  # noqa: F401  (first, so that everything after it sees the patched modules)
 
 # isort: split
@@ -27,9 +26,9 @@ from headroom.engine.users import locustfile
 from headroom.engine.worker import DISMISS, TO_MASTER, Worker
 from headroom.errors import CannotRun
 from headroom.wire import messages
-from headroom.wire.messages import Beat, Boot, Failed, Listening, Message
+from headroom.wire.messages import Boot, Failed, Heartbeat, Listening, Message
 
-_BEAT = messages.encode(Beat())
+_HEARTBEAT = messages.encode(Heartbeat())
 
 
 class Channel:
@@ -43,7 +42,7 @@ class Channel:
     def __iter__(self) -> Iterator[bytes]:
         with contextlib.suppress(OSError):
             while line := self._reader.readline():
-                if line != _BEAT:
+                if line != _HEARTBEAT:
                     yield line
 
     def send(self, line: bytes) -> None:

@@ -1,6 +1,5 @@
 """Every change that is made to Locust's HTTP clients and task sets."""
 
-# mypy: disable-error-code="import-untyped"
 import functools
 import itertools
 import logging
@@ -28,7 +27,7 @@ from headroom.engine.http.credentials import credentials, keeping_login, rebuild
 from headroom.engine.http.deadlines import deadlines
 from headroom.engine.pacing.run import OFF_THE_TIMETABLE, TICKET
 from headroom.engine.recorder import Slot
-from headroom.engine.users.pool import current_seat
+from headroom.engine.users.pool import current_state
 from headroom.errors import CannotRun
 from headroom.load import machine
 from headroom.wire.messages import Job
@@ -92,36 +91,36 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
             # Any further argument keeps it off the fast path, which would use up the body.
             kwargs.setdefault("max_redirects", None)
         reply = None
-        if seat := current_seat():
+        if state := current_state():
             name = kwargs.get("name") or (args and args[0]) or session.request_name or url
-            seat.reply = None  # thousands of users may be waiting, and replies may be large
-            seat.route = route = seat.run.recorder.name(f"{method} {name}")
-            if route not in seat.run.recorder.with_path:
+            state.reply = None  # thousands of users may be waiting, and replies may be large
+            state.route = route = state.run.recorder.name(f"{method} {name}")
+            if route not in state.run.recorder.with_path:
                 whole = f"{session.base_url}{url}" if url.startswith("/") else url
-                seat.run.recorder.note_path(route, whole)
-            if seat.paced and not seat.run.over:
-                ticket, slot = seat.run.claim(seat, route)
+                state.run.recorder.note_path(route, whole)
+            if state.paced and not state.run.over:
+                ticket, slot = state.run.claim(state, route)
             else:
                 ticket, slot = OFF_THE_TIMETABLE, Slot(0, route, answered=0)
             if method == "HEAD" or kwargs.get("stream"):
                 slot.has_body = False
             context = kwargs.get("context")
             kwargs["context"] = {**context, TICKET: ticket} if context else {TICKET: ticket}
-            seat.pool.waiting_for_server += 1
+            state.pool.waiting_for_server += 1
         deadlines[me := getcurrent()] = time.monotonic() + job.timeout
         try:
             reply = request(session, method, url, *args, **kwargs)
         except ContentDecodingError as error:
             # Locust fires no event for a corrupt body, though the fault is the server's.
-            if seat:
-                seat.run.report(ticket, None, error)
+            if state:
+                state.run.report(ticket, None, error)
             raise
         finally:
             deadlines.pop(me, None)
-            if seat:
-                seat.pool.waiting_for_server -= 1
+            if state:
+                state.pool.waiting_for_server -= 1
                 # A listener that raises leaves no reply here, but ours has seen it.
-                seat.run.answer(seat, slot, slot.reply if reply is None else reply)
+                state.run.answer(state, slot, slot.reply if reply is None else reply)
         return reply
 
     return paced
@@ -140,9 +139,10 @@ def _with_unpaced_first_start(run: Callable[[Any], None]) -> Callable[[Any], Non
     """
 
     def wrapper(task_set: Any) -> None:
-        if (seat := current_seat()) and type(task_set) not in seat.task_sets:
-            seat.task_sets.add(type(task_set))
-            task_set.on_start = functools.partial(seat.unpaced, task_set.on_start)
+        state = current_state()
+        if state and type(task_set) not in state.task_sets:
+            state.task_sets.add(type(task_set))
+            task_set.on_start = functools.partial(state.unpaced, task_set.on_start)
         run(task_set)
 
     return wrapper

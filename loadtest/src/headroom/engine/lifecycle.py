@@ -1,6 +1,5 @@
 """Fires Locust's events as Locust does, and hears what the locustfile says of the test."""
 
-# mypy: disable-error-code="import-untyped"
 import inspect
 import logging
 import re

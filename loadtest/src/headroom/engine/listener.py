@@ -8,7 +8,7 @@ from locust.exception import CatchResponseError
 
 from headroom.engine.http import replies
 from headroom.engine.pacing.run import TICKET, Run
-from headroom.engine.users.pool import current_seat
+from headroom.engine.users.pool import current_state
 
 
 class Listener:
@@ -49,13 +49,13 @@ class Listener:
             self._on_own_event(f"{request_type} {name}", response_time, exception, response)
 
     def _on_own_event(self, name: str, ms: float | None, error: object, reply: Any) -> None:
-        why, seat = None, current_seat()
+        why, state = None, current_state()
         if error:
             is_plain = isinstance(error, str | CatchResponseError)
             why = str(error) if is_plain else f"{type(error).__name__}: {error}"
-            why = replies.quoted(why, seat.reply if seat and reply is None else reply)
+            why = replies.quoted(why, state.reply if state and reply is None else reply)
         if self.run and not self.run.closed:
-            if not (seat and seat.paced and self.run.is_warming_up):
+            if not (state and state.paced and self.run.is_warming_up):
                 self.run.recorder.own_event(name, ms or 0, why)
         elif why:
             self._between_runs(name, why)

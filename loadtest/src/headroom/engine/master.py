@@ -1,6 +1,5 @@
 """Relays lines between the command and the workers, inside Locust's master."""
 
-# mypy: disable-error-code="import-untyped"
 from collections.abc import Callable
 from typing import Any, cast
 

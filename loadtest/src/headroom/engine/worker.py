@@ -1,6 +1,5 @@
 """Obeys the command's messages inside a process that sends load."""
 
-# mypy: disable-error-code="import-untyped"
 import logging
 import socket
 import traceback
@@ -24,20 +23,6 @@ from headroom.load import machine
 from headroom.options.settings import parse_url
 from headroom.result import Note
 from headroom.wire import messages
-from headroom.wire.messages import (
-    Boot,
-    End,
-    Ended,
-    Failed,
-    Finish,
-    Go,
-    Hello,
-    Job,
-    Ready,
-    Report,
-    Spawned,
-    Stop,
-)
 from headroom.wire.tally import Tally
 from headroom.wire.urls import masked_url, origin
 
@@ -52,7 +37,11 @@ _LONGEST_SILENCE = 15
 
 class Worker:
     def __init__(
-        self, environment: Environment, boot: Boot, lifecycle: Lifecycle, listener: Listener
+        self,
+        environment: Environment,
+        boot: messages.Boot,
+        lifecycle: Lifecycle,
+        listener: Listener,
     ) -> None:
         self._environment = environment
         self._events: Any = environment.events
@@ -67,7 +56,7 @@ class Worker:
         self._running: Any = None
         runner.register_message(TO_WORKER, lambda msg, **_: self.obey(**msg.data))
         runner.register_message(ALL_SPAWNED, lambda msg, **_: self._all_spawned(**msg.data))
-        self._send(Hello(self._name, messages.fingerprint(boot.locustfile)))
+        self._send(messages.Hello(self._name, messages.fingerprint(boot.locustfile)))
 
     def outlive_master(self) -> None:
         heard = Event()
@@ -86,15 +75,15 @@ class Worker:
 
     def obey(self, line: bytes, stats: dict[str, Any] | None = None) -> None:
         match messages.decode(line):
-            case Job() as job if self._name in job.workers:
+            case messages.Job() as job if self._name in job.workers:
                 self._spawn(self._prepare, job)
-            case Go() if self._run:
+            case messages.Go() if self._run:
                 self._running = self._spawn(self._play, self._run)
-            case Finish(at) if self._run:
+            case messages.Finish(at) if self._run:
                 self._run.finish(at)
-            case Stop() if self._run:
+            case messages.Stop() if self._run:
                 self._run.stop()
-            case End():
+            case messages.End():
                 self._spawn(self._end, stats)
 
     def _spawn(self, work: Callable[[Any], None], argument: object) -> Any:
@@ -104,14 +93,14 @@ class Worker:
             try:
                 work(argument)
             except CannotRun as error:
-                self._send(Failed(str(error)))
+                self._send(messages.Failed(str(error)))
             except Exception as error:
                 traceback.print_exc()
-                self._send(Failed(f"a load process crashed with {type(error).__name__}"))
+                self._send(messages.Failed(f"a load process crashed with {type(error).__name__}"))
 
         return gevent.spawn(guarded)
 
-    def _prepare(self, job: Job) -> None:
+    def _prepare(self, job: messages.Job) -> None:
         if not self._url:
             self._set_up(job)
         credentials.headers = job.headers
@@ -125,13 +114,13 @@ class Worker:
         self._listener.run, self._lifecycle.on_halt = run, run.stop
         run.prepare(self._announce_users if is_new_test else None)
         self._lifecycle.raise_if_broken()
-        self._send(Ready(self._name, self._url))
+        self._send(messages.Ready(self._name, self._url))
 
     def _announce_users(self) -> None:
         count = self._runner.target_user_count = self._runner.user_count
         if self._has_master:
             self._send_stats()
-            self._send(Spawned(self._name))
+            self._send(messages.Spawned(self._name))
         else:
             gevent.spawn(self._all_spawned, count)
 
@@ -150,7 +139,7 @@ class Worker:
             if final and self._has_master:
                 self._send_stats()
             tally.exit_code = int(self._environment.process_exit_code or 0)
-            self._send(Report(self._name, tally, final))
+            self._send(messages.Report(self._name, tally, final))
 
         run.play(report)
 
@@ -158,15 +147,16 @@ class Worker:
         self.stop()
         if of_all_workers:
             self._environment.stats = stats.unpack(of_all_workers)
-        self._send(Ended(self._name, self._lifecycle.end(), is_last=not self._has_master))
+        self._send(messages.Ended(self._name, self._lifecycle.end(), is_last=not self._has_master))
 
-    def _set_up(self, job: Job) -> None:
+    def _set_up(self, job: messages.Job) -> None:
         self._notes += arguments.select(self._environment, job)
         classes = self._environment.user_classes
         self._environment.host = job.url
         hosts = []
         for cls in classes:
-            if not (host := job.url or cls.host):
+            host = job.url or cls.host
+            if not host:
                 raise CannotRun(f"{cls.__name__} has no host; give one with --base-url")
             try:
                 hosts.append(parse_url(host))

@@ -68,8 +68,10 @@ def _resolved(locustfile: Path | None) -> str | None:
 class LoadGenerator:
     """The same workers serve every run, so a search pays for their start once."""
 
-    def __init__(self, settings: Settings, processes: Processes, profiles: ProfileReader) -> None:
-        self.profiles = profiles
+    def __init__(
+        self, settings: Settings, processes: Processes, profiles: ProfileReader, progress: Progress
+    ) -> None:
+        self.profiles, self.progress = profiles, progress
         self._settings = settings
         self._processes = processes
         self._locustfile = _resolved(settings.locustfile)
@@ -268,7 +270,7 @@ def start(
         count = settings.in_cluster or _process_count(settings, most)
         place = load_pods.start(settings, progress) if settings.in_cluster else Processes()
         with place as processes:
-            yield LoadGenerator(replace(settings, processes=count), processes, profiles)
+            yield LoadGenerator(replace(settings, processes=count), processes, profiles, progress)
 
 
 def _process_count(settings: Settings, most_needed: int) -> int:

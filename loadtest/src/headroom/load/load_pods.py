@@ -17,9 +17,9 @@ from headroom.load import bundle
 from headroom.load.processes import Process, Processes
 from headroom.options.settings import Settings
 from headroom.report.progress import Progress
-from headroom.targets import target
 from headroom.targets.kubernetes.kubectl import Kubectl, as_replica
-from headroom.wire.messages import Beat, Boot, Bundle, Message
+from headroom.targets.target import Replica, ReplicaWatch
+from headroom.wire.messages import Boot, Bundle, Heartbeat, Message
 
 PERMISSIONS = ("create jobs", "patch jobs", "delete jobs", "list pods", "create pods/attach")
 # A pod that hears nothing for this long ends, as when the user's laptop has gone to sleep.
@@ -58,15 +58,15 @@ class _Pods(Processes):
         self._idle = [_Pod(kubectl, pod["metadata"]["name"], master, entry) for pod in pods]
         for pod in self._idle:
             self.adopt(pod).send(files)
-            threading.Thread(target=self._beat, args=[pod], daemon=True).start()
+            threading.Thread(target=self._send_heartbeats, args=[pod], daemon=True).start()
 
     def start(self) -> Process:
         """The first is the master."""
         return self._idle.pop(0)
 
-    def _beat(self, pod: _Pod) -> None:
+    def _send_heartbeats(self, pod: _Pod) -> None:
         while not self._done.wait(_LEASE / 10):
-            pod.send(Beat())
+            pod.send(Heartbeat())
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
@@ -96,7 +96,7 @@ def start(settings: Settings, progress: Progress) -> Iterator[Processes]:
     name, pods = f"headroom-{secrets.token_hex(3)}", list[Any]()
     neighbour = kubectl.get("deployment", settings.deployment) if settings.deployment else None
 
-    def look() -> list[target.Replica]:
+    def look() -> list[Replica]:
         pods[:] = kubectl.get("pods", f"--selector=job-name={name}")["items"]
         smaller = f"lower --pod-cpu, which is {settings.pod_cpu}, or --in-cluster"
         return [as_replica(pod, smaller) for pod in pods]
@@ -109,7 +109,7 @@ def start(settings: Settings, progress: Progress) -> Iterator[Processes]:
     progress.say(f"starting the load's pods: job {name} in {kubectl.place}")
     try:
         kubectl.run("create", "-f=-", stdin=json.dumps(_job(name, settings, neighbour)))
-        target.wait_until_ready(look, obstacle, count(settings), settings.patience, progress.say)
+        ReplicaWatch(settings.patience, progress.say).until_ready(look, obstacle, count(settings))
         with _Pods(kubectl, pods, files, entry) as processes:
             # From here on the lease ends them.
             kubectl.run("patch", "job", name, "-p", '{"spec": {"activeDeadlineSeconds": null}}')

@@ -3,7 +3,6 @@
 The rest of that configuration is ignored, but a task that is excluded there may be dangerous.
 """
 
-# mypy: disable-error-code="import-untyped"
 import os
 import re
 import tomllib

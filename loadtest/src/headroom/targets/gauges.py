@@ -1,6 +1,7 @@
 """What only the inside of a replica shows: its node's CPU, and the requests that it ran."""
 
 import contextlib
+import math
 import os
 import subprocess
 import time
@@ -104,17 +105,12 @@ class Nodes:
             if ticks := reader.poll(now):
                 self._readings[node].append((now, *ticks))
 
-    @property
-    def is_blind(self) -> bool:
-        """A sandboxed runtime shows a /proc/stat that never moves."""
-        return self.busiest(0, time.monotonic()) is None
-
-    def busiest(self, start: float, end: float) -> float | None:
+    def busiest(self, start: float = 0, end: float = math.inf) -> float | None:
         """The busiest node's share of CPU in use, between two monotonic times."""
         shares = []
         for readings in self._readings.values():
             if within := [reading for reading in readings if start <= reading[0] <= end]:
                 (_, idle, total), (_, last_idle, last_total) = within[0], within[-1]
-                if last_total > total:
+                if last_total > total:  # a sandboxed runtime's /proc/stat never moves
                     shares.append(round(1 - (last_idle - idle) / (last_total - total), 3))
         return max(shares, default=None)

@@ -63,11 +63,11 @@ def exec_commands(target: Target, replicas: Sequence[Replica]) -> dict[str, list
     return {replica.name: target.exec_command(replica) for replica in replicas if replica.ready}
 
 
-class StuckPodWatch:
-    """Tells the user of a stuck pod at once, and gives up if it stays stuck."""
+class ReplicaWatch:
+    """Tells the user of a stuck replica at once, and gives up if it stays stuck."""
 
     def __init__(self, patience: float, say: Callable[[str], None]) -> None:
-        self._limit = patience * _STUCK_SHARE
+        self._patience, self._limit = patience, patience * _STUCK_SHARE
         self._say = say
         self._since: float | None = None
 
@@ -82,26 +82,21 @@ class StuckPodWatch:
         elif time.monotonic() - self._since > self._limit:
             raise CannotRun(problem)
 
-
-def wait_until_ready(
-    look: Callable[[], list[Replica]],
-    obstacle: Callable[[], str | None],
-    count: int,
-    patience: float,
-    say: Callable[[str], None],
-) -> list[Replica]:
-    """Until there are just so many, all ready. One that is leaving would still take requests."""
-    deadline, stuck_pods = time.monotonic() + patience, StuckPodWatch(patience, say)
-    while True:
-        replicas = look()
-        ready = sum(replica.ready for replica in replicas)
-        if ready == len(replicas) == count:
-            return replicas
-        stuck_pods.see(replicas, obstacle() if len(replicas) < count else None)
-        if time.monotonic() > deadline:
-            raise CannotRun(
-                f"after {patience:g} s, {ready} of {len(replicas)} are ready and {count} are "
-                "wanted; read their logs, look for something else that sets the count, "
-                "or raise --patience"
-            )
-        interrupt.pause(0.5)
+    def until_ready(
+        self, look: Callable[[], list[Replica]], obstacle: Callable[[], str | None], count: int
+    ) -> None:
+        """Until there are just so many, all ready. One that is leaving still takes requests."""
+        deadline = time.monotonic() + self._patience
+        while True:
+            replicas = look()
+            ready = sum(replica.ready for replica in replicas)
+            if ready == len(replicas) == count:
+                return
+            self.see(replicas, obstacle() if len(replicas) < count else None)
+            if time.monotonic() > deadline:
+                raise CannotRun(
+                    f"after {self._patience:g} s, {ready} of {len(replicas)} are ready and {count} "
+                    "are wanted; read their logs, look for something else that sets the count, "
+                    "or raise --patience"
+                )
+            interrupt.pause(0.5)

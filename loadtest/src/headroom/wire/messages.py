@@ -123,12 +123,12 @@ class Bundle(Struct, tag=True):
     edition: str
 
 
-class Beat(Struct, tag=True):
+class Heartbeat(Struct, tag=True):
     """Tells a pod that the command is alive. The pod answers its bundle with one."""
 
 
 Order = Boot | Job | Go | Finish | Stop | End | Bundle
-Message = Order | Listening | Hello | Spawned | Ready | Report | Halted | Ended | Failed | Beat
+Message = Order | Listening | Hello | Spawned | Ready | Report | Halted | Ended | Failed | Heartbeat
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
@@ -141,7 +141,7 @@ def fingerprint(locustfile: str | None) -> str:
 def edition() -> str:
     """Shows whether another headroom would understand this one, and count as it does."""
     package = Path(__file__).parents[1]
-    shared = ("pod.py", "wire/*.py", "engine/**/*.py")
+    shared = ("pod.py", "result.py", "wire/*.py", "engine/**/*.py")
     sources = (path.read_text() for pattern in shared for path in sorted(package.glob(pattern)))
     return hashlib.sha256("".join(sources).encode()).hexdigest()
 

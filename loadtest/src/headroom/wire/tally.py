@@ -65,10 +65,7 @@ class Tally(Struct):
     errors: list[Error] = []
     notes: list[Note] = []
     # These describe the worker's run so far, not the last interval.
-    users: int = 0
-    cpu_share: float = 0.0
-    stalled_share: float = 0.0
-    late: int = 0
+    generator: Generator = field(default_factory=Generator)
     answered_until: float = 0.0
     exit_code: int = 0
     own: dict[str, Counts] = {}  # the locustfile's own events
@@ -182,11 +179,11 @@ class Ledger:
         return [(percent, histogram.percentile(percent)) for percent in reached]
 
     def generator(self) -> Generator:
-        tallies = self._workers.values()
+        each = [tally.generator for tally in self._workers.values()]
         return Generator(
-            processes=len(tallies),
-            users=sum(tally.users for tally in tallies),
-            cpu_share=round(max((tally.cpu_share for tally in tallies), default=0.0), 3),
-            stalled_share=round(max((tally.stalled_share for tally in tallies), default=0.0), 3),
-            late_requests=sum(tally.late for tally in tallies),
+            processes=len(each),
+            users=sum(one.users for one in each),
+            cpu_share=round(max((one.cpu_share for one in each), default=0.0), 3),
+            stalled_share=round(max((one.stalled_share for one in each), default=0.0), 3),
+            late_requests=sum(one.late_requests for one in each),
         )

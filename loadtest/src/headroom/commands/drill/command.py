@@ -54,7 +54,7 @@ def run_drill(kind: str, settings: Settings, progress: Progress) -> Result:
 
     started_at = generator.timestamp()
     with generator.start(settings, progress) as load:
-        drill = DrillState(kind, target, load, settings, progress)
+        drill = DrillState(kind, target, load, settings)
         with contextlib.ExitStack() as afterwards:
             afterwards.callback(_put_replicas_back, drill)
             afterwards.callback(_put_image_back, drill)
@@ -63,7 +63,7 @@ def run_drill(kind: str, settings: Settings, progress: Progress) -> Result:
             warnings += address.refuse_stray_load(drill)
             result = _DRILLS[kind](drill).run()
         load.end(result)
-    if drill.nodes.is_blind and not result.has_reason("interrupted"):
+    if drill.nodes.busiest() is None and not result.has_reason("interrupted"):
         warnings.append(Note("node_cpu_unknown", _NO_CPU))
     result.command, result.started_at, result.drill = "drill", started_at, drill.record
     result.warnings += warnings

@@ -12,7 +12,7 @@ from headroom.commands.check import required_rate, unjudged
 from headroom.commands.drill.state import DrillState
 from headroom.options.units import show_rate
 from headroom.result import Check, Phase, Result
-from headroom.targets.target import StuckPodWatch
+from headroom.targets.target import ReplicaWatch
 from headroom.wire.tally import Ledger
 
 _LOOK_INTERVAL = 1.0
@@ -33,7 +33,7 @@ class PhasedDrill(ABC):
         self.lag = math.ceil(self.settings.p99 / 1000)
         self.ledger = Ledger(0)
         self.starts = {"before": 0}
-        self._stuck_pods = StuckPodWatch(self.settings.patience, drill.progress.say)
+        self._replica_watch = ReplicaWatch(self.settings.patience, drill.progress.say)
         self._acted = False
 
     @abstractmethod
@@ -76,9 +76,8 @@ class PhasedDrill(ABC):
         yield from self.wait(self.duration + self.lag)
         self.starts["stopping"] = self.duration
         # A request that hangs is in no figure until its timeout. A step in the load cannot wait.
-        deadline = (
-            self.lead_in[1] - 2 if self.lead_in else self.duration + self.settings.timeout + 2
-        )
+        timed_out = self.duration + self.settings.timeout + 2
+        deadline = self.lead_in[1] - 2 if self.lead_in else timed_out
         while self.ledger.answered_until < self.duration and self.drill.now < deadline:
             yield
         before = self.ledger.between(0, self.duration)
@@ -104,7 +103,7 @@ class PhasedDrill(ABC):
             if drill.now >= next_look:
                 next_look = drill.now + _LOOK_INTERVAL
                 if self._acted or not drill.record.replicas:
-                    self._stuck_pods.see(drill.refresh())
+                    self._replica_watch.see(drill.refresh())
                 next(steps, None)
 
         waits = settings.timeout + settings.patience + settings.allowance

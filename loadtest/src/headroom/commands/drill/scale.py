@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from headroom.analysis import curve, drills, verdict
-from headroom.analysis.sizing import heed_shared_limit
+from headroom.analysis.sizing import add_limits
 from headroom.commands.check import measure
 from headroom.commands.drill.state import DrillState
 from headroom.commands.find import find_capacity
@@ -82,9 +82,7 @@ class Scale:
             drill.mark(f"measuring {drills.replicas(count)}")
             before = {replica.name for replica in drill.replicas}
             self._node_cpu, self._shares = {}, {}
-            found = find_capacity(
-                drill.load, unsized, drill.progress, self._try_rate, self._guess(count)
-            )
+            found = find_capacity(drill.load, unsized, self._try_rate, self._guess(count))
             self._latest = found
             if endings := [check for check in found.checks if check.code in _ENDINGS]:
                 return endings
@@ -111,7 +109,7 @@ class Scale:
         settings = dataclasses.replace(self._settings, warmup=0.0, duration=duration, routes={})
         before = gauges.requests(drill.target, drill.replicas) or {}
         for _ in range(_WARM_UP_ROUNDS):
-            run = measure(drill.load, settings, max(rate, 2), drill.progress, "warming up")
+            run = measure(drill.load, settings, max(rate, 2), "warming up")
             if run.verdict != "pass":
                 rate /= 2
                 if run.has_reason(*_ENDINGS):
@@ -143,7 +141,7 @@ class Scale:
 
         label = f"{drills.replicas(len(replicas))}, {label}"
         with drill.load.watched_by(watch):
-            run = measure(drill.load, settings, rate, drill.progress, label, is_step)
+            run = measure(drill.load, settings, rate, label, is_step)
         self._node_cpu[rate] = drill.nodes.busiest(start, start + run.duration_s)
         shift = round(start - drill.origin)
         self._timeline += [
@@ -170,8 +168,7 @@ class Scale:
         target = settings.target
         if not (target and fitted and last):
             return []
-        sizing = curve.size(fitted, self._points, target, settings.utilisation, last.diagnosis)
-        self._sizing = sizing
+        self._sizing = sizing = curve.size(fitted, self._points, target, settings.utilisation)
         if not sizing:
             message = (
                 f"no count holds {show_rate(target)} at {show_share(settings.utilisation)} "
@@ -179,7 +176,8 @@ class Scale:
             )
             measured = all(point.limited_by == "server" for point in self._points)
             return [Check("out_of_reach", "target", verdict.answer(False, not measured), message)]
-        heed_shared_limit(sizing, last.server)
+        first = self._points[0]
+        add_limits(sizing, first.capacity / first.replicas, first.steps, last)
         return self._verify(target, sizing.replicas) if settings.verify else []
 
     def _verify(self, target: float, count: int) -> list[Check]:

@@ -5,19 +5,16 @@ import time
 from headroom.analysis.drills import replicas
 from headroom.load.generator import LoadGenerator
 from headroom.options.settings import Settings
-from headroom.report.progress import Progress
 from headroom.result import Drill, Event, Headcount
 from headroom.targets import tools
 from headroom.targets.gauges import Nodes
-from headroom.targets.target import TIME_TO_SCALE, Replica, Target, exec_commands, wait_until_ready
+from headroom.targets.target import TIME_TO_SCALE, Replica, ReplicaWatch, Target, exec_commands
 
 
 class DrillState:
-    def __init__(
-        self, kind: str, target: Target, load: LoadGenerator, settings: Settings, progress: Progress
-    ) -> None:
+    def __init__(self, kind: str, target: Target, load: LoadGenerator, settings: Settings) -> None:
         self.target, self.load = target, load
-        self.settings, self.progress = settings, progress
+        self.settings, self.progress = settings, load.progress
         self.record = Drill(kind, target.name)
         self.nodes = Nodes(target)
         self.replicas: list[Replica] = []
@@ -54,6 +51,6 @@ class DrillState:
             self.progress.say(f"scaling to {replicas(count)}")
             self.rescaled, self._count = True, count
             tools.run(self.target.scale_command(count), timeout=TIME_TO_SCALE)
-        patience = self.settings.patience
-        wait_until_ready(self.refresh, self.target.obstacle, count, patience, self.progress.say)
+        watch = ReplicaWatch(self.settings.patience, self.progress.say)
+        watch.until_ready(self.refresh, self.target.obstacle, count)
         self.load.profiles.follow(exec_commands(self.target, self.replicas))

@@ -1,6 +1,5 @@
 """One deadline for each whole reply. A socket's own timeout starts again with every byte."""
 
-# mypy: disable-error-code="import-untyped"
 import time
 from typing import Any
 

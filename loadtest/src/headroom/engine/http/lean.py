@@ -4,7 +4,6 @@ It uses the client's own connections and writes the same bytes. Any other reques
 client, and any other reply is handed to it with the bytes that have been read so far.
 """
 
-# mypy: disable-error-code="import-untyped"
 import copy
 import functools
 import math
@@ -22,7 +21,7 @@ from geventhttpclient.url import URL
 from locust.contrib.fasthttp import FastRequest, FastResponse, LocustUserAgent
 from requests.utils import requote_uri
 
-from headroom.engine.http.plain_socket import READ, Wire
+from headroom.engine.http.plain_socket import READ, PlainSocket
 
 # For a reply that has been read whole: the client wants a socket and a pool, but uses neither.
 _NO_CONNECTION: tuple[Any, Any] = (object(), None)
@@ -128,7 +127,7 @@ class _Handover:
 class LeanAgent(LocustUserAgent):
     deadline = math.inf
     """Every request is ended after this long, so a longer timeout of its socket needs no timer."""
-    _wire: Wire | None = None
+    _socket: PlainSocket | None = None
 
     @functools.cached_property
     def _heads(self) -> dict[object, _Head | None]:
@@ -145,8 +144,8 @@ class LeanAgent(LocustUserAgent):
         pool, started, connection = plain.pool, time.monotonic(), None
         try:
             connection = pool.get_socket()
-            if (wire := self._wire) and wire.connection is connection:
-                data = wire.exchange(plain.message)
+            if (sock := self._socket) and sock.connection is connection:
+                data = sock.exchange(plain.message)
             else:
                 data = self._exchange(connection, plain.message)
         except BaseException as error:
@@ -173,8 +172,8 @@ class LeanAgent(LocustUserAgent):
             type(connection) is gevent.socket.socket
             and (connection.gettimeout() or 0) > self.deadline
         ):
-            self._wire = Wire(connection)
-            return self._wire.exchange(message)
+            self._socket = PlainSocket(connection)
+            return self._socket.exchange(message)
         connection.sendall(message)
         return bytes(connection.recv(READ))
 

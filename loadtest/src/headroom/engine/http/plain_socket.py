@@ -1,6 +1,5 @@
 """Talks over a plain TCP socket without gevent's wrappers, which cost more than the talking."""
 
-# mypy: disable-error-code="import-untyped"
 import os
 from typing import Any
 
@@ -9,10 +8,10 @@ import gevent
 READ = 65_536
 _READABLE = 1
 
-_outbox: dict["Wire", bytes] = {}
+_outbox: dict["PlainSocket", bytes] = {}
 
 
-class Wire:
+class PlainSocket:
     def __init__(self, connection: Any) -> None:
         self.connection, self.descriptor = connection, connection.fileno()
         self._hub = gevent.get_hub()
@@ -36,13 +35,13 @@ class Wire:
 
 def _write_all() -> None:
     """Writes in a row cost less than writes between other work. An idle loop has only one."""
-    for wire, message in _outbox.items():
+    for sock, message in _outbox.items():
         try:
-            sent = os.write(wire.descriptor, message)
+            sent = os.write(sock.descriptor, message)
         except BlockingIOError:
             sent = 0
         except OSError:
             continue  # a broken connection shows when it is read
         if sent < len(message):
-            gevent.spawn(wire.connection.sendall, message[sent:])
+            gevent.spawn(sock.connection.sendall, message[sent:])
     _outbox.clear()

@@ -1,6 +1,5 @@
 """Reads and unpacks replies only up to a limit, since both clients would fill the memory."""
 
-# mypy: disable-error-code="import-untyped"
 import contextlib
 import re
 import zlib

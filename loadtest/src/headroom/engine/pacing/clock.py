@@ -1,6 +1,5 @@
 """A run's time, and how much of it the generator lost itself."""
 
-# mypy: disable-error-code="import-untyped"
 import time
 
 import gevent
@@ -21,7 +20,7 @@ class Clock:
     def __init__(self, start: float) -> None:
         self._origin = time.perf_counter() - start
         self._expected = start + TICK
-        self._stalls = Stalls()
+        self.stalls = Stalls()
         self._last_stall_ended = start
 
     def now(self) -> float:
@@ -34,7 +33,7 @@ class Clock:
         gevent.idle()
         now = self.now()
         if held_up or now - self._expected > _SLACK:
-            self._stalls.add(began if held_up else self._expected, now)
+            self.stalls.add(began if held_up else self._expected, now)
             self._last_stall_ended = now
         self._expected = now + TICK
         return now
@@ -44,10 +43,7 @@ class Clock:
         ongoing = now - max(self._expected, start) if now - self._expected > _SLACK else 0.0
         if start >= self._last_stall_ended:
             return ongoing
-        return self._stalls.until(now) - self._stalls.until(start) + ongoing
+        return self.stalls.until(now) - self.stalls.until(start) + ongoing
 
     def mostly_lost(self, start: float, now: float) -> bool:
         return self.lost(start, now) > (now - start) / 2
-
-    def forget(self, before: float) -> None:
-        self._stalls.forget(before)

@@ -1,6 +1,5 @@
 """One run on one worker: users claim slots from a timetable, whatever the server does."""
 
-# mypy: disable-error-code="import-untyped"
 import itertools
 import math
 import time
@@ -20,9 +19,9 @@ from headroom.engine.pacing import timetable
 from headroom.engine.pacing.clock import TICK, Clock
 from headroom.engine.recorder import Recorder, Slot
 from headroom.engine.users import exceptions
-from headroom.engine.users.pool import Pool, Seat, caps, current_seat, shares
+from headroom.engine.users.pool import Pool, UserState, caps, current_state, shares
 from headroom.errors import CannotRun
-from headroom.result import Note
+from headroom.result import Generator, Note
 from headroom.wire.messages import Job
 from headroom.wire.tally import Tally
 
@@ -42,7 +41,7 @@ class Run:
         self._clock = Clock(-job.warmup)
         self._open: dict[int, Slot] = {}
         self._tickets = itertools.count()
-        self._seats = Group()
+        self._users = Group()
         self._started, self._stopped = Event(), Event()
         self._problem: str | None = None
         self._server_was_asked = False
@@ -96,7 +95,7 @@ class Run:
             if now >= job.duration + job.timeout or (now >= job.duration and self._all_answered()):
                 break
             self._settle(before=now - job.timeout)
-            clock.forget(now - 3 * job.timeout - 1)
+            clock.stalls.forget(now - 3 * job.timeout - 1)
             report(self._tally(cpu_share, last), False)
         if not self._stopped.is_set():
             self._close_timetable()
@@ -106,13 +105,13 @@ class Run:
             raise CannotRun(self._problem)
         report(self._tally(cpu_share, last), True)
 
-    def claim(self, seat: Seat, route: str) -> tuple[int, Slot]:
+    def claim(self, state: UserState, route: str) -> tuple[int, Slot]:
         """Returns when the user's next request is due."""
-        if not seat.has_begun or not self._started.is_set():
-            seat.has_begun = self._server_was_asked = True
-            seat.finish_starting()
+        if not state.has_begun or not self._started.is_set():
+            state.has_begun = self._server_was_asked = True
+            state.finish_starting()
             self._started.wait()
-        if (due := seat.pool.claim()) == math.inf:
+        if (due := state.pool.claim()) == math.inf:
             Event().wait()  # the timetable is used up: rest until dismissed
         ticket = next(self._tickets)
         slot = self._open[ticket] = Slot(due, route)
@@ -131,23 +130,24 @@ class Run:
             slot.lost = self._clock.lost(slot.due, slot.answered)
         return slot.answered
 
-    def answer(self, seat: Seat, slot: Slot, reply: Any) -> None:
+    def answer(self, state: UserState, slot: Slot, reply: Any) -> None:
         """The client has returned. A with-block has yet to report the reply."""
         self.stamp(slot)
-        slot.reply = seat.reply = reply
-        seat.has_excuse, seat.redirect = False, None
+        slot.reply = state.reply = reply
+        state.has_excuse, state.redirect = False, None
         if reply is None and not slot.error:
             return  # the call itself raised, as it does when it is given a wrong argument
-        if slot.error or not 0 < (status := slot.status) < 400:
-            if not slot.error and not slot.status:
+        status = slot.status
+        if slot.error or not 0 < status < 400:
+            if not slot.error and not status:
                 slot.error = replies.error_of(reply)
-            seat.stumble(slot)
+            state.note_failure(slot)
         elif ended_at := replies.redirected_to(reply):
-            seat.redirect = f"{slot.route} was redirected to {ended_at}"
-            if seat.paced:
-                message = f"{seat.redirect}, so that page's reply was judged instead"
+            state.redirect = f"{slot.route} was redirected to {ended_at}"
+            if state.paced:
+                message = f"{state.redirect}, so that page's reply was judged instead"
                 self.recorder.note("redirect", message, slot.route)
-        elif status in (301, 302, 303, 307, 308) and seat.paced:
+        elif status in (301, 302, 303, 307, 308) and state.paced:
             message = f"{slot.route} answers {status}, so a redirect is all that was measured"
             self.recorder.note("redirect", message, slot.route)
 
@@ -161,23 +161,19 @@ class Run:
                 self._server_was_asked = True
             return ticket != OFF_THE_TIMETABLE
         slot.reply = reply
-        if slot.answered is not None and (seat := current_seat()):
+        if slot.answered is not None and (state := current_state()):
             # The locustfile's own judgement has come.
             if error:
-                seat.stumble(slot)
-            elif seat.setback is slot:
-                seat.setback = None
+                state.note_failure(slot)
+            elif state.failed_slot is slot:
+                state.failed_slot = None
         self._record(slot, error)
         return True
 
     def _record(self, slot: Slot, error: BaseException | None) -> None:
         now = self.stamp(slot)
-        if (
-            self._expected
-            and not error
-            and slot.has_body
-            and replies.lacks(slot.reply, self._expected)
-        ):
+        expected = self._expected if slot.has_body and not error else None
+        if expected and replies.lacks(slot.reply, expected):
             error = CatchResponseError(f'the body does not contain "{self._job.expect}"')
         slot.error = error
         if error:
@@ -185,8 +181,9 @@ class Run:
         else:
             self.recorder.succeed(slot, now)
 
-    def user_raised(self, seat: Seat, error: BaseException) -> None:
-        if (problem := exceptions.fatal_problem(seat, error, self.recorder)) and not self._problem:
+    def user_raised(self, state: UserState, error: BaseException) -> None:
+        problem = exceptions.fatal_problem(state, error, self.recorder)
+        if problem and not self._problem:
             self._problem = self.recorder.redact(problem, 800)
             self.stop()
 
@@ -195,28 +192,28 @@ class Run:
         pool.starting += count
         self._most_users = max(self._most_users, sum(pool.users for pool in self._pools))
         for _ in range(count):
-            self._seats.spawn(self._live, Seat(self, pool))
+            self._users.spawn(self._run_user, UserState(self, pool))
 
-    def _live(self, seat: Seat) -> None:
-        seat.sit()
+    def _run_user(self, state: UserState) -> None:
+        state.make_current()
         try:
-            user: Any = seat.pool.user_class(self._environment)
+            user: Any = state.pool.user_class(self._environment)
             if not isinstance(user, HttpUser | FastHttpUser):
-                seat.paced, vars(user)["run"] = True, partial(self._guarded, seat, user.run)
+                state.paced, vars(user)["run"] = True, partial(self._guarded, state, user.run)
             user.start(self._environment.runner.user_greenlets).join()
         except Exception as error:
-            self.user_raised(seat, error)
-        if seat.starting:
+            self.user_raised(state, error)
+        if state.starting:
             gevent.sleep(1)  # a failing login is not retried flat out
-        seat.finish_starting()
-        seat.pool.users -= 1
+        state.finish_starting()
+        state.pool.users -= 1
 
-    def _guarded(self, seat: Seat, tests: Callable[[], None]) -> None:
+    def _guarded(self, state: UserState, tests: Callable[[], None]) -> None:
         """A user made of test functions has no on_start, and fires no `user_error`."""
         try:
             tests()
         except Exception as error:
-            self.user_raised(seat, error)
+            self.user_raised(state, error)
 
     def _grow(self) -> None:
         """Adds users only when the loop is idle: when it is busy, more would not help."""
@@ -269,7 +266,7 @@ class Run:
             return
         self.over = True
         self._open.clear()
-        self._seats.kill()
+        self._users.kill()
         users = self._environment.runner.user_greenlets
         users.kill(timeout=_TIME_FOR_ON_STOP)
         for user in list(users):
@@ -279,8 +276,8 @@ class Run:
 
     def _tally(self, cpu_share: float, until: float) -> Tally:
         tally = self.recorder.take()
-        tally.users, tally.cpu_share, tally.late = self._most_users, cpu_share, self._late
-        tally.stalled_share = self._lost / max(until + self._job.warmup, TICK)
+        stalled_share = self._lost / max(until + self._job.warmup, TICK)
+        tally.generator = Generator(1, self._most_users, cpu_share, stalled_share, self._late)
         waiting = (slot.due for slot in self._open.values() if slot.answered is None)
         earliest = min((*waiting, *(pool.next_due for pool in self._pools)))
         tally.answered_until = min(earliest, self._job.duration)
@@ -288,9 +285,10 @@ class Run:
 
 
 def on_user_error(user_instance: Any, exception: BaseException, **_: object) -> None:
-    if not (seat := current_seat()) or seat.run.over:
+    state = current_state()
+    if not state or state.run.over:
         return
-    seat.run.user_raised(seat, exception)
+    state.run.user_raised(state, exception)
     if isinstance(user_instance, User):  # on_start raised; after a task, this is a TaskSet
         user_instance.on_stop = lambda: None  # type: ignore[method-assign]
         raise gevent.GreenletExit  # in place of a traceback for every user

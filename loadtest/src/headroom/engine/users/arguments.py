@@ -81,7 +81,8 @@ def _filter_tasks(classes: list[Any], options: Any, job: Job) -> Iterator[Note]:
             excluded |= left_out
             names = ", ".join(sorted(left_out))
             yield Note("tags", f"tasks tagged {names} are left out, as {tags.source} says")
-        if not wanted and (wanted := known.intersection(tags.wanted)):
+        if not wanted and known.intersection(tags.wanted):
+            wanted = known.intersection(tags.wanted)
             names = ", ".join(sorted(wanted))
             yield Note("tags", f"only tasks tagged {names} are run, as {tags.source} says")
     if wanted or excluded:

@@ -1,6 +1,5 @@
 """The users of one class, and the slots that they share."""
 
-# mypy: disable-error-code="import-untyped"
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -69,7 +68,7 @@ class Pool:
     def skip(self, before: float) -> int:
         skipped = 0
         while self.next_due < before:
-            self.next_due = next(self.slots, math.inf)
+            self.claim()
             skipped += 1
         return skipped
 
@@ -98,17 +97,17 @@ class Pacer(Protocol):
     over: bool
     recorder: Recorder
 
-    def claim(self, seat: "Seat", route: str) -> tuple[int, Slot]: ...
+    def claim(self, state: "UserState", route: str) -> tuple[int, Slot]: ...
 
-    def answer(self, seat: "Seat", slot: Slot, reply: Any) -> None: ...
+    def answer(self, state: "UserState", slot: Slot, reply: Any) -> None: ...
 
     def report(self, ticket: int, reply: Any, error: BaseException | None) -> bool: ...
 
-    def user_raised(self, seat: "Seat", error: BaseException) -> None: ...
+    def user_raised(self, state: "UserState", error: BaseException) -> None: ...
 
 
 @dataclass
-class Seat:
+class UserState:
     """One user's state, shared with any greenlets that its tasks spawn."""
 
     run: Pacer
@@ -122,16 +121,16 @@ class Seat:
     route: str = ""
     reply: Any = None
     redirect: str | None = None
-    setback: Slot | None = None
+    failed_slot: Slot | None = None
     has_excuse: bool = False
 
-    def stumble(self, slot: Slot) -> None:
+    def note_failure(self, slot: Slot) -> None:
         """A failed request excuses one exception, if that comes before the next request."""
-        self.setback, self.has_excuse = slot, True
+        self.failed_slot, self.has_excuse = slot, True
         self.saw_outage |= is_outage(slot.status)
 
-    def sit(self) -> None:
-        gevent.getcurrent().spawn_tree_locals = {"headroom_seat": self}
+    def make_current(self) -> None:
+        gevent.getcurrent().spawn_tree_locals = {"headroom_user": self}
 
     def finish_starting(self) -> None:
         if self.starting:
@@ -146,6 +145,6 @@ class Seat:
             self.paced = True
 
 
-def current_seat() -> Seat | None:
+def current_state() -> UserState | None:
     shared = getattr(gevent.getcurrent(), "spawn_tree_locals", None)
-    return shared.get("headroom_seat") if shared else None
+    return shared.get("headroom_user") if shared else None

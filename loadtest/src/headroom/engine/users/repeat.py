@@ -1,6 +1,5 @@
 """Sends one plain request again and again. With no locustfile, nobody listens to events."""
 
-# mypy: disable-error-code="import-untyped"
 import time
 from typing import Any
 
@@ -8,18 +7,18 @@ from gevent import getcurrent
 
 from headroom.engine.http.deadlines import deadlines
 from headroom.engine.http.sizes import TooLarge
-from headroom.engine.users.pool import current_seat
+from headroom.engine.users.pool import current_state
 
 
 def repeat(agent: Any, request: Any) -> None:
     """`request` is the one that Locust has just sent. Returns if the next would differ from it."""
-    seat, me = current_seat(), getcurrent()
+    state, me = current_state(), getcurrent()
     plain = agent.as_plain(request.full_url, request.method, dict(request.headers.items()), None)
-    if not seat or not plain:
+    if not state or not plain:
         return
-    run, pool = seat.run, seat.pool
+    run, pool = state.run, state.pool
     while not (agent.cookiejar or run.over):
-        ticket, _ = run.claim(seat, seat.route)
+        ticket, _ = run.claim(state, state.route)
         reply: Any = None
         problem = None
         pool.waiting_for_server += 1

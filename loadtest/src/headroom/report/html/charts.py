@@ -1,6 +1,5 @@
 """The report's charts, as SVG. Only numbers and fixed words go into them."""
 
-# mypy: disable-error-code="import-untyped"
 import itertools
 import math
 import re

@@ -9,7 +9,7 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import jsonref  # type: ignore[import-untyped]
+import jsonref
 import yaml
 
 from headroom.errors import CannotRun

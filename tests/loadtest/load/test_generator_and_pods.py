@@ -1,4 +1,4 @@
-"""What drills are built from, as far as it runs with no cluster."""
+"""The load generator and its pods, as far as they run with no cluster."""
 
 import socket
 import subprocess
@@ -11,7 +11,7 @@ from headroom.load import bundle, generator
 from headroom.options import config
 from headroom.report.progress import Progress
 from headroom.wire import messages
-from headroom.wire.messages import Beat, Boot, Bundle, Failed, Hello
+from headroom.wire.messages import Boot, Bundle, Failed, Heartbeat, Hello
 
 
 def test_the_load_steps_up_and_a_watcher_can_end_it_with_every_reply_counted(server):
@@ -68,7 +68,7 @@ def test_a_pod_runs_the_files_it_is_sent_and_ends_when_the_command_falls_silent(
     boot = Boot("local", "load/locustfile.py", None, ("127.0.0.1", 0), [])
     said = pod(60, 15, Bundle(files, messages.edition()), boot)
 
-    assert [type(message) for message in said] == [Beat, Hello]
+    assert [type(message) for message in said] == [Heartbeat, Hello]
 
 
 def test_a_pod_that_nobody_attaches_to_ends(pod):
@@ -80,37 +80,3 @@ def test_an_image_of_another_version_is_named(pod):
 
     assert isinstance(answer, Failed)
     assert "build it again" in answer.message
-
-
-@pytest.mark.parametrize(
-    ("arguments", "fix"),
-    [
-        ("drill scale", "--context NAME --deployment NAME, or --compose FILE"),
-        ("drill rollout --deployment shop", "current one is never assumed"),
-        ("check http://shop --rate 5 --in-cluster 2", "current one is never assumed"),
-        ("check http://shop --rate 5 --in-cluster 2 --processes 2", "drop --processes"),
-        ("drill autoscale --compose compose.yaml", "needs a cluster, not compose"),
-        ("drill kill --compose missing.yaml", "no file at missing.yaml"),
-        ("drill scale --replicas 4", "like 1,2,4"),
-        ("drill scale --deployment=--all", "is not a name"),
-    ],
-)
-def test_a_mistake_is_named_before_any_tool_is_run(headroom, arguments, fix):
-    run = headroom(*arguments.split(), env={"PATH": ""})
-
-    assert run.status == 2
-    assert fix in run.err
-
-
-def test_a_missing_kubectl_is_named(headroom):
-    run = headroom("drill", "kill", "--context=test", env={"PATH": ""})
-
-    assert (run.status, run.err) == (2, "headroom: kubectl is not on the PATH; install it\n")
-
-
-@pytest.mark.parametrize("line", ['context = "production"', "yes = true"])
-def test_a_file_can_neither_choose_the_cluster_nor_consent(tmp_path, line):
-    (file := tmp_path / "capacity.toml").write_text(f"format = 1\n{line}\n")
-
-    with pytest.raises(CannotRun, match="only on the command line"):
-        config.load({}, file)

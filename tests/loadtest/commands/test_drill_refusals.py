@@ -1,0 +1,40 @@
+"""What a drill refuses before it touches anything."""
+
+import pytest
+
+from headroom.errors import CannotRun
+from headroom.options import config
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        ("drill scale", "--context NAME --deployment NAME, or --compose FILE"),
+        ("drill rollout --deployment shop", "current one is never assumed"),
+        ("check http://shop --rate 5 --in-cluster 2", "current one is never assumed"),
+        ("check http://shop --rate 5 --in-cluster 2 --processes 2", "drop --processes"),
+        ("drill autoscale --compose compose.yaml", "needs a cluster, not compose"),
+        ("drill kill --compose missing.yaml", "no file at missing.yaml"),
+        ("drill scale --replicas 4", "like 1,2,4"),
+        ("drill scale --deployment=--all", "is not a name"),
+    ],
+)
+def test_a_mistake_is_named_before_any_tool_is_run(headroom, arguments, fix):
+    run = headroom(*arguments.split(), env={"PATH": ""})
+
+    assert run.status == 2
+    assert fix in run.err
+
+
+def test_a_missing_kubectl_is_named(headroom):
+    run = headroom("drill", "kill", "--context=test", env={"PATH": ""})
+
+    assert (run.status, run.err) == (2, "headroom: kubectl is not on the PATH; install it\n")
+
+
+@pytest.mark.parametrize("line", ['context = "production"', "yes = true"])
+def test_a_file_can_neither_choose_the_cluster_nor_consent(tmp_path, line):
+    (file := tmp_path / "capacity.toml").write_text(f"format = 1\n{line}\n")
+
+    with pytest.raises(CannotRun, match="only on the command line"):
+        config.load({}, file)
