@@ -37,14 +37,14 @@ def _origin(scheme: bytes, host_header: bytes) -> tuple[str, tuple[str, int]]:
 
 
 def route_of(scope: Any) -> str:
-    if not (path := getattr(scope.get("route"), "path", None)):
+    if (path := getattr(scope.get("route"), "path", None)) is None:
         return django_routes.route_of(scope) or UNMATCHED
     # The route is as it was declared, without the prefixes that `include_router` added.
     full_paths = _full_paths(scope.get("app"), path, id(scope["route"]))
     if len(full_paths) == 1:
-        return full_paths[0]
+        return full_paths[0] or UNMATCHED
     asked = scope["path"].removeprefix(scope["root_path"])
-    return next((each for each in full_paths if _pattern(each).match(asked)), path)
+    return next((each for each in full_paths if _pattern(each).match(asked)), path or UNMATCHED)
 
 
 @lru_cache(4096)
