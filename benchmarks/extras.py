@@ -11,23 +11,16 @@ from benchmarks.wrk import HELLO, run_wrk
 
 # No setting turns the last two off. Each is a file, a pattern in it, and what takes its place.
 WORKER = "runtime/headroom_runtime/worker"
-CUTS = {
-    "flask": [
-        (f"{WORKER}/wsgi.py", r"request_id\.set\(.*", "pass"),
-        (f"{WORKER}/wsgi.py", r"metrics\.(in_flight|observe).*", "pass"),
-        (f"{WORKER}/wsgi.py", r"if rule := .*", "if False:"),
-    ],
-    "fastapi": [
-        (f"{WORKER}/asgi.py", r"request_id\.set\(.*", "pass"),
-        (f"{WORKER}/asgi.py", r"metrics\.in_flight.*", "pass"),
-        (f"{WORKER}/asgi.py", r"self\.arrived = arrived", "pass"),
-    ],
-}
-NGINX_CUT = ("nginx/nginx.conf", r"\w+_header X-Request-ID[^;]*;", "")
+READS_REQUEST_ID = {"flask": "wsgi/exchange.py", "fastapi": "asgi/http/scope.py"}
+CUTS = [
+    (f"{WORKER}/request.py", r"(self\.)?state\.metrics\.(in_flight|observe\().*", "pass"),
+    ("nginx/nginx.conf", r"\w+_header X-Request-ID[^;]*;", ""),
+]
 
 
 def cut_out(service: Service) -> None:
-    for name, pattern, replacement in (NGINX_CUT, *CUTS[service.framework]):
+    request_id = f"{WORKER}/{READS_REQUEST_ID[service.framework]}", r"request_id\.set\(.*", "pass"
+    for name, pattern, replacement in (request_id, *CUTS):
         path = Path(service.root, name)
         text, count = re.subn(pattern, replacement, path.read_text())
         if not count:

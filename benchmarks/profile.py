@@ -23,7 +23,7 @@ OWNERS = {
     "app, pydantic": "src/shop|apps|pydantic",
     "SQLAlchemy": "sqlalchemy",
     "psycopg": "psycopg",
-    "our runtime": "headroom_runtime(?!/worker/base)",
+    "our runtime": "headroom_runtime(?!/worker/(base|asgi/server))",
     "server, loop": "gunicorn|gevent|uvicorn|uvicorn_worker|uvloop",
 }
 COLUMNS = ["nginx", "serve", "kernel", *OWNERS, "PostgreSQL"]

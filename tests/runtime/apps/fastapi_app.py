@@ -188,8 +188,12 @@ async def odd(scope, receive, send):
         "split-name": [(b"x-a: 1\r\nx-forged", b"2")],
         "mutable": [[b"X-A", bytearray(b"1")]],
         "close": [(b"Connection", b"close")],
+        "negative": [(b"content-length", b"-1")],
+        "text": [(b"content-length", b"70000")],
     }.get(kind, [])
-    body = {"short": b"bo", "long": b"bodyHTTP/1.1 418 \r\n\r\n"}.get(kind, body)
+    wrong = {"short": b"bo", "long": b"bodyHTTP/1.1 418 \r\n\r\n", "text": "x" * 70000}
+    body = wrong.get(kind, body)
+    headers = headers[1:] if kind in ("negative", "text") else headers
     await send({"type": "http.response.start", "status": 200, "headers": iter(headers)})
     if kind == "crash-after-start":
         raise OSError("a crash before the body")

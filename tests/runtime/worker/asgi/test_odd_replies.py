@@ -38,8 +38,10 @@ def outcome(serve, path):
         ("crash-after-start", 500),
         ("split-value", 502),
         ("split-name", 502),
+        ("negative", 502),
         ("short", "cut off"),
         ("long", "cut off"),
+        ("text", "cut off"),
     ],
 )
 def test_an_odd_reply_is_passed_on_or_shown_to_have_failed(odd, kind, expected):

@@ -1,0 +1,30 @@
+"""What nginx never does to a connection, and what only some apps do to its tasks."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from headroom_runtime.worker.asgi.http.connection import Connection
+from headroom_runtime.worker.asgi.server import AsgiServer
+
+REQUEST = b"GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n"
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_request_never_starts_while_the_last_reply_is_being_written(is_whole):
+    server, transport = Mock(), Mock()
+    server.new_exchange.return_value = Mock(is_whole=is_whole, is_head_sent=True)
+    connection = Connection(server)
+    connection.connection_made(transport)
+    connection.data_received(REQUEST)
+    connection.data_received(REQUEST)
+    assert server.start.call_count == (2 if is_whole else 1)
+    assert transport.close.called != is_whole and not transport.write.called
+
+
+@pytest.mark.parametrize("done", [False, True])
+def test_a_task_that_ended_eagerly_is_not_waited_for_at_shutdown(done):
+    server = Mock(tasks=set())
+    server.loop.create_task.return_value.done.return_value = done
+    AsgiServer.start(server, Mock())
+    assert bool(server.tasks) != done
