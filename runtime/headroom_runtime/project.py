@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from headroom_runtime.config import env_file
 from headroom_runtime.config.settings import Settings
@@ -31,10 +32,7 @@ def find_project() -> Project:
         path = folder / "pyproject.toml"
         if not path.is_file():
             continue
-        try:
-            document = tomllib.loads(path.read_text("utf-8-sig"))
-        except ValueError as error:
-            raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        document = read_toml(path)
         if (table := document.get("tool", {}).get("headroom")) is None:
             continue
         if "app" not in table or table.get("interface") not in ("wsgi", "asgi"):
@@ -43,6 +41,13 @@ def find_project() -> Project:
         name = document.get("project", {}).get("name", folder.name)
         return Project(folder, table["app"], table["interface"], extensions, defaults, name)
     raise ConfigError("no pyproject.toml with [tool.headroom] here; run it in the project's folder")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
 
 
 def _defaults(table: Mapping[str, object], path: Path) -> dict[str, str]:

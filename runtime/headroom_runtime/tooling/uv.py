@@ -5,12 +5,12 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.project import read_toml
 
 
 def uv(root: Path, *arguments: str) -> str:
@@ -29,13 +29,6 @@ def public_index() -> str:
     if done.returncode:
         raise ConfigError(f"uv cannot name its default index: {done.stderr.strip()}")
     return done.stdout.split()[-1]
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
 
 
 def toml_or_empty(path: Path) -> dict[str, Any]:

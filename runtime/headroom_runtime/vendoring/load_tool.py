@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.project import read_toml
 from headroom_runtime.tooling.programs import exit_on_errors
-from headroom_runtime.tooling.uv import read_toml
 from headroom_runtime.vendoring.copies import LOAD_PROJECT
 
 PROJECT = """\

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import tomlkit
 
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.project import find_project
+from headroom_runtime.project import find_project, read_toml
 from headroom_runtime.tooling.programs import exit_on_errors
 from headroom_runtime.tooling.undo import restore_on
-from headroom_runtime.tooling.uv import name_of, read_toml, uv
+from headroom_runtime.tooling.uv import name_of, uv
 from headroom_runtime.vendoring import load_tool
 from headroom_runtime.vendoring.copies import LOAD_PROJECT, Copies
 

@@ -36,6 +36,7 @@ class Origins:
         self.declared, self.source, self.root = declared, declared.source, root
         self._copied = {self.source / file for file in copied}
         self._settings = table(toml_or_empty(root / "pyproject.toml"), "tool.uv")
+        self._own_indexes = self._settings.get("index", [])
         self.inside: set[str] = set()  # paths that the image's build needs
         self.outside: set[str] = set()  # paths that it cannot have
         self.remote: set[str] = set()
@@ -44,7 +45,7 @@ class Origins:
         self._is_public_allowed = True
         if declared.indexes or declared.no_index:
             self._choose_indexes()
-        self.has_indexes = bool(self.indexes or self._settings.get("index"))
+        self.has_indexes = bool(self.indexes or self._own_indexes)
         self._check_scripts()
 
     def locate(self, given: str, origin: str) -> str:
@@ -68,7 +69,7 @@ class Origins:
         return f"./{place}" if is_inside else place
 
     def _choose_indexes(self) -> None:
-        declared, own = self.declared, self._settings.get("index", [])
+        declared, own = self.declared, self._own_indexes
         given = [x for x in declared.indexes if x.is_flat or not declared.no_index]
         self._is_public_allowed = not (declared.no_index or any(x.is_default for x in given))
         for index in (each for one in given for each in self._resolve_index(one)):
@@ -127,7 +128,7 @@ class Origins:
 
     def _check_scripts(self) -> None:
         urls = [x.url for x in self.declared.indexes] + list(self.remote)
-        urls += [x.get("url", "") for x in self._settings.get("index", [])]
+        urls += [x.get("url", "") for x in self._own_indexes]
         is_any_known = self.has_indexes or any(map(_is_remote, self.declared.indexes))
         for file, options in options_in_scripts(self.source):
             hosts = _hosts(options)
@@ -141,9 +142,7 @@ class Origins:
 
     def write(self, wanted: Collection[str]) -> None:
         text = self._index_tables(self.indexes)
-        names = {x.name for x in self.indexes} | {
-            x.get("name") for x in self._settings.get("index", [])
-        }
+        names = {x.name for x in self.indexes} | {x.get("name") for x in self._own_indexes}
         for name, entries in self.declared.sources.items():
             for entry in entries:
                 index = entry.get("index", "")
@@ -179,7 +178,7 @@ class Origins:
 
     def _index_tables(self, indexes: list[Index]) -> str:
         text = "".join(as_toml("[[tool.uv.index]]", _settings_of(index)) for index in indexes)
-        has_default = any(each.get("default") for each in self._settings.get("index", []))
+        has_default = any(each.get("default") for each in self._own_indexes)
         if indexes and not (self._is_public_allowed or has_default):
             # An entry of its own, since UV_DEFAULT_INDEX replaces this one.
             last = _settings_of(replace(indexes[-1], name=""))

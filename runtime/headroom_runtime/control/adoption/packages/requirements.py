@@ -14,7 +14,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from headroom_runtime.control.adoption.packages.declared import DeclaredSources
 from headroom_runtime.control.adoption.packages.origins import Origins
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.tooling.uv import name_of, read_toml, table, toml_or_empty, uv
+from headroom_runtime.project import read_toml
+from headroom_runtime.tooling.uv import name_of, table, toml_or_empty, uv
 
 INCLUDE = re.compile(r"(?:-r|--requirement|(-c|--constraint))[ =]*(.+)")
 EDITABLE = r"(?:-e|--editable)[ =]*"
@@ -96,11 +97,9 @@ class Requirements:
             print("It has no requirements.txt, so add what it imports with `uv add`")
             return
         settings = read_toml(root / "pyproject.toml")
-        bounds = settings.get("tool", {}).get("uv", {}).get("constraint-dependencies", [])
-        ours = {
-            *map(name_of, bounds),
-            *_bounded_by_the_runtime(settings["project"]["dependencies"]),
-        }
+        bounds = table(settings, "tool.uv.constraint-dependencies")
+        dependencies = settings["project"]["dependencies"]
+        ours = {*map(name_of, bounds), *_bounded_by_the_runtime(dependencies)}
         if "gevent" in ours:
             ours.add("greenlet")  # gevent sets its version
         # A fork of one of those is kept, so that it is either installed or refused.
@@ -116,7 +115,7 @@ class Requirements:
             constraints.write_text("\n".join(kept), "utf-8")
             files = ("-r", str(wanted), "-c", str(constraints))
             add = partial(uv, root, "add", "--no-sync", "--no-workspace", *files)
-            for concession in _loosen_example(settings["project"]["dependencies"], root):
+            for concession in _loosen_example(dependencies, root):
                 unlocked = (root / "pyproject.toml").read_text("utf-8")
                 if not (complaint := add()):
                     origins.check(unlocked, add, hashes)
