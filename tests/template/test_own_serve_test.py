@@ -28,12 +28,12 @@ def create_app():
 """
 NO_START = "import gunicorn.workers.base as base\ndel base.Worker.init_signals\n"
 NO_ANSWER = """
-import gunicorn.http.wsgi as wsgi
-
 def moved(*_):
     raise AttributeError("this moved in the upgrade")
 
-wsgi.Response.__init__ = moved
+def post_worker_init(worker):
+    import flask
+    flask.Flask.wsgi_app = moved
 """
 
 
@@ -85,7 +85,9 @@ class TestOnFlask:
         assert result.returncode == 1 and "install it with `apt install nginx" in result.stdout
 
     @pytest.mark.parametrize(
-        ("upgrade", "logged"), [(NO_START, "init_signals"), (NO_ANSWER, "moved in the upgrade")]
+        ("upgrade", "logged"),
+        [(NO_START, "init_signals"), (NO_ANSWER, "moved in the upgrade")],
+        ids=["start", "answer"],
     )
     def test_a_broken_worker_fails_it_with_the_log(self, copy, upgrade, logged):
         with (copy / "runtime/gunicorn.conf.py").open("a") as config:
