@@ -23,11 +23,11 @@ lint: tools ## check style and types
 	.venv/bin/mypy
 
 QUICK_TESTS := benchmarks/test_shootout_page docs/test_readme nginx/test_forwarding \
-	insides/test_insides release/test_names template/test_generation \
+	insides/test_insides release/test_names template/test_generation test_floors \
 	$(addprefix loadtest/analysis/test_,diagnosis sizing verdict) \
 	$(addprefix loadtest/,engine/test_pacing options/test_config report/test_reports \
 		wire/test_tally test_imports test_manual test_result) \
-	$(addprefix runtime/,test_import_order admission/test_adapters admission/test_simulated \
+	$(addprefix runtime/,test_importing admission/test_adapters admission/test_simulated \
 		config/test_plan config/test_settings telemetry/test_metrics worker/differential/test_against_stock)
 
 test-quick: lint ## the decisions, the manual and a few real servers, in under three minutes

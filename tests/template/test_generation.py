@@ -95,7 +95,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         general += ("docs/recipes.md",)  # one page, which says what each recipe needs
         # Any app may bring its own database, whose errors and statements are masked too.
         general += ("runtime/headroom_runtime/redaction/",)
-        general += ("runtime/headroom_runtime/telemetry/traces/children.py",)
+        general += ("runtime/headroom_runtime/telemetry/traces/calls.py",)
         general += ("docs/changelog.md",)  # of the whole template
         traces = [name for name, text in files.items() if re.search(trace, text)]
         assert not [name for name in traces if not name.startswith(general)]
