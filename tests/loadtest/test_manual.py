@@ -15,7 +15,7 @@ from headroom.analysis import curve, drills, sizing
 from headroom.commands import peak
 from headroom.options import config
 from headroom.options.settings import OPTIONS
-from headroom.report import advice
+from headroom.report.content import advice
 from headroom.result import PERCENTILES, Drill, ErrorKind, Figures, Latency, Point, Result, Step
 from tests.support.projects import ROOT
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from headroom import result
-from headroom.report import advice
+from headroom.report.content import advice
 
 OLD_MESSAGES = [
     ("HTTP 503", "status", 503, True),

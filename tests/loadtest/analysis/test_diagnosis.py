@@ -4,12 +4,12 @@ import pytest
 from msgspec import structs
 
 from benchmarks.stacks import free_port
-from headroom.analysis import sizing, verdict
-from headroom.analysis.diagnosis import flames, templates
+from headroom.analysis import sizing, templates, verdict
+from headroom.analysis.diagnosis import flames
 from headroom.analysis.diagnosis.explain import explain
 from headroom.analysis.diagnosis.profile import Frame, Profile, ProfileLine
 from headroom.options import config
-from headroom.report import advice, inside
+from headroom.report.content import advice, inside
 from headroom.report.files import publish
 from headroom.result import Error, Latency, Limits, Result, Route, Step
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from headroom import cli
-from headroom.analysis import evidence, search
+from headroom.analysis.capacity import evidence, search
 from headroom.result import Step
 from tests.loadtest.analysis.simulation import Limiter, Queue, find
 

@@ -7,7 +7,8 @@ from msgspec import structs
 from headroom import result
 from headroom.analysis import curve, replica, sizing
 from headroom.analysis.replica import Chart, Pod
-from headroom.report import advice, helm, summary
+from headroom.report import helm
+from headroom.report.content import advice, summary
 from headroom.result import Error, Latency, Note, Point, Step
 
 SIZE = {"cpu": "1", "memory": "320Mi"}

@@ -38,7 +38,7 @@ def test_an_unknown_release_runs_correctly_without_the_fast_path(
     run = headroom.quick(target.url, *flags, env=pretending(package))
 
     assert run.err.count(f"the fast path is off, as it does not know {package} 2.999.0") == 1
-    assert "headroom.engine.clients" in run.err and "headroom.engine.http.lean" not in run.err
+    assert "headroom.engine.clients" in run.err and "headroom.engine.http.fast_path" not in run.err
     assert (run.result["requests"], run.result["failures"]) == (100, 10)
     assert (target.seen()["paths"], other.seen()["paths"]) == ({"/": 100}, {"/away": 90})
     assert "k3y" in target.seen()["values"]["/"] and "k3y" not in other.seen()["values"]["/away"]

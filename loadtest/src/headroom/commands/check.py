@@ -4,7 +4,8 @@ import itertools
 import platform
 from importlib.metadata import version
 
-from headroom.analysis import overload, verdict
+from headroom.analysis import verdict
+from headroom.analysis.capacity import overload
 from headroom.analysis.diagnosis.explain import explain
 from headroom.errors import CannotRun
 from headroom.load import generator, machine

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 
-from headroom.analysis import verdict
+from headroom.analysis import templates, verdict
 from headroom.analysis.comparison import LEAST_PAIRS, Judgement, Turn, judge
-from headroom.analysis.diagnosis import templates
 from headroom.analysis.diagnosis.explain import add_costs
 from headroom.commands.check import common_conditions, measure, required_rate, unjudged
 from headroom.errors import CannotRun

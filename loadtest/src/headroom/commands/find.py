@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Callable
 
-from headroom.analysis import evidence, overload, search, sizing, verdict
+from headroom.analysis import sizing, verdict
+from headroom.analysis.capacity import evidence, overload, search
 from headroom.commands.check import measure
 from headroom.errors import CannotRun
 from headroom.load import generator

@@ -20,8 +20,8 @@ from locust.exception import RPCError
 
 from headroom.engine import stats, stderr
 from headroom.engine.lifecycle import Lifecycle
-from headroom.engine.listener import Listener
 from headroom.engine.master import Master
+from headroom.engine.pacing.listener import Listener
 from headroom.engine.users import locustfile
 from headroom.engine.worker import DISMISS, TO_MASTER, Worker
 from headroom.errors import CannotRun

@@ -15,7 +15,7 @@ from locust.runners import WorkerRunner
 from headroom.engine import clients, stats
 from headroom.engine.http.credentials import credentials
 from headroom.engine.lifecycle import Lifecycle
-from headroom.engine.listener import Listener
+from headroom.engine.pacing.listener import Listener
 from headroom.engine.pacing.run import Run, on_user_error
 from headroom.engine.users import arguments, locustfile
 from headroom.errors import CannotRun

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from headroom.report import summary
+from headroom.report.content import summary
 from headroom.result import Result
 from headroom.wire.text import printable
 

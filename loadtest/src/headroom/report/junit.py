@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from headroom.report import summary
+from headroom.report.content import summary
 from headroom.result import Result
 from headroom.wire.text import printable
 

@@ -2,7 +2,7 @@
 
 import re
 
-from headroom.report import advice, summary
+from headroom.report.content import advice, summary
 from headroom.result import Result
 from headroom.wire.text import printable
 

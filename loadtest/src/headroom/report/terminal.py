@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from headroom.report import advice, inside, summary
+from headroom.report.content import advice, inside, summary
 from headroom.result import Result
 from headroom.wire.text import printable
 

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from headroom.analysis import verdict
-from headroom.analysis.diagnosis import blame, findings, flames, symptoms, templates
+from headroom.analysis import templates, verdict
+from headroom.analysis.diagnosis import blame, findings, flames, symptoms
 from headroom.analysis.diagnosis.findings import Finding
 from headroom.analysis.diagnosis.profile import (
     HALF_A_LINE,

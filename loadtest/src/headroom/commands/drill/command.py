@@ -12,10 +12,11 @@ import click
 from headroom.analysis.drills import replicas
 from headroom.analysis.replica import Chart, Pod
 from headroom.commands.check import required_rate
-from headroom.commands.drill import address, autoscale, scale
-from headroom.commands.drill.kill import Kill
+from headroom.commands.drill import address
+from headroom.commands.drill.kinds import autoscale, scale
+from headroom.commands.drill.kinds.kill import Kill
+from headroom.commands.drill.kinds.rollout import Rollout
 from headroom.commands.drill.phased import PhasedDrill
-from headroom.commands.drill.rollout import Rollout
 from headroom.commands.drill.state import DrillState
 from headroom.commands.find import refuse_values_without_target
 from headroom.errors import CannotRun

@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from headroom.commands.scenario import script
+from headroom.commands.scenario.api.client import Client, Unusable
 from headroom.commands.scenario.api.description import PARAMETER, Operation, schema_of
 from headroom.commands.scenario.api.effects import Effect, effect, says_delete
 from headroom.commands.scenario.api.replies import names_item
-from headroom.commands.scenario.client import Client, Unusable
 from headroom.commands.scenario.script import Ids, Piece
 from headroom.commands.scenario.values import STYLES, Style, Values, literal
 

@@ -19,10 +19,10 @@ from urllib3.exceptions import HTTPError
 
 from headroom.commands.scenario import script
 from headroom.commands.scenario.api import description
+from headroom.commands.scenario.api.client import Client, Unusable
 from headroom.commands.scenario.api.description import Operation
 from headroom.commands.scenario.api.traffic import Traffic
 from headroom.commands.scenario.calls import TaskRunner
-from headroom.commands.scenario.client import Client, Unusable
 from headroom.commands.scenario.tasks import Tasks
 from headroom.errors import CannotRun
 from headroom.options import config

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from headroom.commands.scenario.api import replies
+from headroom.commands.scenario.api.client import Unusable
 from headroom.commands.scenario.api.description import (
     MALFORMED,
     PARAMETER,
@@ -18,7 +19,6 @@ from headroom.commands.scenario.api.description import (
 from headroom.commands.scenario.api.effects import Effect, effect
 from headroom.commands.scenario.api.replies import noun_of, plain
 from headroom.commands.scenario.calls import Call, ItemChoice, TaskRunner, calls, constant
-from headroom.commands.scenario.client import Unusable
 from headroom.commands.scenario.ownership import Collection, Creation
 from headroom.commands.scenario.script import Ids, Piece, identifier
 from headroom.commands.scenario.values import Style, Values

@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from headroom.commands.scenario.api import replies
+from headroom.commands.scenario.api.client import Client, Reply, Unusable
 from headroom.commands.scenario.api.description import PARAMETER, Operation, shape_of
 from headroom.commands.scenario.api.replies import noun_of, plain
-from headroom.commands.scenario.client import Client, Reply, Unusable
 
 # Random text of this length is in no other item.
 _DISTINCTIVE = 8

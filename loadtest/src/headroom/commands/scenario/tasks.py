@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from headroom.commands.scenario.api import effects
+from headroom.commands.scenario.api.client import Unusable
 from headroom.commands.scenario.api.description import MALFORMED, PARAMETER, Operation, shape_of
 from headroom.commands.scenario.api.effects import Effect, effect
 from headroom.commands.scenario.api.replies import names_item, noun_of, plain, referred_to, singular
 from headroom.commands.scenario.calls import ItemChoice, TaskRunner, calls
-from headroom.commands.scenario.client import Unusable
 from headroom.commands.scenario.ids import Finder
 from headroom.commands.scenario.script import Ids, Piece, Task, identifier
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
-from headroom.commands.scenario.client import Unusable
+from headroom.commands.scenario.api.client import Unusable
 from headroom.commands.scenario.script import helpers
 
 DEEPEST, MOST_VALUES, SAMPLES, LONGEST_EXAMPLE = 12, 500, 200, 60

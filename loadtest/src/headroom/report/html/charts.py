@@ -12,7 +12,7 @@ import pygal
 from pygal.style import Style
 
 from headroom.options.units import show_number, show_rate
-from headroom.report import summary
+from headroom.report.content import summary
 from headroom.result import Drill, Event, Result, Second, Server, Sizing
 
 _BLUE, _GREY, _RED, _GREEN = "#2563eb", "#64748b", "#dc2626", "#15803d"

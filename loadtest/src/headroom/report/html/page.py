@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from headroom.report import advice, inside, summary
+from headroom.report.content import advice, inside, summary
 from headroom.report.html import charts
 from headroom.result import Result
 

@@ -1,1 +1,1 @@
-"""What can be read about an API: its description, its replies and its real traffic."""
+"""The API itself: its description, a client for it, its replies and its real traffic."""

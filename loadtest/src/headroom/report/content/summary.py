@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from headroom.analysis.replica import in_words
 from headroom.options.units import show_ms, show_range, show_rate, show_share
-from headroom.report import inside
+from headroom.report.content import inside
 from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route
 from headroom.wire.text import printable
 

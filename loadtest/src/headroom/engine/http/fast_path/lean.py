@@ -21,7 +21,7 @@ from geventhttpclient.url import URL
 from locust.contrib.fasthttp import FastRequest, FastResponse, LocustUserAgent
 from requests.utils import requote_uri
 
-from headroom.engine.http.plain_socket import READ, PlainSocket
+from headroom.engine.http.fast_path.plain_socket import READ, PlainSocket
 
 # For a reply that has been read whole: the client wants a socket and a pool, but uses neither.
 _NO_CONNECTION: tuple[Any, Any] = (object(), None)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headroom.analysis import evidence
-from headroom.analysis.evidence import tries
+from headroom.analysis.capacity import evidence
+from headroom.analysis.capacity.evidence import tries
 from headroom.result import Step
 
 MAX_STEPS = 24

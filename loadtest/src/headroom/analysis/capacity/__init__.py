@@ -1,0 +1,1 @@
+"""The search for the capacity: what each run shows, what they show together, and the next rate."""

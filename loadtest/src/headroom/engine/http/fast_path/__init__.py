@@ -1,0 +1,1 @@
+"""A short way through FastHttpUser's client, for plain requests and replies."""

@@ -1,0 +1,1 @@
+"""What every report says, as plain text for each format to escape."""
