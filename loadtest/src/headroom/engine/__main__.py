@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import gevent
-from gevent.event import Event
 from gevent.lock import Semaphore
 from locust import runners
 from locust.env import Environment
@@ -23,7 +22,7 @@ from headroom.engine.lifecycle import Lifecycle
 from headroom.engine.master import Master
 from headroom.engine.pacing.listener import Listener
 from headroom.engine.users import locustfile
-from headroom.engine.worker import DISMISS, TO_MASTER, Worker
+from headroom.engine.worker import TO_MASTER, Worker
 from headroom.errors import CannotRun
 from headroom.wire import messages
 from headroom.wire.messages import Boot, Failed, Heartbeat, Listening, Message
@@ -81,8 +80,6 @@ def serve(channel: Channel, boot: Boot) -> None:
     listener = Listener(lifecycle.note_failure)
     environment = locustfile.load(boot)
     runner = create_runner(environment, boot)
-    dismissed = Event()
-    runner.register_message(DISMISS, lambda **_: dismissed.set())
     stats.bound(environment.stats, listener.on_logged_error)
     master = Master(environment, lifecycle, channel.send) if boot.role == "master" else None
     lifecycle.init(environment)
@@ -100,11 +97,8 @@ def serve(channel: Channel, boot: Boot) -> None:
             except CannotRun as error:
                 send(Failed(str(error)))
 
-    # Either the command hangs up, or a worker's master dismisses it or vanishes.
-    endings = [gevent.spawn(relay), gevent.spawn(runner.greenlet.join), dismissed]
-    if isinstance(role, Worker) and boot.role == "worker":
-        endings.append(gevent.spawn(role.outlive_master))
-    gevent.wait(endings, count=1)
+    # Either the command hangs up, or a worker leaves its master.
+    gevent.wait([gevent.spawn(relay), gevent.spawn(runner.greenlet.join)], count=1)
     role.stop()
     lifecycle.end()
 

@@ -45,6 +45,7 @@ class Worker:
     ) -> None:
         self._environment = environment
         self._events: Any = environment.events
+        self._all_spawned = cast(Any, self._events.spawning_complete.fire)
         self._runner = runner = cast(Any, environment.runner)
         self._has_master = isinstance(runner, WorkerRunner)
         self._lifecycle, self._listener = lifecycle, listener
@@ -56,14 +57,18 @@ class Worker:
         self._running: Any = None
         runner.register_message(TO_WORKER, lambda msg, **_: self.obey(**msg.data))
         runner.register_message(ALL_SPAWNED, lambda msg, **_: self._all_spawned(**msg.data))
+        runner.register_message(DISMISS, lambda **_: runner.greenlet.kill(block=False))
+        if self._has_master:
+            gevent.spawn(self._leave_after_silence)
         self._send(messages.Hello(self._name, messages.fingerprint(boot.locustfile)))
 
-    def outlive_master(self) -> None:
+    def _leave_after_silence(self) -> None:
         heard = Event()
         self._events.heartbeat_received.add_listener(lambda **_: heard.set())
         while heard.wait(_LONGEST_SILENCE):
             heard.clear()
         logging.getLogger("headroom").error("the master was silent for %d s", _LONGEST_SILENCE)
+        self._runner.greenlet.kill()
 
     def stop(self) -> None:
         if self._run:
@@ -122,10 +127,7 @@ class Worker:
             self._send_stats()
             self._send(messages.Spawned(self._name))
         else:
-            gevent.spawn(self._all_spawned, count)
-
-    def _all_spawned(self, user_count: int) -> None:
-        self._events.spawning_complete.fire(user_count=user_count)
+            gevent.spawn(self._all_spawned, user_count=count)
 
     def _send_stats(self) -> None:
         """With the count of users. Locust does this every 3 s, which leaves a run's end out."""

@@ -38,7 +38,7 @@ _HEADS_KEPT = 16
 class _Head(NamedTuple):
     """All of a request's headers but its length."""
 
-    lines: bytes
+    lines: str
     as_asked: Headers
     has_type: bool
 
@@ -168,10 +168,8 @@ class LeanAgent(LocustUserAgent):
         return LeanResponse(known)
 
     def _exchange(self, connection: Any, message: bytes) -> bytes:
-        if (
-            type(connection) is gevent.socket.socket
-            and (connection.gettimeout() or 0) > self.deadline
-        ):
+        timeout = connection.gettimeout() or 0
+        if type(connection) is gevent.socket.socket and timeout > self.deadline:
             self._socket = PlainSocket(connection)
             return self._socket.exchange(message)
         connection.sendall(message)
@@ -184,7 +182,7 @@ class LeanAgent(LocustUserAgent):
             if isinstance(so_far, BaseException):
                 raise so_far
             parsed = HTTPSocketPoolResponse(connection, plain.pool, pre_buffered=so_far)
-            parsed._sent_request = plain.message.partition(b"\r\n\r\n")[0].decode("latin-1")
+            parsed._sent_request = plain.message.partition(b"\r\n\r\n")[0].decode()
             return parsed
 
         waited = time.monotonic() - started
@@ -216,22 +214,16 @@ class LeanAgent(LocustUserAgent):
             head = self._heads[key] = _head(client, self.default_headers | headers)
         if not head or (body and not head.has_type):
             return None
-        length = b"Content-Length: %d\r\n" % len(body) if body or method[0] == "P" else b""
-        message = b"%b %b HTTP/1.1\r\n%b%b\r\n%b" % (
-            method.encode(),
-            target,
-            head.lines,
-            length,
-            body,
-        )
+        length = f"Content-Length: {len(body)}\r\n" if body or method[0] == "P" else ""
+        message = f"{method} {target} HTTP/1.1\r\n{head.lines}{length}\r\n".encode() + body
         return Plain(client._connection_pool, message, url, method, headers, payload, head)
 
 
 @functools.lru_cache(1024)
-def _split(url: str) -> tuple[URL, bytes] | None:
+def _split(url: str) -> tuple[URL, str] | None:
     if not (match := _PLAIN_URL.fullmatch(url)):
         return None
-    return URL(match[1]), (requote_uri(match[2]) if "%" in url else match[2]).encode()
+    return URL(match[1]), requote_uri(match[2]) if "%" in url else match[2]
 
 
 def _head(client: Any, as_asked: Headers) -> _Head | None:
@@ -240,9 +232,9 @@ def _head(client: Any, as_asked: Headers) -> _Head | None:
         return None
     try:
         written = client._build_request("GET", "/", headers=as_asked)
-        lines = written.removeprefix(_FIRST_LINE).removesuffix("\r\n").encode("latin-1")
     except ValueError:  # the client will refuse it in its own words
         return None
-    if not written.startswith(_FIRST_LINE) or _FRAMING.search(written):
+    if not written.startswith(_FIRST_LINE) or not written.isascii() or _FRAMING.search(written):
         return None
+    lines = written.removeprefix(_FIRST_LINE).removesuffix("\r\n")
     return _Head(lines, as_asked, has_type=bool(as_asked.get("content-type")))
