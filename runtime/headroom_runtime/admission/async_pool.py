@@ -10,11 +10,6 @@ from headroom_runtime.admission.pools import Pool
 
 
 class AsyncPool(Pool):
-    def enter(self, ticket: Ticket) -> bool:
-        """Whether it has a place already. If not, await `wait`."""
-        self.queue.enter(ticket)
-        return bool(ticket.is_admitted) and self._outcome(ticket)
-
     async def wait(self, ticket: Ticket, at_most: float = inf) -> bool:
         deadline, decided = monotonic() + at_most, asyncio.Event()
         ticket.wake = decided.set

@@ -1,6 +1,7 @@
 """Wait in a `PoolQueue`, on behalf of the running request. This needs no run folder."""
 
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from math import inf
 from time import monotonic
@@ -48,6 +49,8 @@ def all_pools() -> "list[Pool]":
 
 
 class Pool:
+    lock: AbstractContextManager[object] = nullcontext()  # an event loop needs none
+
     def __init__(self, reason: str, size: float, limit: float, is_watched: bool = True) -> None:
         """A watched one is in the worker's reports, and gets it replaced if it stays stuck."""
         self.reason, self.queue, self.refused_at = reason, PoolQueue(size, limit, monotonic), -inf
@@ -56,10 +59,12 @@ class Pool:
             _pools.append(ref(self))
 
     def waiting(self) -> int:
-        return self.queue.waiting()
+        with self.lock:
+            return self.queue.waiting()
 
     def holders(self) -> list[object]:
-        return self.queue.holders()
+        with self.lock:
+            return self.queue.holders()
 
     def ticket(self) -> Ticket:
         """For the running request. Only its first wait here can be cut short."""
@@ -69,12 +74,19 @@ class Pool:
         is_committed = self.reason in handler.served_by or handler.stage != "working"
         return Ticket(" ".join(handler.name()), is_committed, handler)
 
+    def enter(self, ticket: Ticket) -> bool:
+        """Whether it has a place already. If not, `wait`. In any case, `leave` at the end."""
+        with self.lock:
+            self.queue.enter(ticket)
+        return bool(ticket.is_admitted) and self._outcome(ticket)
+
     def seize(self, ticket: Ticket) -> None:
-        self.queue.seize(ticket)
+        with self.lock:
+            self.queue.seize(ticket)
 
     def leave(self, ticket: Ticket) -> None:
-        """Call for every ticket that has entered."""
-        self.queue.leave(ticket)
+        with self.lock:
+            self.queue.leave(ticket)
 
     def _outcome(self, ticket: Ticket) -> bool:
         if not ticket.is_admitted:
@@ -95,20 +107,6 @@ class BlockingPool(Pool):
         super().__init__(reason, size, limit, is_watched)
         self.lock = threading.Lock()
 
-    def waiting(self) -> int:
-        with self.lock:
-            return self.queue.waiting()
-
-    def holders(self) -> list[object]:
-        with self.lock:
-            return self.queue.holders()
-
-    def enter(self, ticket: Ticket) -> bool:
-        """Whether it has a place already. If not, call `wait`."""
-        with self.lock:
-            self.queue.enter(ticket)
-        return bool(ticket.is_admitted) and self._outcome(ticket)
-
     def wait(self, ticket: Ticket, at_most: float = inf) -> bool:
         deadline, decided = monotonic() + at_most, threading.Event()
         ticket.wake = decided.set
@@ -117,11 +115,3 @@ class BlockingPool(Pool):
                 with self.lock:
                     self.queue.settle()
         return self._outcome(ticket)
-
-    def seize(self, ticket: Ticket) -> None:
-        with self.lock:
-            self.queue.seize(ticket)
-
-    def leave(self, ticket: Ticket) -> None:
-        with self.lock:
-            self.queue.leave(ticket)
