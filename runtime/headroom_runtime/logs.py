@@ -15,14 +15,8 @@ from headroom_runtime.redaction.messages import masked, without_values
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
-NOT_EXTRA = {
-    *vars(logging.makeLogRecord({})),
-    "message",
-    "asctime",
-    "color_message",
-    "_printed",
-    "_trace_id",
-}
+NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+NOT_EXTRA |= {"_printed", "_trace_id"}  # our own marks
 RUNTIME_LOGGERS = ("worker", "database", "gunicorn.error", "uvicorn.error")
 # Below WARNING they log each URL or header.
 HTTP_CLIENT_LOGGERS = ("httpx", "httpx2", "httpcore", "httpcore2", "hpack", "urllib3")

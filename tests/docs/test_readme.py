@@ -48,4 +48,5 @@ def test_the_architecture_page_names_files_that_exist():
     page = (ROOT / "docs/architecture.md").read_text()
     names = re.findall(r"`([a-z_/]+\.py)`", page)
     assert names
-    assert [name for name in names if not (ROOT / "runtime/headroom_runtime" / name).exists()] == []
+    packages = ROOT / "runtime/headroom_runtime", ROOT / "loadtest/src/headroom"
+    assert [name for name in names if not any((each / name).exists() for each in packages)] == []

@@ -1,6 +1,7 @@
 """Wait in a `PoolQueue`, on behalf of the running request. This needs no run folder."""
 
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from math import inf
@@ -18,13 +19,8 @@ class Handler:
     thread: int | None = None  # while it runs on one
     open_transactions = 0  # under asyncio, where a reply may begin before they end
     has_stored = False  # so that a retry would store it twice
-
-    def name(self) -> tuple[str, str]:
-        """The method and the route."""
-        raise NotImplementedError
-
-    def has_client(self) -> bool:
-        raise NotImplementedError
+    name: Callable[[], tuple[str, str]]  # the method and the route
+    has_client: Callable[[], bool]
 
     def can_be_shed(self) -> bool:
         """If not, its waits are first come, first served."""

@@ -4,29 +4,14 @@ No message repeats a value.
 """
 
 import os
-import re
 from collections.abc import Mapping
-from functools import partial
 from io import StringIO
 from pathlib import Path
 
-from dotenv import dotenv_values
+from dotenv.parser import Binding, parse_stream
+from dotenv.variables import Variable, parse_variables
 
 from headroom_runtime.errors import ConfigError
-
-# An entry is a line, or more if its value is quoted. python-dotenv reads each one that has a name.
-ENTRY = re.compile(
-    r"""(?=\S) (?:
-        (?:export [^\S\n]+)?+ (?=\S)
-        (?: (?P<name> '[^']+' | (?!')[^=\#\s]+ ) [^\S\n]*
-            (?: = [^\S\n]*+ (?: '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*" | (?!['"])[^\n]* ) )?
-        )?+ [^\S\n]* (?:\#[^\n]*)? (?:\n|\Z)
-        | (?P<unreadable> [^\n]+ )
-    )""",
-    re.VERBOSE | re.DOTALL,
-)
-REFERENCE = re.compile(r"\$\{([^}:]*)(?::-([^}]*))?\}")
-UNREADABLE = "this line is not NAME=value; check its equals sign and its quotes"
 
 _hidden: set[Path] = set()
 
@@ -36,27 +21,20 @@ def hide(path: Path) -> None:
     _hidden.add(path.resolve())
 
 
-def read(path: Path, encoding: str = "utf-8") -> dict[str, str]:
+def read(path: Path, encoding: str = "utf-8-sig") -> dict[str, str]:
     """Its values. In a reference, the environment wins, unless it is empty."""
     environ = {name: value for name, value in os.environ.items() if value}
-    text = _text(path, encoding).removeprefix("\ufeff")
     values: dict[str, str] = {}
-    for entry in ENTRY.finditer(text):
-        parsed = dotenv_values(stream=StringIO(entry["name"] and entry[0]), interpolate=False)
-        name, value = next(iter(parsed.items()), ("", None))
+    for entry in parse_stream(StringIO(_text(path, encoding))):
         try:
-            if "\0" in entry[0]:
-                raise ValueError("this line has a NUL character; save the file as UTF-8")
-            if value is not None:
+            _check_form(entry)
+            if entry.key and entry.value is not None:
                 known = {**os.environ, **values, **environ}
-                values[name] = REFERENCE.sub(partial(_expand, name, known), value)
-            # A name alone asks Docker to pass that variable on, and sets nothing here.
-            elif entry["unreadable"] or (entry["name"] and not name.isidentifier()):
-                raise ValueError(UNREADABLE)
+                values[entry.key] = _expand(entry.key, entry.value, known)
         except ValueError as error:
-            if name not in environ:  # or else the line has no effect
-                line = text.count("\n", 0, entry.start()) + 1
-                raise ConfigError(f"{path}, line {line}: {error}") from None
+            if entry.key in environ:  # the line has no effect
+                continue
+            raise ConfigError(f"{path}, line {_line_number(entry)}: {error}") from None
     return values
 
 
@@ -71,15 +49,35 @@ def _text(path: Path, encoding: str) -> str:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def _expand(name: str, known: Mapping[str, str], reference: re.Match[str]) -> str:
-    other, default = reference.groups()
-    if "${" in (default or ""):
-        raise ValueError(f"{name} has a reference inside another; give that one its own line")
-    if other in known or default is not None:
-        return known.get(other) or default or ""
-    # Anything but a name is more likely a piece of a password.
-    missing = reference[0] if other.isidentifier() else "a variable"
-    raise ValueError(
-        f"{name} refers to {missing}, which is not set above it or in the environment; "
-        "set it, or write a literal ${ as ${NOT_SET:-$}{"
-    )
+def _check_form(entry: Binding) -> None:
+    if "\0" in entry.original.string:
+        raise ValueError("this line has a NUL character; save the file as UTF-8")
+    # A name alone asks Docker to pass that variable on, and sets nothing here.
+    is_stray_text = entry.key and entry.value is None and not entry.key.isidentifier()
+    if entry.error or is_stray_text:
+        raise ValueError("this line is not NAME=value; check its equals sign and its quotes")
+
+
+def _expand(name: str, value: str, known: Mapping[str, str]) -> str:
+    parts = []
+    for part in parse_variables(value):
+        if not isinstance(part, Variable):
+            parts.append(part.resolve(known))
+        elif "${" in (part.default or ""):
+            raise ValueError(f"{name} has a reference inside another; give that one its own line")
+        elif part.name in known or part.default is not None:
+            parts.append(known.get(part.name) or part.default or "")
+        else:
+            # Anything but a name is more likely a piece of a password.
+            missing = f"${{{part.name}}}" if part.name.isidentifier() else "a variable"
+            raise ValueError(
+                f"{name} refers to {missing}, which is not set above it or in the environment; "
+                "set it, or write a literal ${ as ${NOT_SET:-$}{"
+            )
+    return "".join(parts)
+
+
+def _line_number(entry: Binding) -> int:
+    """An entry begins with the empty lines before it."""
+    text = entry.original.string
+    return entry.original.line + text.removesuffix(text.lstrip()).count("\n")

@@ -9,11 +9,8 @@ import os
 import resource
 import shutil
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib import import_module
-from types import ModuleType
-from typing import Any
 
 from headroom_runtime import logs
 from headroom_runtime.config.plan import Machine, Plan, make_plan
@@ -28,6 +25,7 @@ from headroom_runtime.serve.servers.nginx import Nginx
 from headroom_runtime.serve.servers.supervisor import Supervisor
 from headroom_runtime.serve.service import Service
 from headroom_runtime.serve.signals import Signals
+from headroom_runtime.serve.source_watch import SourceWatch
 from headroom_runtime.serve.startup import cpus
 from headroom_runtime.serve.startup.objective import latency_limit
 from headroom_runtime.serve.startup.preflight import preflight
@@ -53,7 +51,7 @@ def launch(signals: Signals, description: str | None) -> int:
         latency = settings.slo_latency or latency_limit(project.root)
         settings = dataclasses.replace(settings, slo_latency=latency)
         extensions = [import_module(name) for name in project.extensions]
-        most_workers = min(_answers(extensions, "most_workers", environ), default=None)
+        most_workers = min((each.most_workers(environ) for each in extensions), default=None)
         plan = make_plan(settings, project, _machine(), most_workers)
         plan = dataclasses.replace(plan, traces=switch.is_on(environ))
         config = _in_effect(settings, plan)
@@ -65,17 +63,12 @@ def launch(signals: Signals, description: str | None) -> int:
         nginx = Nginx(settings, plan, project.root)
         preflight(settings)
         usual_workers = make_plan(settings, project, _machine()).workers
-        warnings = _answers(extensions, "warning", environ, plan.workers, usual_workers)
-        warnings += filter(None, [switch.obstacle(environ)])
-        return _serve(project, nginx, signals, arguments.reload, warnings)
+        warnings = [each.warning(environ, plan.workers, usual_workers) for each in extensions]
+        warnings.append(switch.obstacle(environ))
+        return _serve(project, nginx, signals, arguments.reload, list(filter(None, warnings)))
     except ConfigError as error:
         print(f"serve: {error}", file=sys.stderr)
         return 2
-
-
-def _answers(extensions: list[ModuleType], question: str, *facts: object) -> list[Any]:
-    given = (getattr(each, question)(*facts) for each in extensions if hasattr(each, question))
-    return list(filter(None, given))
 
 
 def _machine() -> Machine:
@@ -108,12 +101,6 @@ def _export(bind: str, run: RunDir, plan: Plan, relay: Relay) -> None:
     start_exporter(bind, collector, {**facts, "runtime": version()})
 
 
-def _watch(project: Project) -> Callable[[], bool]:
-    from headroom_runtime.serve.source_watch import SourceWatch  # for development only
-
-    return SourceWatch(project.root).changed
-
-
 def _serve(
     project: Project, nginx: Nginx, signals: Signals, reload: bool, warnings: list[str]
 ) -> int:
@@ -144,7 +131,7 @@ def _serve(
             supervisor = Supervisor(run, plan, project.root, nginx.command(run), environ)
             cleanup.callback(supervisor.close)
             service = Service(run, nginx, supervisor, signals, guard, relay.nginx_worker_died)
-            service.serve(_watch(project) if reload else None)
+            service.serve(SourceWatch(project.root).changed if reload else None)
     except ServiceError as error:
         log.critical("%s", error)
         return 1

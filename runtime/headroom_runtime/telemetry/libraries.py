@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 from headroom_runtime.config.versions import WRAPPED, is_known
 from headroom_runtime.telemetry.costs.accounts import Waiting, active, current
 
-Note = Callable[[Any], None]  # of what the call returned
+Note = Callable[[Any], Any]  # is shown what the call returned, and gives that back
 # Given a call's arguments, its span, if it is to have one.
-SpanMaker = Callable[[tuple[Any, ...]], AbstractContextManager[Note | None] | None]
+SpanMaker = Callable[[tuple[Any, ...]], AbstractContextManager[Note] | None]
+_NO_SPAN: AbstractContextManager[Note] = nullcontext(lambda result: result)
 
 
 class Call(NamedTuple):
@@ -87,23 +88,17 @@ def _observed(original: Callable[..., Any], call: Call, make_span: SpanMaker | N
         span = make_span(args) if make_span else None
         if not (span or current.get()):
             return original(*args, **options)
-        with waiting(args), span or nullcontext() as note:
-            return _noted(original(*args, **options), note)
+        with waiting(args), span or _NO_SPAN as note:
+            return note(original(*args, **options))
 
     async def awaited(*args: Any, **options: Any) -> Any:
         span = make_span(args) if make_span else None
         if not (span or current.get()):
             return await original(*args, **options)
-        with waiting(args), span or nullcontext() as note:
-            return _noted(await original(*args, **options), note)
+        with waiting(args), span or _NO_SPAN as note:
+            return note(await original(*args, **options))
 
     return wraps(original)(awaited if iscoroutinefunction(original) else blocking)
-
-
-def _noted(result: object, note: Note | None) -> object:
-    if note:
-        note(result)
-    return result
 
 
 def _follow_connections(pool_class: type) -> None:

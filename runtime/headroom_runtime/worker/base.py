@@ -27,7 +27,7 @@ from headroom_runtime.admission.limits import SharedCounts
 from headroom_runtime.project import with_dotenv
 from headroom_runtime.rundir import Generation, RunDir
 from headroom_runtime.worker.health.exiting import cancel_alarm_at_exit
-from headroom_runtime.worker.health.watchdog import StartWatch
+from headroom_runtime.worker.health.watchdog import Watchdog
 
 WORKER_MODULES = {"gevent": "gevent_worker", "threads": "thread_worker", None: "uvicorn_worker"}
 # gunicorn's settings for what our workers leave to nginx, or to `serve`.
@@ -147,12 +147,12 @@ class SlotWorker(Worker):  # type: ignore[misc]
             os.environ["HEADROOM_THREADS"] = str(plan.app_threads)
         if self.generation.boot_failed.exists():
             time.sleep(1)  # do not spin on an app that cannot start
-        self.start_watch = StartWatch(plan.start_timeout, self.locate_start, self._give_up)
+        self.watchdog = Watchdog(plan.start_timeout, self.locate_start, self._give_up)
         self.expect_silence(plan.start_timeout + 1)  # C code can keep that thread from running
         try:
             super().init_process()
         except BaseException as error:
-            if isinstance(error, SystemExit) and self.start_watch.started:
+            if isinstance(error, SystemExit) and self.watchdog.has_started:
                 raise
             logs.reclaim()
             self._note_boot_error(f"{type(error).__name__}: {error}")
@@ -186,7 +186,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(self.generation.own_socket(self.pid)))
         listener.listen(self.cfg.backlog)
-        self.start_watch.started = True
+        self.watchdog.has_started = True
         self.generation.boot_failed.unlink(missing_ok=True)
         self.generation.occupy(self.slot, self.pid)
         return [*self.sockets, listener]
@@ -206,6 +206,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
 
     def beat(self) -> None:
         Worker.notify(self)  # gevent's own would end an orphan without a drain
+        self.watchdog.beat()
 
     def expect_silence(self, seconds: float) -> None:
         """Date the heartbeat so that the master ends this worker after that long, and no sooner."""

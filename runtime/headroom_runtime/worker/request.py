@@ -12,6 +12,7 @@ from typing import Any
 from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Handler, current_handler
 from headroom_runtime.telemetry.costs.accounts import Account
+from headroom_runtime.worker.app import forks
 from headroom_runtime.worker.proxy.heads import Head, error_head, own_head
 from headroom_runtime.worker.proxy.protocol import LARGE_BODY, PROBES, READ_ONLY, probe_headers
 from headroom_runtime.worker.state import State
@@ -26,7 +27,14 @@ Step = Callable[[], Any]
 
 
 class Request(Handler):
-    state: State
+    # What each kind of worker supplies.
+    read_forwarded: Callable[[], None]  # notes what nginx says, and gives the app its share
+    route: Callable[[], str]
+    headers: Callable[[], dict[str, str]]
+    lone_traceparent: Callable[[], str | None]  # None if there is baggage or a tracestate too
+    wait_in_loop_queue: Step  # sets `may_start`
+    sleep: Callable[[float], Any]
+    answer: Callable[..., Any]  # with a head, and perhaps a body, in place of the app
     method: str
     path: str
     # What nginx says of it.
@@ -36,7 +44,9 @@ class Request(Handler):
     # How far it has come.
     may_start: bool | None = None  # the answer of the loop's queue, if it has waited there
     is_held = is_admitted = must_be_counted = False
-    status = 0
+    head: Head | None = None
+    is_head_sent = False
+    status = left = 0  # the second is what remains of the reply's length
     written_at = 0.0  # when nginx was last given a part of the reply, unless that was all of it
     is_whole = False  # nginx has every byte of the reply, whatever the app does next
     disconnected = False
@@ -45,6 +55,10 @@ class Request(Handler):
     body_ticket: Ticket | None = None
     account: Account | None = None
     span: Any = None
+
+    def __init__(self, server: Any) -> None:
+        self.server = server
+        self.state: State = server.state
 
     def hold(self) -> None:
         self.is_held = True
@@ -117,7 +131,21 @@ class Request(Handler):
                 )
         if ledger.budget.random() < ledger.budget.gate:
             weight = ledger.budget.weigh(self.method, self.path.encode())
-            self.account = ledger.open(self.name, weight, time() - self.arrived) if weight else None
+            if weight:
+                self.account = Account(ledger, self.name, weight, time() - self.arrived)
+
+    def start_reply(self, head: Head) -> None:
+        self.head, self.status, self.stage = head, head.status, "streaming"
+        self.left = head.length or 0
+
+    def unsent_head(self, head: Head, closes: bool) -> bytes:
+        """Its text, the first time only."""
+        if self.is_head_sent:
+            return b""
+        self.is_head_sent = True
+        if head.is_too_large:
+            self.must_be_counted = False
+        return head.closing() if closes else head.text
 
     def count(self, ended: float) -> None:
         """Not if nginx is to write an error or cut the reply off, as `serve` counts those."""
@@ -154,6 +182,11 @@ class Request(Handler):
         if self.is_held:
             state.metrics.in_flight[0] -= 1
 
+    def end_if_forked(self, error: BaseException | None = None) -> None:
+        """For a child that comes back out of the handler that forked it."""
+        if self.state.is_forked_child:
+            forks.end_child(error)
+
     def name(self) -> tuple[str, str]:
         return self.method if self.method in METHODS else "other", self.route()
 
@@ -165,30 +198,3 @@ class Request(Handler):
 
     def time_to_timeout(self, now: float) -> float:
         return (self.written_at or self.arrived) + self.state.plan.time_for_calls - now
-
-    # What each kind of worker supplies.
-
-    def read_forwarded(self) -> None:
-        """Note what nginx says of the request, and put it where the app looks for it."""
-        raise NotImplementedError
-
-    def route(self) -> str:
-        raise NotImplementedError
-
-    def headers(self) -> dict[str, str]:
-        raise NotImplementedError
-
-    def lone_traceparent(self) -> str | None:
-        """That header, which may be empty. None if there is baggage or a tracestate too."""
-        raise NotImplementedError
-
-    def wait_in_loop_queue(self) -> Any:
-        """Sets `may_start`."""
-        raise NotImplementedError
-
-    def sleep(self, seconds: float) -> Any:
-        raise NotImplementedError
-
-    def answer(self, head: Head, body: bytes = b"") -> Any:
-        """In place of the app."""
-        raise NotImplementedError

@@ -6,7 +6,9 @@ A subclass for each kind of worker runs the loop, and calls `beat` and waits at 
 import gc
 import logging
 import socket
-from collections.abc import Iterable, Iterator
+import sys
+import traceback
+from collections.abc import Callable, Iterator
 from time import monotonic, time
 from typing import Any
 
@@ -28,6 +30,12 @@ TIME_TO_UNWIND = 0.5  # for what has been cut off
 
 
 class Server:
+    # What each kind of worker supplies.
+    watch: Callable[[socket.socket], None]  # has `accept` called whenever it is readable
+    unwatch: Callable[[socket.socket], None]
+    connect: Callable[[socket.socket], None]
+    has_work: Callable[[], bool]  # whether a request, or anything that one started, still runs
+
     def __init__(self, worker: SlotWorker, pool_class: type[Pool]) -> None:
         self.worker, self.state = worker, State(worker.run_dir, pool_class)
         self.connections: set[Any] = set()
@@ -96,6 +104,7 @@ class Server:
 
     def prepare_to_exit(self) -> None:
         self.worker.expect_silence(self.state.plan.gunicorn_stop_time)
+        self.worker.watchdog.stand_down()
         self.monitor.stop()
         limit_exit(self.deadline)
 
@@ -105,27 +114,12 @@ class Server:
             forks.detach([*self.listeners, *map(self.socket_of, self.connections)])
             self.abandon_loop()
 
-    # What each kind of worker supplies.
-
-    def run(self) -> None:
-        raise NotImplementedError
-
-    def watch(self, listener: socket.socket) -> None:
-        """Call `accept` whenever it is readable."""
-        raise NotImplementedError
-
-    def unwatch(self, listener: socket.socket) -> None:
-        raise NotImplementedError
-
-    def connect(self, sock: socket.socket) -> None:
-        raise NotImplementedError
-
-    def has_work(self) -> bool:
-        """Whether a request, or anything that one has started, is still running."""
-        raise NotImplementedError
-
-    def stacks(self, handlers: list[Handler]) -> Iterable[tuple[Handler, str]]:
-        raise NotImplementedError
+    def stacks(self, handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
+        """Of those that are running on a thread."""
+        frames = sys._current_frames()
+        for handler in handlers:
+            if frame := frames.get(handler.thread or 0):
+                yield handler, "".join(traceback.format_stack(frame))
 
     def socket_of(self, connection: Any) -> Any:
         return connection.sock

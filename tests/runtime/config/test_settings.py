@@ -1,14 +1,9 @@
 import dataclasses
-from io import StringIO
 
-import hypothesis
 import pytest
-from dotenv import dotenv_values
-from dotenv.parser import parse_stream
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom_runtime.config import env_file
 from headroom_runtime.config.plan import IN_FLIGHT_PER_WORKER
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
@@ -172,41 +167,3 @@ def test_the_projects_defaults_come_last_and_a_misspelt_one_is_refused(tmp_path,
 def test_the_manual_lists_exactly_the_settings_and_their_defaults():
     listed = assert_lists_the_settings("settings.md", Settings)
     assert listed["MAX_IN_FLIGHT"] == f"{IN_FLIGHT_PER_WORKER} for each worker"
-
-
-PIECES = [
-    "A",
-    "B",
-    "A=",
-    "B = ",
-    "export ",
-    "'",
-    '"',
-    "\\",
-    "#",
-    " ",
-    "\n",
-    "=",
-    "${",
-    "}",
-    ":-",
-    ":",
-]
-
-
-@hypothesis.settings(max_examples=500, deadline=None, derandomize=True)
-@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
-def test_dotenv_is_read_as_python_dotenv_reads_it_or_refused(tmp_path_factory, text):
-    (path := tmp_path_factory.getbasetemp() / "random.env").write_text(text)
-    entries = list(parse_stream(StringIO(text)))
-    stray = (each.key for each in entries if each.key and each.value is None)
-    is_readable = not any(each.error for each in entries) and all(map(str.isidentifier, stray))
-    try:
-        values = env_file.read(path)
-    except ConfigError as error:
-        assert not is_readable or "refer" in str(error)
-        return
-    assert is_readable
-    assert values.keys() == {each.key for each in entries if each.value is not None}
-    if all(each.value for each in entries if each.key):  # to us, an empty value is an unset one
-        assert values == dotenv_values(path) or "" in values.values()

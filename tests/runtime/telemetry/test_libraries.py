@@ -31,10 +31,15 @@ def cursor(monkeypatch):
 def observed(cursor):
     """How many queries one call adds to a request's account, and what its spans were told."""
     noted = []
-    libraries = Libraries(lambda _call: lambda _args: nullcontext(noted.append))
+
+    def note(result):
+        noted.append(result)
+        return result
+
+    libraries = Libraries(lambda _call: lambda _args: nullcontext(note))
     libraries.wrap_imported()
     libraries.wrap_imported()
-    account = accounts.Ledger().open(lambda: ("GET", "/"), 1, 0)
+    account = accounts.Account(accounts.Ledger(), lambda: ("GET", "/"), 1, 0)
     before = accounts.current.set(accounts.Runner(account, None, tuple))
     assert cursor.execute("SELECT 1") == "rows of SELECT 1"
     accounts.current.reset(before)

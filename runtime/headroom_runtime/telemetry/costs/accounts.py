@@ -30,6 +30,7 @@ class Account:
         self.queried_from: dict[Stack, int] = {}
         self.connections = 0
         self.is_open = True
+        ledger.open_accounts.add(self)
 
 
 class Runner:
@@ -88,10 +89,6 @@ class Ledger:
         self.open_accounts: set[Account] = set()
         self.running: Runner | None = None
         self._since: clocks.Reading = (0, 0, 0, 0)
-
-    def open(self, name: Callable[[], tuple[str, str]], weight: float, queued: float) -> Account:
-        self.open_accounts.add(account := Account(self, name, weight, queued))
-        return account
 
     def close(self, account: Account) -> None:
         if self.running and self.running.account is account:

@@ -28,7 +28,7 @@ _is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
 
 
 @contextmanager
-def _span(name: str, attributes: dict[str, Any]) -> Iterator[Span]:
+def _span(name: str, attributes: dict[str, Any]) -> Iterator[Note]:
     """An error's own text may hold users' data, so only its kind is kept."""
     outside = _is_inside.set(True)
     try:
@@ -40,7 +40,7 @@ def _span(name: str, attributes: dict[str, Any]) -> Iterator[Span]:
             set_status_on_exception=False,
         ) as span:
             try:
-                yield span
+                yield lambda result: result
             except BaseException as error:
                 mark_failed(span, type(error).__name__)
                 raise
@@ -53,8 +53,7 @@ def mark_failed(span: Span, kind: str) -> None:
     span.set_status(StatusCode.ERROR)
 
 
-@contextmanager
-def _query(position: int, args: tuple[Any, ...]) -> Iterator[None]:
+def _query(position: int, args: tuple[Any, ...]) -> AbstractContextManager[Note]:
     """Neither parameters nor literals are recorded."""
     text = args[position] if position < len(args) and isinstance(args[position], str) else ""
     system = _system(args[0])
@@ -62,8 +61,7 @@ def _query(position: int, args: tuple[Any, ...]) -> Iterator[None]:
     attributes = {"db.system.name": system, "db.query.text": text}
     if (verb := "".join(text.split(maxsplit=1)[:1]).upper()).isalpha():
         attributes["db.operation.name"] = verb
-    with _span(attributes.get("db.operation.name", system), attributes):
-        yield
+    return _span(attributes.get("db.operation.name", system), attributes)
 
 
 def _system(sender: Any) -> str:
@@ -75,11 +73,9 @@ def _system(sender: Any) -> str:
     return str(SYSTEM_NAMES.get(name, name))
 
 
-@contextmanager
-def _command(args: tuple[Any, ...]) -> Iterator[None]:
+def _command(args: tuple[Any, ...]) -> AbstractContextManager[Note]:
     verb = str(args[1]).partition(" ")[0]
-    with _span(verb, {"db.system.name": "redis", "db.operation.name": verb}):
-        yield
+    return _span(verb, {"db.system.name": "redis", "db.operation.name": verb})
 
 
 @contextmanager
@@ -94,15 +90,16 @@ def _request(args: tuple[Any, ...]) -> Iterator[Note]:
         # Webhooks and bots have their secret in the path, and nothing marks it as one.
         "url.full": f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}",
     }
-    with _span(f"{request.method} {url.hostname}", attributes) as span:
+    with _span(f"{request.method} {url.hostname}", attributes):
         propagate.inject(request.headers)
-        yield partial(_note_status, span)
+        yield partial(_note_status, trace.get_current_span())
 
 
-def _note_status(span: Span, reply: Any) -> None:
+def _note_status(span: Span, reply: Any) -> Any:
     span.set_attribute("http.response.status_code", reply.status_code)
     if reply.status_code >= 400:
         mark_failed(span, str(reply.status_code))
+    return reply
 
 
 def spans_for(call: Call) -> SpanMaker | None:
@@ -111,7 +108,7 @@ def spans_for(call: Call) -> SpanMaker | None:
     kinds: dict[str, SpanMaker]
     kinds = {"statement": partial(_query, call.position), "command": _command, "request": _request}
 
-    def make_span(args: tuple[Any, ...]) -> AbstractContextManager[Note | None] | None:
+    def make_span(args: tuple[Any, ...]) -> AbstractContextManager[Note] | None:
         parent = trace.get_current_span()
         if parent is trace.INVALID_SPAN or len(args) < 2 or _is_inside.get():
             return None

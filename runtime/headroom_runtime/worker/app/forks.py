@@ -58,7 +58,6 @@ def detach(sockets: Iterable[Any]) -> None:
 
 
 def end_child(error: BaseException | None) -> NoReturn:
-    """For a child that comes back out of the handler that forked it."""
     if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
         os._exit(int(error.code or 0))
     if error:

@@ -6,7 +6,6 @@ from functools import partial
 from time import time
 from typing import Any
 
-from headroom_runtime.worker.app import forks
 from headroom_runtime.worker.asgi.http.commits import in_place_of_success
 from headroom_runtime.worker.asgi.http.connection import Connection
 from headroom_runtime.worker.asgi.http.reply import Reply
@@ -16,12 +15,13 @@ log = logging.getLogger("worker")
 
 
 class Exchange(Reply):
-    flow: Connection
+    sleep = staticmethod(asyncio.sleep)
     arrived = 0.0  # a probe has none
     task: asyncio.Task[None] | None = None
 
     def __init__(self, server: Any, connection: Connection, scope: Any) -> None:
-        self.server, self.state, self.flow, self.scope = server, server.state, connection, scope
+        super().__init__(server)
+        self.connection, self.scope = connection, scope
         self.method, self.path = scope["method"], scope["path"]
 
     async def run(self) -> None:
@@ -44,22 +44,19 @@ class Exchange(Reply):
             if not (self.is_complete or self.disconnected):
                 raise RuntimeError("the app returned before the end of its reply")
         except BaseException as error:  # `sys.exit()` in a handler ends its request, not the worker
-            if self.state.is_forked_child:
-                forks.end_child(error)
+            self.end_if_forked(error)
             log.exception("the app raised an exception")
             if self.withheld:
                 self.withheld.messages = [] if self.status else in_place_of_success(error)
                 await self.send_withheld()
             await self.fail()
         finally:
-            if self.state.is_forked_child:
-                forks.end_child(None)
+            self.end_if_forked()
             if self.stage != "replied":
                 self.end(time())
-            if self.span:
-                self.end_span()
+            self.end_span()
             self.release()
-            self.flow.forget(self)
+            self.connection.forget(self)
             server.tasks.discard(self.task)
             # Now, as a task that it started may keep it in memory.
             self.task, self.scope, self.body = None, {}, b""
@@ -85,6 +82,3 @@ class Exchange(Reply):
 
     async def wait_in_loop_queue(self) -> None:
         self.may_start = await self.server.queue.wait(time() - self.arrived)
-
-    async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import sys
 import traceback
 from collections.abc import Iterator
 from contextvars import Context, ContextVar
@@ -18,13 +17,8 @@ def started_by_requests() -> dict[asyncio.Task[Any], str]:
     return dict(_tasks_with(request_id))
 
 
-def stacks_of(handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
-    """Of each one's thread, or else of all its tasks, as a middleware may have started one."""
-    frames, wanted = sys._current_frames(), set(handlers)
-    for handler in handlers:
-        if frame := frames.get(handler.thread or 0):
-            wanted.discard(handler)
-            yield handler, "".join(traceback.format_stack(frame))
+def stacks_of(wanted: set[Handler]) -> Iterator[tuple[Handler, str]]:
+    """Of all their tasks, as a middleware may have started one."""
     for task, handler in _tasks_with(current_handler):
         if handler in wanted:
             yield handler, "".join(await_stack(task).format())

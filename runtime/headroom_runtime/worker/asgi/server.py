@@ -92,7 +92,7 @@ class AsgiServer(Server):
         for _ in self.beats():
             self.beat()
             await asyncio.sleep(BEAT)
-        self.monitor.watchdog.stand_down()
+        self.worker.watchdog.stand_down()
         for connection in list(self.connections):
             connection.shutdown()
         await self._cut_off(jobs.started_by_requests())
@@ -146,7 +146,9 @@ class AsgiServer(Server):
         return bool(self.tasks or jobs.started_by_requests())
 
     def stacks(self, handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
-        return jobs.stacks_of(handlers)
+        on_threads = dict(super().stacks(handlers))
+        yield from on_threads.items()
+        yield from jobs.stacks_of(set(handlers) - on_threads.keys())
 
     def socket_of(self, connection: Any) -> Any:
         return connection.transport.get_extra_info("socket")

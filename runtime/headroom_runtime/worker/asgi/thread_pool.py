@@ -55,7 +55,7 @@ async def _refuse(exchange: Exchange, pool: Pool) -> HTTPException:
     if exchange.has_stored:
         return HTTPException(500, "No thread became free after part of the work was stored")
     if exchange.stage == "working" and _is_plain_def(exchange.scope["endpoint"]):
-        exchange.status, exchange.must_be_counted = 503, False
+        exchange.must_be_counted = False
         await exchange.answer(error_head(503, pool.reason))
         exchange.disconnected = True  # so that nothing more is sent
     else:

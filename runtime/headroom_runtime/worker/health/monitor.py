@@ -1,16 +1,15 @@
 """All that watches a worker once its app has started, driven by one beat."""
 
 import logging
+from collections.abc import Iterable
 from time import time
 from typing import Any
 
-from headroom_runtime.admission.limits import Limits
 from headroom_runtime.telemetry.libraries import Libraries
 from headroom_runtime.telemetry.profiles.profiler import Profiler
 from headroom_runtime.worker.app import hazards
 from headroom_runtime.worker.health.recycling import Recycler
 from headroom_runtime.worker.health.reports import Reports, Stacks
-from headroom_runtime.worker.health.watchdog import Watchdog
 from headroom_runtime.worker.state import State
 
 log = logging.getLogger("worker")
@@ -26,17 +25,14 @@ class Monitor:
         self.libraries = Libraries(None) if plan.measures_costs else None
         if plan.traces:
             self._start_traces(is_first)
-        if self.libraries:
-            self.libraries.wrap_imported()
         possible = hazards.possible(plan.worker_model == "gevent", plan.workers)
         self.hazards = hazards.HazardWatch(possible if is_first else [])
-        self.hazards.look()
+        self._look_at_imports()
         limits = plan.max_worker_memory, worker.max_requests
         self.recycler = Recycler(worker.generation, worker.slot, *limits)
         self.profiler = None
         if plan.measures_costs:
             self.profiler = Profiler(state.ledger, state.run.askers, plan, self.recycler.memory)
-        self.watchdog = Watchdog()
 
     def _start_traces(self, is_first: bool) -> None:
         from headroom_runtime.telemetry.traces import calls, provider, requests
@@ -52,32 +48,32 @@ class Monitor:
             if is_first:
                 log.info("the app sets up OpenTelemetry itself, so requests get only its spans")
 
-    def beat(self) -> None:
-        self.watchdog.beat()
-        self.reports.beat()
+    def _look_at_imports(self) -> None:
         self.hazards.look()
         if self.libraries:
             self.libraries.wrap_imported()
+
+    def beat(self) -> None:
+        self.reports.beat()
+        self._look_at_imports()
         if self.profiler and self.profiler.beat():  # twice a second, if metrics are on
             self.state.metrics.observe_worker(self.profiler.cpu, self.recycler.memory())
-            _count_before_timeout(self.state.limits)
+            _count_before_timeout(self.state.limits.running)
 
     def recycle_if_worn(self) -> None:
         self.recycler.check(self.state.limits.started, self.reports.stuck)
 
     def stop(self) -> None:
-        self.watchdog.stand_down()
         if self.profiler:
             self.profiler.stop()
         if self.flush_traces:
             self.flush_traces()
 
 
-def _count_before_timeout(limits: Limits) -> None:
+def _count_before_timeout(requests: Iterable[Any]) -> None:
     """Once a request's timeout has passed, a hang-up would be mistaken for it."""
     now = time()
-    request: Any
-    for request in limits.running:
+    for request in requests:
         is_due = 0 < request.time_to_timeout(now) < LAST_SECONDS
         if is_due and request.must_be_counted and not (request.is_whole or request.has_client()):
             request.count_abandoned(now)

@@ -20,14 +20,19 @@ def report(level: str, message: str, **extra: str) -> None:
     os.write(1, f"{json_line(level, 'worker', message, extra)}\n".encode())
 
 
-def _watch_this_thread(watch: Callable[[int], None]) -> None:
-    unpatched("_thread.start_new_thread")(watch, (unpatched("_thread.get_ident")(),))
-
-
 class Watchdog:
-    def __init__(self) -> None:
-        self.stand_down()  # until the first beat
-        _watch_this_thread(self._watch)
+    """`locate_start` is given the main thread's frame, which may be the loop's, not the app's."""
+
+    def __init__(
+        self,
+        start_timeout: float,
+        locate_start: Callable[[FrameType], traceback.StackSummary],
+        give_up: Callable[[str], None],
+    ) -> None:
+        self.start_timeout, self.locate_start, self.give_up = start_timeout, locate_start, give_up
+        self.has_started, self.last_beat = False, inf
+        self.thread, self.sleep = unpatched("_thread.get_ident")(), unpatched("time.sleep")
+        unpatched("_thread.start_new_thread")(self._watch, ())
 
     def beat(self) -> None:
         """The loop calls this several times a second."""
@@ -36,47 +41,33 @@ class Watchdog:
     def stand_down(self) -> None:
         self.last_beat = inf
 
-    def _watch(self, loop_thread: int) -> None:
-        reported, sleep = None, unpatched("time.sleep")
+    def _watch(self) -> None:
+        self._watch_start()
+        reported = None
         while True:
-            sleep(BLOCKED_AFTER / 4)
+            self.sleep(BLOCKED_AFTER / 4)
             beat = self.last_beat
             if beat != reported and monotonic() - beat > BLOCKED_AFTER:
                 reported = beat
-                stack = "".join(traceback.format_stack(sys._current_frames()[loop_thread], 15))
+                stack = "".join(traceback.format_stack(sys._current_frames()[self.thread], 15))
                 message = f"the event loop has been blocked for over {BLOCKED_AFTER:g} s"
                 report("warning", message, stack=stack)
 
-
-class StartWatch:
-    """`locate` is given the main thread's frame, which may be the loop's and not the app's."""
-
-    def __init__(
-        self,
-        timeout: float,
-        locate: Callable[[FrameType], traceback.StackSummary],
-        give_up: Callable[[str], None],
-    ) -> None:
-        self.timeout, self.locate, self.give_up = timeout, locate, give_up
-        self.started = False
-        _watch_this_thread(self._watch)
-
-    def _watch(self, main_thread: int) -> None:
-        sleep = unpatched("time.sleep")
+    def _watch_start(self) -> None:
         began, next_report = monotonic(), REPORT_START_EVERY
-        while not self.started:
+        while not self.has_started:
             waited = monotonic() - began
-            if waited >= self.timeout:
-                cause = f"START_TIMEOUT ({self.timeout:g} s) is over"
-                report("error", f"the app did not start: {cause}", stack=self._stack(main_thread))
+            if waited >= self.start_timeout:
+                cause = f"START_TIMEOUT ({self.start_timeout:g} s) is over"
+                report("error", f"the app did not start: {cause}", stack=self._start_stack())
                 self.give_up(cause)
             elif waited >= next_report:
                 message = f"the app is still starting after {next_report} s"
-                report("warning", message, stack=self._stack(main_thread))
+                report("warning", message, stack=self._start_stack())
                 next_report += REPORT_START_EVERY
-            sleep(0.1)
+            self.sleep(0.1)
 
-    def _stack(self, thread: int) -> str:
-        frames = self.locate(sys._current_frames()[thread])
+    def _start_stack(self) -> str:
+        frames = self.locate_start(sys._current_frames()[self.thread])
         shown = [frame for frame in frames if not frame.filename.startswith("<frozen importlib")]
         return "".join(traceback.format_list(shown))

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from http import HTTPStatus
 
-from headroom_runtime.worker.proxy.protocol import error_headers
-
 BODILESS = (101, 204, 304)
 LARGEST_HEAD = 2**15  # nginx's proxy_buffer_size; it answers a larger one with 502
 SMALL_BODY = 2**16  # worth copying, to send it with its head in one write
@@ -70,4 +68,6 @@ def own_head(method: str, status: int, *headers: tuple[str, str]) -> Head:
 
 
 def error_head(status: int, refused: str = "") -> Head:
-    return own_head("GET", status, *error_headers(status, refused))
+    """It has nginx write the JSON error, and count it, with a 503's reason."""
+    target = f"/.headroom/{status}?{refused}".rstrip("?")
+    return own_head("GET", status, ("x-accel-redirect", target), ("content-length", "0"))

@@ -50,9 +50,3 @@ def has_hung_up(sock: Any) -> bool:
 
 def probe_headers(body: bytes) -> list[tuple[str, str]]:
     return [("content-type", "application/json"), ("content-length", str(len(body)))]
-
-
-def error_headers(status: int, refused: str = "") -> list[tuple[str, str]]:
-    """A reply with these has nginx write the JSON error, and count it, with a 503's reason."""
-    target = f"/.headroom/{status}{refused and '?'}{refused}"
-    return [("x-accel-redirect", target), ("content-length", "0")]

@@ -1,6 +1,8 @@
 """One kept-alive connection from nginx to a WSGI app."""
 
 import socket
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gunicorn.http.errors import ParseException
@@ -14,14 +16,13 @@ READ_SIZE = 2**15
 
 
 class BaseConnection:
+    await_request: Callable[[], None]
+
     def __init__(self, server: Any, sock: socket.socket) -> None:
         self.server, self.sock = server, sock
         self.ahead = b""  # what has been read of the next request
         sock.setblocking(True)  # whatever the app gave to `socket.setdefaulttimeout`
         server.connections.add(self)
-
-    def await_request(self) -> None:
-        raise NotImplementedError
 
     def serve(self, exchange: Exchange) -> None:
         is_reused = False
@@ -43,16 +44,15 @@ class BaseConnection:
                 return False
             environ, closes, self.ahead = read_request(data, sock, server.worker.cfg)
             closes |= server.state.is_draining
-            exchange.run(server.app, environ, closes, self.end if closes else self.await_request)
+            exchange.run(
+                environ, closes, partial(end_output, sock) if closes else self.await_request
+            )
             return exchange.is_whole and not closes
         except ParseException:
             sock.sendall(error_head(400).closing())
             return False
         finally:
             exchange.release()
-
-    def end(self) -> None:
-        end_output(self.sock)
 
     def close(self) -> None:
         self.sock.close()

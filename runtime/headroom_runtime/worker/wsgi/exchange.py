@@ -5,16 +5,16 @@ import re
 import socket
 from collections.abc import Callable
 from time import time
-from wsgiref.types import WSGIApplication, WSGIEnvironment
+from typing import Any
+from wsgiref.types import WSGIEnvironment
 
 from gunicorn.http.wsgi import FileWrapper
 
 from headroom_runtime.logs import request_id
 from headroom_runtime.telemetry.metrics.files import UNMATCHED
-from headroom_runtime.worker.app import django_routes, forks
+from headroom_runtime.worker.app import django_routes
 from headroom_runtime.worker.proxy import prefix
 from headroom_runtime.worker.proxy.protocol import PROBES, READ_ONLY, public_address
-from headroom_runtime.worker.state import State
 from headroom_runtime.worker.wsgi.reply import Reply
 
 log = logging.getLogger("worker")
@@ -25,17 +25,14 @@ PROBE_LINES = tuple(
 )
 
 
-def _ignore(_: object) -> None:
-    pass
-
-
 class Exchange(Reply):
     may_have_left = False  # it has queued, and nothing has shown that nginx still waits
     _route = UNMATCHED
     _ended = 0.0
 
-    def __init__(self, state: State, sock: socket.socket) -> None:
-        self.state, self.sock = state, sock
+    def __init__(self, server: Any, sock: socket.socket) -> None:
+        super().__init__(server)
+        self.sock = sock
 
     def hold_unread(self, first_bytes: bytes) -> float:
         """So it waits at less cost than on a greenlet or a thread. Gives its age."""
@@ -44,13 +41,7 @@ class Exchange(Reply):
         self.arrived = float(started[1]) if started else now
         return now - self.arrived
 
-    def run(
-        self,
-        app: WSGIApplication,
-        environ: WSGIEnvironment,
-        closes: bool,
-        on_whole: Callable[[], None],
-    ) -> None:
+    def run(self, environ: WSGIEnvironment, closes: bool, on_whole: Callable[[], None]) -> None:
         self.environ, self.closes, self.on_whole = environ, closes, on_whole
         # The app may change its environ.
         self.method, self.path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
@@ -62,17 +53,15 @@ class Exchange(Reply):
         body = None
         try:
             self.begin()
-            body = app(environ, self.start_response)
-            if self.state.is_forked_child:
-                forks.end_child(None)
+            body = self.server.app(environ, self.start_response)
+            self.end_if_forked()
             for data in body:
                 self.write(data)
                 if self.is_whole and type(body) is FileWrapper:  # read no more than is needed
                     break
             self.end_reply()
         except BaseException as error:  # `sys.exit()` or a gevent.Timeout ends this request alone
-            if self.state.is_forked_child:
-                forks.end_child(None if self.disconnected else error)
+            self.end_if_forked(None if self.disconnected else error)
             if not self.disconnected:
                 log.exception("the app raised an exception")
             self.fail()
@@ -85,13 +74,10 @@ class Exchange(Reply):
             if close := getattr(body, "close", None):
                 close()
         except BaseException as error:
-            if self.state.is_forked_child:
-                forks.end_child(error)
+            self.end_if_forked(error)
             log.exception("the app raised an exception after its reply")
-        if self.state.is_forked_child:
-            forks.end_child(None)
-        if self.span:
-            self.end_span()
+        self.end_if_forked()
+        self.end_span()
 
     def take_steps(self) -> None:
         for step in self.admit():
@@ -119,7 +105,7 @@ class Exchange(Reply):
         server = public_address(environ["HTTP_HOST"], environ["wsgi.url_scheme"])
         environ["SERVER_NAME"], environ["SERVER_PORT"] = server
         environ["wsgi.multithread"] = True
-        environ["wsgi.early_hints"] = _ignore  # most nginx versions take a 103 for the reply
+        environ["wsgi.early_hints"] = lambda _: None  # most nginx versions take a 103 for a reply
         if script_name or "HTTP_X_FORWARDED_PREFIX" in environ:
             prefix.put_in_environ(environ, script_name)
             self.path = environ["PATH_INFO"]

@@ -9,14 +9,8 @@ from time import time
 from typing import Any
 from wsgiref.util import is_hop_by_hop
 
-from headroom_runtime.worker.proxy.heads import (
-    LAST_CHUNK,
-    SMALL_BODY,
-    Head,
-    chunk,
-    error_head,
-    make_head,
-)
+from headroom_runtime.worker.proxy import heads
+from headroom_runtime.worker.proxy.heads import Head
 from headroom_runtime.worker.proxy.protocol import has_hung_up
 from headroom_runtime.worker.request import Request
 
@@ -41,7 +35,7 @@ def _head(method: str, status: str, *headers: tuple[str, str]) -> Head:
             kept.append((name.encode("latin-1"), value.encode("latin-1")))
     if code < 200 and not is_upgrade:  # nginx would wait for the real reply
         raise ValueError(f"{code} cannot be the status of a whole reply")
-    return make_head(method, status.encode("latin-1"), kept)
+    return heads.make_head(method, status.encode("latin-1"), kept)
 
 
 def end_output(sock: socket.socket) -> None:
@@ -53,18 +47,14 @@ class Reply(Request):
     sock: socket.socket
     closes: bool  # whether the connection is not to be used again
     on_whole: Callable[[], None]
-    head: Head | None = None
-    is_head_sent = False
-    sent = 0
 
     def start_response(self, status: str, headers: Any, exc_info: Any = None) -> Any:
         if exc_info and self.is_head_sent:
             raise exc_info[1].with_traceback(exc_info[2])
         if self.head and not exc_info:
             raise AssertionError("the app called start_response twice")
-        self.head = _head(self.method, status, *map(tuple, headers))
         self.route()  # the framework forgets the request before it returns
-        self.status, self.stage = self.head.status, "streaming"
+        self.start_reply(_head(self.method, status, *map(tuple, headers)))
         return self.write
 
     def write(self, data: bytes) -> None:
@@ -77,13 +67,12 @@ class Reply(Request):
                 raise ValueError("the app wrote to a reply that has ended")
             return
         if head.is_chunked:
-            self._send(head, chunk(data))
+            self._send(head, heads.chunk(data))
         else:
-            left = (head.length or 0) - self.sent if head.has_body else 0
-            self._send(head, data[:left])
-            if len(data) >= left:
+            self._send(head, data[: self.left] if head.has_body else b"")
+            self.left -= len(data)
+            if self.left <= 0 or not head.has_body:
                 return self._hand_on()
-            self.sent += len(data)
         if data or not self.written_at:
             self.written_at = time()
 
@@ -93,15 +82,14 @@ class Reply(Request):
         if self.is_whole or not self.head:
             return
         if not self.head.is_chunked:
-            raise ValueError(
-                f"the reply ended after {self.sent} bytes, "
-                f"but its Content-Length is {self.head.length}"
-            )
-        self._send(self.head, LAST_CHUNK)
+            length = self.head.length or 0
+            message = f"the reply ended after {length - self.left} bytes"
+            raise ValueError(f"{message}, but its Content-Length is {length}")
+        self._send(self.head, heads.LAST_CHUNK)
         self._hand_on()
 
     def answer(self, head: Head, body: bytes = b"") -> None:
-        self.head = head
+        self.start_reply(head)
         self.write(body)
 
     def fail(self) -> None:
@@ -113,21 +101,17 @@ class Reply(Request):
         if not self.is_head_sent:
             self.status = 500
             with suppress(OSError):
-                self.sock.sendall(error_head(500).closing())
+                self.sock.sendall(heads.error_head(500).closing())
         end_output(self.sock)
 
     def has_client(self) -> bool:
         return not (self.disconnected or has_hung_up(self.sock))
 
     def _send(self, head: Head, data: bytes) -> None:
-        if not self.is_head_sent:
-            self.is_head_sent, text = True, head.closing() if self.closes else head.text
-            if head.is_too_large:
-                self.must_be_counted = False
-            if len(data) < SMALL_BODY:
-                data = text + data
-            else:
-                self._send(head, text)
+        if len(data) < heads.SMALL_BODY:
+            data = self.unsent_head(head, self.closes) + data
+        else:
+            self._send(head, b"")
         try:
             # gevent's `sendall` costs a second system call, which is rarely needed.
             if data and (sent := self.sock.send(data)) < len(data):

@@ -3,13 +3,13 @@
 nginx sends a request only once it has the whole of the last reply, and only nginx closes.
 """
 
+import asyncio
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from headroom_runtime.worker.asgi.http.flow import Flow
 from headroom_runtime.worker.proxy.heads import error_head
 from headroom_runtime.worker.proxy.protocol import is_forgery
 
@@ -22,9 +22,10 @@ def _header_name(name: bytes) -> bytes:
     return b"" if is_forgery(name.decode("latin-1")) else name.lower()
 
 
-class Connection(Flow):
+class Connection(asyncio.Protocol):
     exchange: Any = None  # the latest, for as long as it runs
     is_new = False  # that one has yet to start
+    writable: asyncio.Event | None = None  # while the transport's buffer is full
 
     def __init__(self, server: Any) -> None:
         self.server = server
@@ -41,6 +42,14 @@ class Connection(Flow):
         if exchange and (exchange.more_body or not exchange.is_whole):
             exchange.lose_client()
         self.resume_writing()
+
+    def pause_writing(self) -> None:
+        self.writable = asyncio.Event()
+
+    def resume_writing(self) -> None:
+        if self.writable:
+            self.writable.set()
+            self.writable = None
 
     def shutdown(self) -> None:
         """At the end of a drain, as uvicorn's WebSockets are asked too."""
@@ -105,7 +114,7 @@ class Connection(Flow):
         if (exchange := self.exchange) and not exchange.is_complete:
             exchange.body += body
             if len(exchange.body) > MOST_BYTES_UNREAD:
-                self.pause_reading()
+                self.transport.pause_reading()
             exchange.wake()
 
     def on_message_complete(self) -> None:
@@ -117,4 +126,4 @@ class Connection(Flow):
         """Its unread body is discarded, or the end of the connection would never be seen."""
         if self.exchange is exchange:
             self.exchange = None
-            self.resume_reading()
+            self.transport.resume_reading()

@@ -5,8 +5,6 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from starlette.routing import compile_path
-
 from headroom_runtime.config.versions import is_known
 from headroom_runtime.logs import request_id
 from headroom_runtime.telemetry.metrics.files import UNMATCHED
@@ -40,24 +38,19 @@ def route_of(scope: Any) -> str:
     if (path := getattr(scope.get("route"), "path", None)) is None:
         return django_routes.route_of(scope) or UNMATCHED
     # The route is as it was declared, without the prefixes that `include_router` added.
-    full_paths = _full_paths(scope.get("app"), path, id(scope["route"]))
-    if len(full_paths) == 1:
-        return full_paths[0] or UNMATCHED
-    asked = scope["path"].removeprefix(scope["root_path"])
-    return next((each for each in full_paths if _pattern(each).match(asked)), path or UNMATCHED)
+    inclusions = _inclusions(scope.get("app"), path, id(scope["route"]))
+    for full_path, pattern in inclusions:
+        if len(inclusions) == 1 or pattern.match(scope["path"].removeprefix(scope["root_path"])):
+            return full_path
+    return path or UNMATCHED
 
 
 @lru_cache(4096)
-def _full_paths(app: Any, _path: str, route_id: int) -> list[str]:
-    """One for each time that the route is included."""
+def _inclusions(app: Any, _path: str, route_id: int) -> list[tuple[str, Any]]:
+    """Its whole path and the pattern of that, for each time that the route is included."""
     routing = sys.modules.get("fastapi.routing")
     if routing and is_known("fastapi", "naming routes with their routers' prefixes"):
         with suppress(Exception):  # a label must not fail a request
             contexts = routing.iter_route_contexts(app.routes)
-            return [each.path for each in contexts if id(each.original_route) == route_id]
+            return [(x.path, x.path_regex) for x in contexts if id(x.original_route) == route_id]
     return []
-
-
-@lru_cache(1024)
-def _pattern(path: str) -> Any:
-    return compile_path(path)[0]

@@ -17,17 +17,12 @@ READABLE = 1
 
 class GreenletExchange(Exchange):
     greenlet: Any = None
-
-    def __init__(self, server: Any, sock: socket.socket) -> None:
-        self.server, self.state, self.sock = server, server.state, sock
+    sleep = staticmethod(gevent.sleep)
 
     def wait_in_loop_queue(self) -> None:
         self.server.queue.join((waiter := Waiter()).switch, time() - self.arrived)
         self.may_start = waiter.get()
         self.look_for_client()
-
-    def sleep(self, seconds: float) -> None:
-        gevent.sleep(seconds)
 
     def begin(self) -> None:
         super().begin()
@@ -65,7 +60,8 @@ class Connection(BaseConnection):
             pass
         server, data = self.server, self.ahead
         exchange = GreenletExchange(server, self.sock)
-        if server.state.queue.must_join and _can_wait_unread(data):
+        must_join = server.state.queue.must_join and not data.startswith(PROBE_LINES)
+        if must_join and b"\r\nX-Request-Start: " in data:
             server.queue.join(partial(self._resume, exchange), exchange.hold_unread(data))
             self.readable.start(self.readable.stop)  # cheaper than asking later if nginx left
         else:
@@ -76,7 +72,3 @@ class Connection(BaseConnection):
         exchange.may_have_left = self.readable.pending or not self.readable.active
         self.readable.stop()
         self.server.greenlets.run(partial(self.serve, exchange))
-
-
-def _can_wait_unread(data: bytes) -> bool:
-    return b"\r\nX-Request-Start: " in data and not data.startswith(PROBE_LINES)

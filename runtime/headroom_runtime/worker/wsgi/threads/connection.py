@@ -1,6 +1,5 @@
 """A connection from nginx to the threaded worker. It holds a thread only while a request runs."""
 
-import logging
 from contextlib import suppress
 from selectors import EVENT_READ
 from socket import MSG_DONTWAIT
@@ -9,10 +8,8 @@ from headroom_runtime.worker.proxy.heads import error_head
 from headroom_runtime.worker.wsgi.connection import READ_SIZE, BaseConnection
 from headroom_runtime.worker.wsgi.exchange import PROBE_LINES
 from headroom_runtime.worker.wsgi.parser import WholeRequest
+from headroom_runtime.worker.wsgi.reply import end_output
 from headroom_runtime.worker.wsgi.threads.exchange import ThreadExchange
-from headroom_runtime.worker.wsgi.threads.queue import Unread
-
-log = logging.getLogger("worker")
 
 
 class Connection(BaseConnection):
@@ -43,15 +40,10 @@ class Connection(BaseConnection):
         if self.ahead.startswith(PROBE_LINES) and self._has_whole_request():
             self.serve(exchange)
         else:
-            self.server.pool.join(Unread(self.ahead, exchange, self._serve_on_thread, self._refuse))
+            exchange.connection = self
+            self.server.pool.join(exchange)
 
-    def _serve_on_thread(self, exchange: ThreadExchange) -> None:
-        try:
-            self.serve(exchange)
-        except BaseException:  # the pool must not lose the thread
-            log.exception("cannot serve a request")
-
-    def _refuse(self, reason: str) -> None:
+    def refuse(self, reason: str) -> None:
         is_reusable = self._has_whole_request() and not self.server.state.is_draining
         head, self.ahead = error_head(503, reason), b""
         with suppress(OSError):
@@ -59,7 +51,7 @@ class Connection(BaseConnection):
         if is_reusable:
             return self.await_request()
         # Closing on input that is unread could make nginx miss the reply, and try again.
-        self.end()
+        end_output(self.sock)
         self.server.selector.register(self.sock, EVENT_READ, self._discard)
 
     def _discard(self) -> None:

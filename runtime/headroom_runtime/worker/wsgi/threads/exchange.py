@@ -3,7 +3,6 @@
 All bookkeeping is done under one lock, which stands in for an event loop. The app runs outside it.
 """
 
-import socket
 import time
 from threading import get_ident
 from typing import Any
@@ -13,25 +12,20 @@ from headroom_runtime.worker.wsgi.exchange import Exchange
 
 
 class ThreadExchange(Exchange):
-    waited_for_thread = 0.0
+    connection: Any  # whose `ahead` holds its first bytes while it waits
+    in_pool_since = waited_for_thread = 0.0
+    sleep = staticmethod(time.sleep)
     runner: accounts.Runner | None = None
-
-    def __init__(self, server: Any, sock: socket.socket) -> None:
-        super().__init__(server.state, sock)
-        self.lock, self.routes = server.lock, server.routes
 
     def take_steps(self) -> None:
         self.thread = get_ident()
-        with self.lock:
+        with self.server.lock:
             for step in self.admit():
-                self.lock.release()
+                self.server.lock.release()
                 try:
                     step()
                 finally:
-                    self.lock.acquire()
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+                    self.server.lock.acquire()
 
     def begin(self) -> None:
         super().begin()
@@ -43,9 +37,9 @@ class ThreadExchange(Exchange):
             accounts.current.set(self.runner)
 
     def release(self) -> None:
-        with self.lock:
+        with self.server.lock:
             if self.is_admitted:
-                self.routes.learn(self.route())
+                self.server.routes.learn(self.route())
             if self.runner:
                 self.runner.leave_thread(None)
             super().release()

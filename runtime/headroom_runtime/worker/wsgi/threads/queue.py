@@ -1,11 +1,10 @@
 """Requests wait unread: in the loop's queue for the GIL, and then in the pool's for a thread."""
 
+import logging
 import re
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from dataclasses import dataclass
 from functools import partial
 from math import inf
 from queue import Empty, SimpleQueue
@@ -21,28 +20,17 @@ from headroom_runtime.worker.wsgi.threads.route_guesser import RouteGuesser
 PATH = re.compile(rb"\S* ?([^ ?]*)")
 TOKEN = re.compile(rb"\r\nX-Request-ID: (\S+)\r\n(?:X-Request-Token: (\S+))?")
 WORK_IN_A_TURN, MOST_IN_A_TURN, SETTLE_EVERY = 0.01, 32, 0.02
-
-
-@dataclass(eq=False, slots=True)
-class Unread:
-    first_bytes: bytes
-    exchange: ThreadExchange
-    serve: Callable[[ThreadExchange], None]
-    refuse: Callable[[str], None]
-    in_pool_since: float = 0
-
-
-Job = tuple[Unread, Ticket, SimpleQueue[None]]
+Job = tuple[ThreadExchange, Ticket, SimpleQueue[None]]
 
 
 class ThreadPool(Pool):
     def __init__(self, state: State, lock: Lock, routes: RouteGuesser) -> None:
         super().__init__("threads", state.plan.app_threads, state.max_queue_time)
-        self.state, self.lock, self.routes = state, lock, routes
+        self.state, self.worker_lock, self.routes = state, lock, routes
         self.inboxes = [SimpleQueue[Job | None]() for _ in range(state.plan.app_threads)]
         # The last to finish works next, so that few threads open connections of their own.
         self.idle = self.inboxes[::-1]
-        self.refused: deque[tuple[Unread, str]] = deque()
+        self.refused: deque[tuple[ThreadExchange, str]] = deque()
         self.batch, self.counted = 1, (0.0, 0)
         self.last_woken: SimpleQueue[None] | None = None
 
@@ -57,13 +45,13 @@ class ThreadPool(Pool):
     def holders(self) -> list[object]:
         return list(self.state.limits.running)
 
-    def join(self, request: Unread) -> None:
-        with self.lock:
-            self.state.queue.join(request, request.exchange.hold_unread(request.first_bytes))
+    def join(self, request: ThreadExchange) -> None:
+        with self.worker_lock:
+            self.state.queue.join(request, request.hold_unread(request.connection.ahead))
 
     def turn(self) -> float:
         """Call from the main thread. Gives the seconds until it is needed again."""
-        with self.lock:
+        with self.worker_lock:
             self.last_woken = None
             pause = self._admit() if self.state.queue.waiting else None
             if self.queue.queueing:
@@ -96,14 +84,14 @@ class ThreadPool(Pool):
         fitting = int(WORK_IN_A_TURN / max(cost, 1e-6))
         self.batch = max(min(fitting, ended - last_ended, MOST_IN_A_TURN), 1)
 
-    def _enter(self, request: Unread, is_committed: bool = False) -> None:
-        found = PATH.match(request.first_bytes)
+    def _enter(self, request: ThreadExchange, is_committed: bool = False) -> None:
+        found = PATH.match(request.connection.ahead)
         path = found[1].decode("latin-1").removeprefix(self.state.plan.script_name) if found else ""
         ticket, request.in_pool_since = Ticket(self.routes.guess(path), is_committed), monotonic()
         ticket.wake = partial(self._decided, request, ticket)
         self.queue.enter(ticket)
 
-    def _decided(self, request: Unread, ticket: Ticket) -> None:
+    def _decided(self, request: ThreadExchange, ticket: Ticket) -> None:
         ticket.wake = None
         if self._outcome(ticket):
             self.last_woken = SimpleQueue()
@@ -112,28 +100,26 @@ class ThreadPool(Pool):
             self.state.limits.unstarted += 1
             self.refused.append((request, self.reason))
 
-    def _refuse(self, request: Unread, reason: str) -> None:
-        token = TOKEN.search(request.first_bytes)
-        with self.lock:
+    def _refuse(self, request: ThreadExchange, reason: str) -> None:
+        token = TOKEN.search(request.connection.ahead)
+        with self.worker_lock:
             # Its time went in a worker that died, and it cannot be said that it was not run.
             if token and self.state.attempts.has_begun(token[2] or token[1]):
                 return self._enter(request, is_committed=True)
-        request.exchange.release()
-        request.refuse(reason)
+        request.release()
+        request.connection.refuse(reason)
 
     def _work(self, inbox: SimpleQueue[Job | None]) -> None:
         while job := inbox.get():
             request, ticket, has_begun = job
             has_begun.put(None)
-            Context().run(_serve, request)
+            request.waited_for_thread = monotonic() - request.in_pool_since
+            request.may_start, request.may_have_left = True, time() - request.arrived > BEHIND_AFTER
+            try:
+                Context().run(request.connection.serve, request)
+            except BaseException:  # the pool must not lose the thread
+                logging.getLogger("worker").exception("cannot serve a request")
             del job, request  # or an idle thread would keep its last request in memory
-            with self.lock:
+            with self.worker_lock:
                 self.idle.append(inbox)
                 self.queue.leave(ticket)
-
-
-def _serve(request: Unread) -> None:
-    exchange = request.exchange
-    exchange.waited_for_thread = monotonic() - request.in_pool_since
-    exchange.may_start, exchange.may_have_left = True, time() - exchange.arrived > BEHIND_AFTER
-    request.serve(exchange)

@@ -1,16 +1,13 @@
 """Serve a WSGI app on threads. The main one runs no app code, so it can always answer probes."""
 
 import socket
-import sys
-import traceback
-from collections.abc import Iterator
 from functools import partial
 from selectors import EVENT_READ, DefaultSelector
 from threading import Lock
 from time import monotonic
 
 from headroom_runtime.admission.loop_queue import BEAT
-from headroom_runtime.admission.pools import BlockingPool, Handler
+from headroom_runtime.admission.pools import BlockingPool
 from headroom_runtime.worker.base import SlotWorker
 from headroom_runtime.worker.server import Server
 from headroom_runtime.worker.wsgi.threads.connection import Connection
@@ -63,8 +60,3 @@ class ThreadServer(Server):
 
     def has_work(self) -> bool:
         return bool(self.pool.queue.held)
-
-    def stacks(self, handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
-        frames = sys._current_frames()
-        for handler in handlers:
-            yield handler, "".join(traceback.format_stack(frames[handler.thread or 0]))
