@@ -17,6 +17,7 @@ class Handler:
     stage = "working"  # then "streaming" once its reply has begun, and then "replied"
     served_by: tuple[str, ...] = ()  # the pools in which it has had a place
     thread: int | None = None  # while it runs on one
+    owner: int | None = None  # under WSGI, the one thread or greenlet that works for it
     open_transactions = 0  # under asyncio, where a reply may begin before they end
     has_stored = False  # so that a retry would store it twice
     name: Callable[[], tuple[str, str]]  # the method and the route
@@ -38,6 +39,12 @@ class Handler:
 
 current_handler: ContextVar[Handler | None] = ContextVar("current_handler", default=None)
 _pools: "list[ref[Pool]]" = []  # a list, as another thread may add to it while it is read
+
+
+def running_handler() -> Handler | None:
+    """A WSGI app's background job is no part of its request, even in a copy of its Context."""
+    handler = current_handler.get()
+    return handler if handler and handler.owner in (None, threading.get_ident()) else None
 
 
 def all_pools() -> "list[Pool]":
@@ -64,7 +71,7 @@ class Pool:
 
     def ticket(self) -> Ticket:
         """For the running request. Only its first wait here can be cut short."""
-        handler = current_handler.get()
+        handler = running_handler()
         if not (handler and handler.can_be_shed()):
             return Ticket(is_committed=True)
         is_committed = self.reason in handler.served_by or handler.stage != "working"

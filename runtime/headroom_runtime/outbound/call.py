@@ -159,5 +159,5 @@ def _give_id(request: httpx2.Request) -> None:
 
 def _requests_time() -> float:
     """Work after a reply, or in a stream, is not under REQUEST_TIMEOUT."""
-    handler = pools.current_handler.get()
+    handler = pools.running_handler()
     return handler.time_left() if handler and handler.stage == "working" else inf

@@ -63,7 +63,7 @@ class Connection(PipelineConnection, psycopg.AsyncConnection[Any]):
 
 class Turn(pool.BaseTurn):
     async def __aenter__(self) -> None:
-        self.handler = pools.current_handler.get() or pools.Handler()
+        self.handler = pools.running_handler() or pools.Handler()
         self.handler.open_transactions += 1
         try:
             if not self._enter():

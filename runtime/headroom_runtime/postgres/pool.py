@@ -16,7 +16,7 @@ from sqlalchemy import Engine, QueuePool, Row, event, exc
 from sqlalchemy.orm import Session
 
 from headroom_runtime.admission.pool_queue import Ticket
-from headroom_runtime.admission.pools import Pool, current_handler
+from headroom_runtime.admission.pools import Pool, running_handler
 from headroom_runtime.postgres.driver import transactions
 from headroom_runtime.postgres.driver.connection import PoolerBusy, TimeoutConnection
 from headroom_runtime.postgres.driver.fetch import Fetcher, mark_last_transaction
@@ -167,7 +167,7 @@ class BasePool:
         self._shared.unavailable.labels(reason).inc()
         if cause:
             log.warning("%s", cause, extra={"reason": reason})
-        handler = current_handler.get()
+        handler = running_handler()
         if handler and handler.may_have_stored():
             return self._unfinished(UNFINISHED)
         return self.error(REASONS[reason])

@@ -18,6 +18,11 @@ class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
         "proxy_headers": False,
     }
 
+    @property
+    def should_exit(self) -> bool:
+        """sse-starlette ends its streams by this, which it finds through SIGTERM's handler."""
+        return not self.alive
+
     def load_wsgi(self) -> None:
         self.server = AsgiServer(self)
 

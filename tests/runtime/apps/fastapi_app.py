@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import os
+import signal
 import time
 from contextlib import asynccontextmanager
 
@@ -40,6 +41,20 @@ def threaded(wait: float) -> dict[str, int]:
     common.append("threaded", wait)
     time.sleep(wait)
     return common.identity()
+
+
+@app.get("/until-shutdown")
+async def until_shutdown():
+    """As sse-starlette does, it finds the server through SIGTERM's handler."""
+    server = signal.getsignal(signal.SIGTERM).__self__
+
+    async def events():
+        while not server.should_exit:
+            yield "tick\n"
+            await asyncio.sleep(0.05)
+        yield "goodbye\n"
+
+    return StreamingResponse(events())
 
 
 @app.post("/partly-threaded")
@@ -200,4 +215,4 @@ async def odd(scope, receive, send):
     await send({"type": "http.response.body", "body": body, "more_body": kind == "late-end"})
     if kind == "late-end":
         await asyncio.sleep(0.3)
-        await send({"type": "http.response.body"})
+        await send({"type": "http.response.body", "body": None})  # as some apps write it

@@ -34,3 +34,10 @@ def test_a_slow_or_dead_downstream_harms_no_other_route(serve, framework):
         assert 0 < retried <= 30
         name = "outbound_request_duration_seconds_count"
         assert serve.metric(name, host=dead.host, status="503") == len(dead.calls)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("framework", ["flask", "threads"], indirect=True)
+def test_the_deadline_spares_a_thread_that_has_a_copy_of_the_requests_context(serve):
+    own, background = serve.start(APP_MODULE="flask_calls:app").get("/time-allowed").json()
+    assert own < 30 and background == 600

@@ -1,8 +1,10 @@
 """Path prefixes, ETags, the app's own logging and debuggers."""
 
 import re
+import signal
 import subprocess
 from urllib.parse import quote
+from urllib.request import urlopen
 
 import pytest
 
@@ -104,3 +106,12 @@ def test_tests_do_not_read_dotenv(project, tmp_path, shared_folder):
         tmp_path,
         PYTHONPATH=str(libraries(shared_folder)),
     )
+
+
+@pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+def test_a_stream_that_watches_uvicorns_flag_ends_cleanly_in_a_reload(serve):
+    serve.start(WEB_CONCURRENCY=1)
+    with urlopen(f"http://127.0.0.1:{serve.port}/until-shutdown") as stream:
+        assert stream.readline() == b"tick\n"
+        serve.process.send_signal(signal.SIGHUP)
+        assert stream.read().endswith(b"goodbye\n")

@@ -194,7 +194,7 @@ class TransactionConnection(TimeoutConnection):
         self._note_stored()
 
     def _note_stored(self) -> None:
-        if self._may_have_written and (handler := pools.current_handler.get()):
+        if self._may_have_written and (handler := pools.running_handler()):
             handler.has_stored = True
 
     def interrupted(self, error: BaseException) -> None:

@@ -15,27 +15,31 @@ from headroom_runtime.worker.proxy.protocol import has_hung_up
 from headroom_runtime.worker.request import Request
 
 STATUS = re.compile(r"[0-9]{3}( [\t -~\x80-\xff]*)?")
-UPGRADE = {("connection", "upgrade"), ("upgrade", "websocket")}
 
 
 @lru_cache(256)  # as the checks cost 5% of a request
 def _head(method: str, status: str, *headers: tuple[str, str]) -> Head:
     if not STATUS.fullmatch(status):
         raise ValueError(f"{status!r} is not a status")
-    code, kept, is_upgrade = int(status[:3]), [], False
-    for name, value in headers:
-        if not (isinstance(name, str) and isinstance(value, str)):
-            raise TypeError(f"the header {name!r} and its value must be text")
-        lower_name, value = name.lower(), value.strip(" \t")
-        if code == 101 and (lower_name, value.lower()) in UPGRADE:
-            is_upgrade = True
-        elif is_hop_by_hop(name) or lower_name in ("server", "date"):
-            continue
-        if code != 204 or lower_name != "content-length":
-            kept.append((name.encode("latin-1"), value.encode("latin-1")))
-    if code < 200 and not is_upgrade:  # nginx would wait for the real reply
+    if not all(isinstance(text, str) for header in headers for text in header):
+        raise TypeError("a header's name and value must be text")
+    code, said = int(status[:3]), {(name.lower(), value.lower()) for name, value in headers}
+    # After any other 1xx, nginx would wait for the real reply.
+    if code < 200 and (code != 101 or ("connection", "upgrade") not in said):
         raise ValueError(f"{code} cannot be the status of a whole reply")
+    kept = [
+        (name.encode("latin-1"), value.strip(" \t").encode("latin-1"))
+        for name, value in headers
+        if _is_passed_on(code, name.lower(), value.lower())
+    ]
     return heads.make_head(method, status.encode("latin-1"), kept)
+
+
+def _is_passed_on(code: int, name: str, value: str) -> bool:
+    """As by gunicorn."""
+    if is_hop_by_hop(name):
+        return (name, value) == ("upgrade", "websocket") or (code, name) == (101, "connection")
+    return name not in ("server", "date") and (code, name) != (204, "content-length")
 
 
 def end_output(sock: socket.socket) -> None:

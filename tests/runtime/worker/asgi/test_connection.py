@@ -1,9 +1,13 @@
 """What nginx never does to a connection, and what only some apps do to its tasks."""
 
+import asyncio
+import math
+import socket
 from unittest.mock import Mock
 
 import pytest
 
+from headroom_runtime.worker.asgi.exchange import Exchange
 from headroom_runtime.worker.asgi.http.connection import Connection
 from headroom_runtime.worker.asgi.server import AsgiServer
 
@@ -28,3 +32,16 @@ def test_a_task_that_ended_eagerly_is_not_waited_for_at_shutdown(done):
     server.loop.create_task.return_value.done.return_value = done
     AsgiServer.start(server, Mock())
     assert bool(server.tasks) != done
+
+
+def test_a_client_that_left_while_the_loop_was_blocked_gets_no_stream():
+    ours, nginx = socket.socketpair()
+    nginx.close()
+    connection = Mock(writable=None)
+    connection.transport.is_closing.return_value = False
+    connection.transport.get_extra_info.return_value = ours
+    exchange = Exchange(Mock(), connection, {"method": "GET", "path": "/"})
+    exchange.arrived = math.inf  # however slow the test, the request is not old
+    with ours:
+        asyncio.run(exchange.send({"type": "http.response.start", "status": 200}))
+    assert exchange.disconnected and not connection.transport.write.called

@@ -19,6 +19,9 @@ def label(path, root_path=""):
     app.include_router(books, prefix="/v2/{tenant}")
     mounted.include_router(reviews, prefix="/all")
     app.mount("/old", mounted)
+    bare_router = APIRouter()
+    bare_router.include_router(reviews, prefix="/mine")
+    app.mount("/bare", bare_router)
     labels = []
 
     async def labelled(scope, receive, send):
@@ -38,6 +41,7 @@ def label(path, root_path=""):
         ("/v2/acme/books/1/reviews", "/v2/{tenant}/books/{id}/reviews"),
         ("/v1/books/1/reviews/2", "/v1/books/{id}/reviews/{number:int}"),
         ("/old/all/2", "/all/{number:int}"),
+        ("/bare/mine/2", "/mine/{number:int}"),
         ("/v1/nothing", "unmatched"),
     ],
 )

@@ -4,6 +4,7 @@ nginx sends a request only once it has the whole of the last reply, and only ngi
 """
 
 import asyncio
+import logging
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -60,6 +61,7 @@ class Connection(asyncio.Protocol):
         try:
             self.parser.feed_data(data)
         except HttpParserError:
+            logging.getLogger("worker").warning("a request that nginx passed on cannot be parsed")
             if not (self.exchange and self.exchange.is_head_sent and not self.exchange.is_whole):
                 self.transport.write(error_head(400).closing())
             return self.transport.close()  # type: ignore[no-any-return]

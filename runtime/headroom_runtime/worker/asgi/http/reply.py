@@ -93,7 +93,7 @@ class Reply(Request):
 
     def _write(self, head: Head, data: bytes, is_last: bool) -> None:
         if type(data) is not bytes:  # what is no buffer must fail before it is counted as sent
-            data = bytes(memoryview(data))
+            data = bytes(memoryview(data or b""))
         if self.method == "HEAD":
             data, self.left = b"", 0
         elif head.is_chunked:
@@ -117,7 +117,8 @@ class Reply(Request):
 
     def _put(self, head: Head, data: bytes, is_all: bool) -> None:
         now = time()
-        if now - (self.written_at or self.arrived) > LONG_SILENCE:
+        is_first_of_many = not (self.is_head_sent or is_all)
+        if is_first_of_many or now - (self.written_at or self.arrived) > LONG_SILENCE:
             self.has_client()
         if self.disconnected:
             return

@@ -1,6 +1,7 @@
 """What nginx says of a request, and which route it has reached, for HTTP and WebSockets alike."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -51,6 +52,12 @@ def _inclusions(app: Any, _path: str, route_id: int) -> list[tuple[str, Any]]:
     routing = sys.modules.get("fastapi.routing")
     if routing and is_known("fastapi", "naming routes with their routers' prefixes"):
         with suppress(Exception):  # a label must not fail a request
-            contexts = routing.iter_route_contexts(app.routes)
+            contexts = _contexts(routing, app)
             return [(x.path, x.path_regex) for x in contexts if id(x.original_route) == route_id]
     return []
+
+
+def _contexts(routing: Any, holder: object) -> Iterator[Any]:
+    for context in routing.iter_route_contexts(getattr(holder, "routes", ())):
+        yield context
+        yield from _contexts(routing, context.original_route)  # a mount has routes of its own

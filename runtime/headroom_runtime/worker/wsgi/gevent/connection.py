@@ -27,6 +27,7 @@ class GreenletExchange(Exchange):
     def begin(self) -> None:
         super().begin()
         self.greenlet = gevent.getcurrent()
+        self.owner = id(self.greenlet)  # what gevent has `threading.get_ident` give
         if self.account:
             self.server.meter.measure(self.account)
 

@@ -18,7 +18,7 @@ class ThreadExchange(Exchange):
     runner: accounts.Runner | None = None
 
     def take_steps(self) -> None:
-        self.thread = get_ident()
+        self.thread = self.owner = get_ident()
         with self.server.lock:
             for step in self.admit():
                 self.server.lock.release()
