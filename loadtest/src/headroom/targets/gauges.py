@@ -2,8 +2,7 @@
 
 import contextlib
 import math
-import os
-import subprocess
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,6 +25,7 @@ print(sum(float(line.split()[-1]) for line in lines if re.match(sys.argv[1], lin
 ALL = "http_request_duration_seconds_count"
 FAILED = rf'({ALL}|proxy_errors_total)\{{.*status="(5..|429)"'  # by the app, or by its nginx
 _INTERVAL = 0.5
+_ASKED_AT_ONCE = 8
 
 
 def have_logged(target: Target, replicas: Sequence[Replica], text: str) -> bool:
@@ -36,43 +36,13 @@ def requests(
     target: Target, replicas: Sequence[Replica], series: str = ALL
 ) -> dict[str, float] | None:
     """Each replica's count so far, from its metrics. None unless all of them tell."""
-
-    def ask(replica: Replica) -> subprocess.CompletedProcess[str]:
-        program = ["python", "-IS", "-c", _REQUESTS, series]
-        return tools.attempt([*target.exec_command(replica), *program])
-
-    with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(ask, replicas))
+    program = ["python", "-IS", "-c", _REQUESTS, series]
+    commands = [[*target.exec_command(replica), *program] for replica in replicas]
+    with ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
+        answers = list(pool.map(tools.attempt, commands))
     if any(answer.returncode for answer in answers):
         return None
     return {r.name: float(answer.stdout) for r, answer in zip(replicas, answers, strict=True)}
-
-
-class _CpuReader:
-    def __init__(self, command: list[str]) -> None:
-        self.process = tools.Coprocess([*command, "sh", "-c", _CPU], bufsize=0)
-        os.set_blocking(self.process.stdout.fileno(), False)
-        self._next_question: float | None = 0.0
-        self._unread = b""
-
-    def poll(self, now: float) -> tuple[int, int] | None:
-        """Idle and total ticks, when a reading has come. It never waits."""
-        if self._next_question is not None and now >= self._next_question:
-            self._next_question = None
-            with contextlib.suppress(OSError):
-                self.process.stdin.write(b"\n")
-        self._unread += self.process.stdout.read(4096) or b""
-        if not self._unread.endswith(b"\n"):
-            return None
-        words, self._unread, self._next_question = self._unread.split(), b"", now + _INTERVAL
-        if words[:1] != [b"cpu"]:
-            return None
-        ticks = list(map(int, words[1:9]))
-        return ticks[3] + ticks[4], sum(ticks)
-
-    def close(self) -> None:
-        self.process.end()
-        self.process.stdout.close()
 
 
 class Nodes:
@@ -80,30 +50,24 @@ class Nodes:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._readers: dict[str, _CpuReader] = {}
+        self._readers: dict[str, tools.Coprocess] = {}
         self._tried: set[str] = set()
         self._readings: defaultdict[str, list[tuple[float, int, int]]] = defaultdict(list)
 
     def close(self) -> None:
         for reader in self._readers.values():
-            reader.close()
+            reader.end()
 
     def follow(self, replicas: Sequence[Replica]) -> None:
         for replica in replicas:
             old = self._readers.get(replica.node)
-            if replica.ready and replica.name not in self._tried:
-                if old and old.process.poll() is None:
-                    continue
-                if old:
-                    old.close()
+            is_followed = old and old.poll() is None
+            if replica.ready and replica.name not in self._tried and not is_followed:
                 self._tried.add(replica.name)
-                self._readers[replica.node] = _CpuReader(self._target.exec_command(replica))
-
-    def poll(self) -> None:
-        now = time.monotonic()
-        for node, reader in self._readers.items():
-            if ticks := reader.poll(now):
-                self._readings[node].append((now, *ticks))
+                command = [*self._target.exec_command(replica), "sh", "-c", _CPU]
+                reader = self._readers[replica.node] = tools.Coprocess(command, bufsize=0)
+                readings = self._readings[replica.node]
+                threading.Thread(target=_read_cpu, args=(reader, readings), daemon=True).start()
 
     def busiest(self, start: float = 0, end: float = math.inf) -> float | None:
         """The busiest node's share of CPU in use, between two monotonic times."""
@@ -114,3 +78,15 @@ class Nodes:
                 if last_total > total:  # a sandboxed runtime's /proc/stat never moves
                     shares.append(round(1 - (last_idle - idle) / (last_total - total), 3))
         return max(shares, default=None)
+
+
+def _read_cpu(reader: tools.Coprocess, readings: list[tuple[float, int, int]]) -> None:
+    """Notes the time, the idle ticks and all ticks, until the reader has died or been ended."""
+    with contextlib.suppress(OSError, ValueError), reader:
+        while True:
+            reader.stdin.write(b"\n")
+            line = reader.stdout.readline()
+            if line.startswith(b"cpu ") and line.endswith(b"\n"):
+                ticks = list(map(int, line.split()[1:9]))
+                readings.append((time.monotonic(), ticks[3] + ticks[4], sum(ticks)))
+            time.sleep(_INTERVAL)

@@ -99,7 +99,6 @@ class PhasedDrill(ABC):
                 drill.record.replicas.clear()
                 self.ledger, next_look = ledger, -settings.warmup
             show(elapsed, ledger)
-            drill.nodes.poll()
             if drill.now >= next_look:
                 next_look = drill.now + _LOOK_INTERVAL
                 if self._acted or not drill.record.replicas:

@@ -137,7 +137,6 @@ class Scale:
         def watch(elapsed: float, _: Ledger) -> None:
             nonlocal start
             start = time.monotonic() - elapsed + settings.warmup
-            drill.nodes.poll()
 
         label = f"{drills.replicas(len(replicas))}, {label}"
         with drill.load.watched_by(watch):
