@@ -15,6 +15,11 @@ LEAST_PAIRS = 6
 _LEAST_PAIRS_TO_GO_ON = 3  # a rarer route would not get enough in the longest run
 _SURE = 2.58  # standard deviations, for 99%
 _LEAST_FAILURES = 3
+_CHANCE_FAILURES = 4  # standard deviations above the base's count that chance may explain
+# Growths, of which 1 counts as worse.
+_BEYOND_NOISE = 0.3  # a regression's lower bound must be above this
+_CLEARLY_WORSE = 0.75  # with a lower bound above this, more turns are not needed
+_FINE_MEDIAN, _FINE_UPPER_BOUND = 0.6, 1.6  # nor are they below both of these
 
 
 @dataclass(frozen=True)
@@ -77,12 +82,13 @@ def judge(base: Sequence[Turn], new: Sequence[Turn], max_errors: float) -> Judge
             if was is None or now is None or not measure.words:
                 continue
             low, middle, high = _growth(pairs, measure)
-            is_worse = middle >= 1 and low > 0.3
+            is_worse = middle >= 1 and low > _BEYOND_NOISE
             if is_worse:
                 change.worse.append(measure.name)
             if is_named:  # what follows from the first regression is only marked in the table
                 continue
-            is_clear &= low > 0.75 or high < 1 or (middle < 0.6 and high < 1.6)
+            is_fine = high < 1 or (middle < _FINE_MEDIAN and high < _FINE_UPPER_BOUND)
+            is_clear &= is_fine or low > _CLEARLY_WORSE
             if is_worse:
                 is_named = True
                 words = f"{measure.words.format(measure.show(now))}, was {measure.show(was)}"
@@ -128,6 +134,7 @@ def _errors(
 ) -> Iterator[Check]:
     was, now = _share(*before) or 0, _share(*after) or 0
     expected = was * after[1]
-    if now > allowed and after[0] >= expected + _LEAST_FAILURES + 4 * math.sqrt(expected):
+    too_many = expected + _LEAST_FAILURES + _CHANCE_FAILURES * math.sqrt(expected)
+    if now > allowed and after[0] >= too_many:
         message = f"{name}: {show_share(now)} of the requests fail, was {show_share(was)}"
         yield Check("regression", f"{name}: errors", "fail", message)
