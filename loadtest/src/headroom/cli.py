@@ -210,17 +210,13 @@ def _add_drill(kind: str, question: str, own: tuple[str, ...]) -> None:
     @_config_option
     def drill_command(file: Path | None, **flags: Any) -> None:
         settings = _settings(flags, file, discover=not flags["url"])
-        own_names = [name for name in ("json", "html") if not getattr(settings, name)]
-        settings = dataclasses.replace(
-            settings,
-            baseline=None,
-            json=settings.json or Path(f"drill-{kind}.json"),
-            html=settings.html or Path(f"drill-{kind}.html"),
-        )
+        unnamed = [flag for flag in ("json", "html") if not getattr(settings, flag)]
+        files: dict[str, Any] = {flag: Path(f"drill-{kind}.{flag}") for flag in unnamed}
+        settings = dataclasses.replace(settings, **files)
         refuse_unwritable(settings)
         outcome = run_drill(kind, settings, _progress(settings))
         if outcome.has_reason(*verdict.CUT_SHORT):
-            settings = spare_finished(settings, own_names)
+            settings = spare_finished(settings, unnamed)
         Progress().say(f"the reports are {settings.html} and {settings.json}")
         _finish(outcome, settings)
 
@@ -266,9 +262,8 @@ def _settings(
 
 
 def _run(command: Callable[[Settings, Progress], Result], settings: Settings) -> NoReturn:
-    baseline = (
-        _baseline(settings.baseline, settings, command.__name__) if settings.baseline else None
-    )
+    file = settings.baseline
+    baseline = _baseline(file, settings, command.__name__) if file else None
     refuse_unwritable(settings)
     outcome = command(settings, _progress(settings))
     if baseline and not outcome.has_reason(*verdict.CUT_SHORT):

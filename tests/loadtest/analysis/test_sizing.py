@@ -51,7 +51,7 @@ def test_sizing_shows_its_arithmetic(fixtures):
 def test_the_title_and_the_values_are_of_the_same_pod(sized):
     found = sized(800, Chart(connection_limit=100, most_replicas=3))
 
-    assert summary.sizing_title(found) == (
+    assert summary.sizing_title(found.sizing) == (
         "For 800/s: 4 replicas of 1 CPU and 320Mi, with 80 database connections"
     )
     assert yaml.safe_load(helm.render(found)) == {

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 from headroom.analysis import sizing, verdict
 from headroom.analysis.capacity import evidence, overload, search
@@ -38,10 +39,7 @@ def find(settings: Settings, progress: Progress) -> Result:
     service = services.identify(settings)
     with generator.start(settings, progress) as load, load.watched_by(service.watch):
         load.profiles.follow(service.exec_commands())
-
-        def try_rate(rate: float, label: str) -> Result:
-            return measure(load, settings, rate, label, is_step=True)
-
+        try_rate = partial(measure, load, settings, is_step=True)
         result = load.end(find_capacity(load, settings, try_rate, replicas=service.count))
     service.describe(result)
     return result

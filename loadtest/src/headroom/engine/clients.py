@@ -62,9 +62,8 @@ def install(job: Job) -> None:
     _wrap(requests.Response, "content", sizes.content)
 
     if versions.are_known():
-        from headroom.engine.http.fast_path.lean import (
-            LeanAgent,  # only these have all that it imports
-        )
+        # Only these releases have all that it imports.
+        from headroom.engine.http.fast_path.lean import LeanAgent
 
         LeanAgent.deadline = job.timeout
         _replace(fasthttp, "LocustUserAgent", LeanAgent)

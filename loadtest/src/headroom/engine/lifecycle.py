@@ -152,8 +152,8 @@ class Lifecycle:
 
     def _is_worth_logging(self, record: logging.LogRecord) -> bool:
         """A listener's error is reported once, and without secrets. The verdict covers the CPU."""
-        text = str(record.msg)
-        if text.startswith("Uncaught exception in event handler") and (error := sys.exception()):
+        text, error = str(record.msg), sys.exception()
+        if error and text.startswith("Uncaught exception in event handler"):
             if not locust.log.unhandled_greenlet_exception:
                 problem = self._redact(locustfile.explain(error), 500)
                 self._raised = f"a listener of the locustfile raised {problem}"

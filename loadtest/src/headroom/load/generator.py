@@ -79,7 +79,6 @@ class LoadGenerator:
         self._master = processes.start()
         self._duration = 0.0
         self._tags = tags.chosen(settings)
-        self._halted: messages.Halted | None = None
         self._watchers: list[Watcher] = []
 
     def run(
@@ -164,13 +163,6 @@ class LoadGenerator:
             return verdict.cut_short("worker_lost", message)
         return None
 
-    def _receive(self) -> list[messages.Message]:
-        received = self._processes.receive()
-        for message in received:
-            if isinstance(message, messages.Halted):
-                self._halted = self._halted or message
-        return received
-
     def _assemble(self) -> list[str]:
         settings, arguments = self._settings, list(self._settings.arguments)
 
@@ -200,7 +192,7 @@ class LoadGenerator:
         deadline = time.monotonic() + patience
         gathered: list[M] = []
         while len(gathered) < count:
-            gathered += [m for m in self._receive() if isinstance(m, kind)]
+            gathered += [m for m in self._processes.receive() if isinstance(m, kind)]
             self._raise_if_cut_short()
             if time.monotonic() > deadline:
                 raise CannotRun(
@@ -212,8 +204,8 @@ class LoadGenerator:
     def _raise_if_cut_short(self) -> None:
         if interrupt.requested.is_set():
             raise _CutShort("interrupted", interrupt.MESSAGE)
-        if self._halted:
-            raise _CutShort("stopped", self._halted.message)
+        for halt in self._processes.halts:
+            raise _CutShort("stopped", halt)
         for loss in self._processes.losses:
             raise _CutShort("worker_lost", loss)
         for status in self._processes.exit_statuses:
@@ -226,7 +218,7 @@ class LoadGenerator:
         last_heard = dict.fromkeys(job.workers, started)
 
         def take_reports() -> None:
-            for report in self._receive():
+            for report in self._processes.receive():
                 if isinstance(report, messages.Report) and report.worker in last_heard:
                     measurement.ledger.add(report.worker, report.tally)
                     last_heard[report.worker] = time.monotonic()

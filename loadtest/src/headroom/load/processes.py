@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import time
-from typing import Self
 
 from headroom.errors import CannotRun
 from headroom.wire import messages
@@ -46,15 +45,13 @@ class Process:
             self.channel.sendall(messages.encode(message))
 
 
-class Processes:
+class Processes(contextlib.AbstractContextManager["Processes"]):
     def __init__(self) -> None:
         self._all: list[Process] = []
         self._selector = selectors.DefaultSelector()
         self.exit_statuses: list[int] = []
         self.losses: list[str] = []
-
-    def __enter__(self) -> Self:
-        return self
+        self.halts: list[str] = []  # each time that the locustfile asked to stop
 
     def __exit__(self, *_: object) -> None:
         deadline = time.monotonic() + _TIME_TO_EXIT
@@ -96,4 +93,5 @@ class Processes:
         for message in received:
             if isinstance(message, messages.Failed):
                 raise CannotRun(message.message)
+        self.halts += (each.message for each in received if isinstance(each, messages.Halted))
         return received

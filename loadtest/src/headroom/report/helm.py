@@ -13,7 +13,7 @@ def render(result: Result) -> str | None:
     if not (sizing := result.sizing):
         return None
     comments = [
-        f"From `headroom {result.command}`. {summary.sizing_title(result)}",
+        f"From `headroom {result.command}`. {summary.sizing_title(sizing)}",
         *filter(None, [summary.service(result)]),
         *sizing.arithmetic,
     ]

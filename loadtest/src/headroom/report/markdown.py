@@ -26,7 +26,7 @@ def render(result: Result) -> str:
     lines += [f"- **{c.verdict}**: {_text(c.message)}" for c in summary.checks(result)]
     lines += [f"- warning: {_text(warning.message)}" for warning in result.warnings]
     if result.sizing:
-        lines += ["", f"### {_text(summary.sizing_title(result))}", ""]
+        lines += ["", f"### {_text(summary.sizing_title(result.sizing))}", ""]
         lines += [f"- {_text(step)}" for step in result.sizing.arithmetic]
     for table in summary.tables(result, most_rows=25):
         rule = ["--:" if index in table.numeric else "---" for index in range(len(table.columns))]

@@ -30,7 +30,7 @@ def show(result: Result) -> None:
         line("", "", summary.curve_in_words(result.drill.curve))
     if result.sizing:
         console.print()
-        line(summary.sizing_title(result), "bold", "")
+        line(summary.sizing_title(result.sizing), "bold", "")
         for step in result.sizing.arithmetic:
             line("  ", "", step)
     console.print()

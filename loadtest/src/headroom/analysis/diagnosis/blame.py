@@ -141,9 +141,5 @@ def _sums(samples: Mapping[Sample, float], by_field: str) -> dict[Any, float]:
     return sums
 
 
-def location(frame: Frame | None) -> str | None:
-    return f"{frame.file}:{frame.line} in {frame.function}" if frame else None
-
-
 def in_words(frame: Frame | None) -> str:
     return f" in {frame.function}(), {frame.file}:{frame.line}" if frame else ""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headroom.analysis.diagnosis.blame import MOST, Suspect, in_words, location
+from headroom.analysis.diagnosis.blame import MOST, Suspect, in_words
 from headroom.analysis.diagnosis.profile import Frame
 from headroom.options.units import show_ms
 from headroom.result import Cause, Diagnosis
@@ -23,8 +23,10 @@ class Finding:
     """Every replica would wait for the same thing."""
 
     def as_diagnosis(self) -> Diagnosis:
-        message = self.seen + in_words(self.frame) + self.tail
-        return Diagnosis(self.cause, self.route, location(self.frame), message, self.advice)
+        frame = self.frame
+        location = f"{frame.file}:{frame.line} in {frame.function}" if frame else None
+        message = self.seen + in_words(frame) + self.tail
+        return Diagnosis(self.cause, self.route, location, message, self.advice)
 
 
 def _waited(route: str, seconds: float) -> str:

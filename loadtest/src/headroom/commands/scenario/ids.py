@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from textwrap import indent
 from typing import Any
 from urllib.parse import quote
 
 from headroom.commands.scenario.api import replies
-from headroom.commands.scenario.api.client import Unusable
+from headroom.commands.scenario.api.client import HOPELESS, Unusable
 from headroom.commands.scenario.api.description import (
     MALFORMED,
     PARAMETER,
@@ -20,7 +19,7 @@ from headroom.commands.scenario.api.effects import Effect, effect
 from headroom.commands.scenario.api.replies import noun_of, plain
 from headroom.commands.scenario.calls import Call, ItemChoice, TaskRunner, calls, constant
 from headroom.commands.scenario.ownership import Collection, Creation
-from headroom.commands.scenario.script import Ids, Piece, identifier
+from headroom.commands.scenario.script import Ids, Piece, block, identifier
 from headroom.commands.scenario.values import Style, Values
 
 PEOPLE = ("owner", "author", "assignee", "creator", "reporter", "member")
@@ -148,7 +147,7 @@ class Finder:
                     self.runner.prepare(call.piece)
                     return ways[operation.method](operation, choice, parameter, call)
                 except Unusable as refusal:
-                    if refusal.status in (0, 401, 403, 405):
+                    if refusal.status in HOPELESS:
                         return None
         except (Unusable, *MALFORMED):  # the operation's own task reports it
             pass
@@ -214,7 +213,7 @@ class Finder:
 
         def each_page(line: str) -> Piece:
             inner = [*loop[1:], f"reply = checked({call.code})", line]
-            nested = [loop[0], indent("\n".join(inner), "    ")] if loop[0] else inner
+            nested = [loop[0], block(inner)] if loop[0] else inner
             return Piece(nested, call.piece.needs)
 
         self.runner.namespace["pages"] = pages = list[Any]()

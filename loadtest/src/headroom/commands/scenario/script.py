@@ -109,10 +109,10 @@ def needed(pieces: Iterable[Piece]) -> list[Ids]:
 
 
 def method(name: str, lines: list[str], returns: str = "None") -> str:
-    return f"def {name}(self) -> {returns}:\n{_block(lines)}\n"
+    return f"def {name}(self) -> {returns}:\n{block(lines)}\n"
 
 
-def _block(lines: Iterable[str]) -> str:
+def block(lines: Iterable[str]) -> str:
     return indent("\n".join(lines), "    ")
 
 
@@ -125,12 +125,12 @@ def render(tasks: list[Task], writes: bool) -> str:
         lines.append("with seeding:")
         for ids in lists:
             empty = f"raise RuntimeError({f'{ids.shape} lists nothing; add some data'!r})"
-            check = [] if ids.maker else [f"if not {ids.name}:", _block([empty])]
-            lines.append(_block([f"if not {ids.name}:", _block([*ids.filling.lines, *check])]))
+            check = [] if ids.maker else [f"if not {ids.name}:", block([empty])]
+            lines.append(block([f"if not {ids.name}:", block([*ids.filling.lines, *check])]))
         methods.append(method("on_start", lines))
     methods += [method(f"new_{ids.noun}", ids.maker.lines, "Any") for ids in lists if ids.maker]
     methods += [f"@task({task.weight})\n{method(task.name, task.piece.lines)}" for task in tasks]
-    body = _block(methods)
+    body = block(methods)
     used = [code for call, code in HELPERS.items() if call in body]
     head = HEAD.format(WRITES if writes else "") + IMPORTS + LOCUST_IMPORTS
     return "\n".join([head, *top, *used, "class Visitor(FastHttpUser):", body])

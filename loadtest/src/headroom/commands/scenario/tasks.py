@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from headroom.commands.scenario.api import effects
-from headroom.commands.scenario.api.client import Unusable
+from headroom.commands.scenario.api.client import HOPELESS, Unusable
 from headroom.commands.scenario.api.description import MALFORMED, PARAMETER, Operation, shape_of
 from headroom.commands.scenario.api.effects import Effect, effect
 from headroom.commands.scenario.api.replies import names_item, noun_of, plain, referred_to, singular
@@ -47,7 +47,7 @@ class Tasks:
                         self.runner.run(piece)
                     return piece
                 except Unusable as refusal:
-                    if refusal.status in (0, 401, 403, 405):
+                    if refusal.status in HOPELESS:
                         raise
                     refusals.append(str(refusal))
         is_guess = "{" in operation.path and not self.finder.choose(operation).choosing.needs

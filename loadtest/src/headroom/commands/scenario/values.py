@@ -61,21 +61,16 @@ def literal(value: object) -> str:
     return repr(json.loads(json.dumps(value, default=str)))  # YAML has dates
 
 
+@dataclass
 class Values:
-    def __init__(
-        self,
-        style: Style,
-        is_fresh: bool,
-        id_for: Callable[[str], str | None],
-        new_keys: Collection[str] = (),
-    ) -> None:
-        """Fresh text differs with each request, as a field may have to be unique.
-
-        `id_for` gives the code for a real id, if a field of that name wants one. `new_keys` name
-        what is being made, and are random: a POST may replace an item that has the same key.
-        """
-        self.style, self.is_fresh, self.id_for, self.made = style, is_fresh, id_for, 0
-        self.new_keys = new_keys
+    style: Style
+    is_fresh: bool
+    """Fresh text differs with each request, as a field may have to be unique."""
+    id_for: Callable[[str], str | None]
+    """Gives the code for a real id, if a field of that name wants one."""
+    new_keys: Collection[str] = ()
+    """They name what is being made, and are random: a POST may replace an item with its key."""
+    made: int = 0
 
     def code(self, schema: Any, name: str = "", depth: int = 0) -> str:
         self.made += 1

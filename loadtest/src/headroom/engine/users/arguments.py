@@ -6,6 +6,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from locust import User
 from locust.argument_parser import get_parser
 from locust.env import Environment
 from locust.user.task import filter_tasks_by_tags
@@ -61,7 +62,8 @@ def select(environment: Environment, job: Job) -> Iterator[Note]:
 
 
 def _filter_tasks(classes: list[Any], options: Any, job: Job) -> Iterator[Note]:
-    known = {tag for cls in classes for tag in _tags_in(cls, set())}
+    tasks = (task for cls in classes for holder in with_task_sets(cls) for task in holder.tasks)
+    known = {tag for task in tasks for tag in getattr(task, "locust_tag_set", ())}
     after_dashes = Tags("", options.tags or [], options.exclude_tags or [], is_typed=True)
     wanted: set[str] = set()
     excluded: set[str] = set()
@@ -94,9 +96,9 @@ def _filter_tasks(classes: list[Any], options: Any, job: Job) -> Iterator[Note]:
             raise CannotRun("the tags leave no task to run; change --tags or --exclude-tags")
 
 
-def _tags_in(holder: Any, seen: set[Any]) -> Iterator[str]:
-    seen.add(holder)
-    for child in holder.tasks:
-        yield from getattr(child, "locust_tag_set", ())
-        if hasattr(child, "tasks") and child not in seen:
-            yield from _tags_in(child, seen)
+def with_task_sets(user_class: type[User]) -> list[Any]:
+    """The class, and every task set that it can reach."""
+    holders: list[Any] = [user_class]
+    for holder in holders:  # which grows meanwhile
+        holders += [task for task in holder.tasks if hasattr(task, "tasks") and task not in holders]
+    return holders

@@ -92,7 +92,7 @@ def explain(error: BaseException, last_reply: Any = None) -> str:
 
 
 def notices(classes: list[type[User]]) -> Iterator[Note]:
-    if waiting := [cls.__name__ for cls in classes if _has_wait_time(cls, set())]:
+    if waiting := [cls.__name__ for cls in classes if _has_wait_time(cls)]:
         names = ", ".join(waiting)
         yield Note("wait_time", f"wait_time is ignored ({names}): the timetable sets the pace")
     for cls in classes:
@@ -101,10 +101,6 @@ def notices(classes: list[type[User]]) -> Iterator[Note]:
             yield Note("fixed_count", message)
 
 
-def _has_wait_time(holder: Any, seen: set[Any]) -> bool:
-    seen.add(holder)
-    return holder.wait_time not in (User.wait_time, TaskSet.wait_time) or any(
-        _has_wait_time(child, seen)
-        for child in holder.tasks
-        if isinstance(child, type) and issubclass(child, TaskSet) and child not in seen
-    )
+def _has_wait_time(cls: type[User]) -> bool:
+    defaults = (User.wait_time, TaskSet.wait_time)
+    return any(holder.wait_time not in defaults for holder in arguments.with_task_sets(cls))

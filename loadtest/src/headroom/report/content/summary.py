@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from headroom.analysis.replica import in_words
 from headroom.options.units import show_ms, show_range, show_rate, show_share
 from headroom.report.content import inside
-from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route
+from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route, Sizing
 from headroom.wire.text import printable
 
 _ORDER = {"fail": 0, "inconclusive": 1, "pass": 2}
@@ -53,9 +53,7 @@ def checks(result: Result) -> list[Check]:
     return sorted(result.checks, key=lambda check: _ORDER[check.verdict])
 
 
-def sizing_title(result: Result) -> str:
-    if not (sizing := result.sizing):
-        return ""
+def sizing_title(sizing: Sizing) -> str:
     title = f"For {show_rate(sizing.target)}: {sizing.replicas} replicas"
     if size := in_words(sizing.replica_cpus, sizing.replica_memory):
         title += f" of {size}"

@@ -32,7 +32,8 @@ class Deployment:
         self._selector = _selector(spec["selector"])
         self.name = f"deployment {self._id} in {self._kubectl.place}"
         self.count: int = spec["replicas"]
-        self.image: str = self._template["spec"]["containers"][0]["image"]
+        self._container = self._template["spec"]["containers"][0]
+        self.image: str = self._container["image"]
 
     def url(self) -> str:
         if not self._in_cluster:
@@ -54,8 +55,7 @@ class Deployment:
         return f"{scheme}://{name}.{self._kubectl.namespace}.svc:{ports[0]['port']}"
 
     def describe(self) -> tuple[Service, Pod]:
-        container = self._template["spec"]["containers"][0]
-        env = {e["name"]: e["value"] for e in container.get("env", []) if "value" in e}
+        env = {e["name"]: e["value"] for e in self._container.get("env", []) if "value" in e}
         chart, notes = project.chart(), self._as_found["metadata"].get("annotations", {})
         chart = dataclasses.replace(
             chart,
@@ -64,8 +64,8 @@ class Deployment:
             surge=self._as_found["spec"]["strategy"].get("rollingUpdate", {}).get("maxSurge", 0),
         )
         settings = {name: env[name] for name in SETTINGS if name in env}
-        pod = Pod(container.get("resources", {}), settings, chart)
-        return Service(self._id, image=container["image"], replica=f"a pod of {pod.size}"), pod
+        pod = Pod(self._container.get("resources", {}), settings, chart)
+        return Service(self._id, image=self.image, replica=f"a pod of {pod.size}"), pod
 
     def replicas(self) -> list[Replica]:
         pods = self._kubectl.get("pods", f"--selector={self._selector}")["items"]
@@ -105,7 +105,7 @@ class Deployment:
         return [*self._kubectl.command, *words]
 
     def image_command(self, image: str) -> list[str]:
-        change = f"{self._template['spec']['containers'][0]['name']}={image}"
+        change = f"{self._container['name']}={image}"
         words = ["set", "image", f"deployment/{self._id}", change, f"--field-manager={_MANAGER}"]
         return [*self._kubectl.command, *words]
 

@@ -19,6 +19,7 @@ from headroom.wire.urls import is_within, origin
 
 LARGEST_REPLY = 32 * 2**20
 MOST_REDIRECTS = 8
+HOPELESS = (0, 401, 403, 405)  # statuses that no other values would change; 0 stands for none
 
 
 class Unusable(Exception):
