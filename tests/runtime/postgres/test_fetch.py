@@ -310,6 +310,21 @@ def test_a_write_is_one_transaction_with_its_defaults_and_the_reading_of_its_row
         assert stock(things.delete().returning(things.c.tags)) == [("acme",)]
 
 
+def test_a_write_inside_from_statement_is_stored_only_if_its_rows_can_be_read(ours, stock):
+    class Unreadable(sa.TypeDecorator):
+        impl, cache_ok, process_result_value = sa.Integer, True, refuse
+
+    def add(number, kind):
+        things = sa.Table("things", sa.MetaData(), sa.Column("id", kind, primary_key=True))
+        thing = registry().map_imperatively(type("Thing", (), {}), things).class_
+        return sa.select(thing).from_statement(sa.insert(thing).values(id=number).returning(thing))
+
+    assert ours.fetch(add(1, sa.Integer)) == [(1,)]
+    with pytest.raises(PermissionError):
+        ours.fetch(add(2, Unreadable))
+    assert stock(sa.text("SELECT id FROM things")) == [(1,)]
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

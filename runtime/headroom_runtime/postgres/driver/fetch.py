@@ -77,9 +77,13 @@ def _refuse_several(statement: str, context: Any, **_others: object) -> None:
 
 
 def _may_fail_to_read_a_write(statement: Any) -> bool:
-    return getattr(statement, "is_dml", False) and any(
-        isinstance(column.type, (TypeDecorator, Enum)) for column in statement.exported_columns
-    )
+    if not getattr(statement, "is_dml", False):
+        return False
+    try:
+        columns = statement.exported_columns
+    except NotImplementedError:  # `from_statement` does not list them
+        return True
+    return any(isinstance(column.type, (TypeDecorator, Enum)) for column in columns)
 
 
 def _rows(result: Any) -> Sequence[Any]:
