@@ -14,7 +14,7 @@ from tests.support.projects import ROOT
 # From the ground up. A module imports from its own floor or a lower one.
 FLOORS = {
     "headroom_runtime": [
-        "__init__ config errors logs project redaction rundir",
+        "__init__ config errors logs plan project redaction rundir",
         "admission telemetry tooling",
         "outbound postgres",
         "worker",

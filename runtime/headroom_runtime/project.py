@@ -1,13 +1,14 @@
-"""Find the project, and read what varies between services from its `[tool.headroom]`."""
+"""Find the project, and read what varies between services from its own files."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from headroom_runtime.config import env_file
+from headroom_runtime.config import env_file, parsers
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
 
@@ -58,6 +59,16 @@ def _defaults(table: Mapping[str, object], path: Path) -> dict[str, str]:
     if unknown := defaults.keys() - {spec.name.upper() for spec in fields(Settings)}:
         raise ConfigError(f"{where} has {min(unknown)}, which is not in docs/settings.md")
     return defaults
+
+
+def latency_limit(root: Path) -> float | None:
+    """It gets a bucket in the histogram. A file that the load tool would refuse stops nothing."""
+    try:
+        limits = read_toml(root / "loadtest/capacity.toml")
+        text = limits["p99"].strip().lower().replace("milli", "m").replace("_", "")
+        return parsers.timeout(re.sub("(?<=s)ec[a-z]*$", "", text))  # it takes "2 seconds" too
+    except (ConfigError, OSError, ValueError, KeyError, AttributeError):
+        return None
 
 
 def with_dotenv(root: Path, environ: Mapping[str, str]) -> dict[str, str]:

@@ -8,11 +8,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from headroom_runtime.config.plan import Plan
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.plan import Plan
 
 GENERATIONS = ("blue", "green")
 COUNTS_ROW_SIZE = 8200  # of each worker's row in a generation's `counts`
+# A socket's path is at most 103 bytes, and this one is written into configuration files.
+SHORT_AND_PLAIN = re.compile(r"/[\w./-]{1,55}", re.ASCII)
 
 
 def point(link: Path, target: str | Path) -> None:
@@ -93,25 +95,23 @@ class RunDir:
 
     @classmethod
     def create(cls, plan: Plan) -> "RunDir":
-        # A socket's path is at most 103 bytes, and this one is written into configuration files.
-        for parent in (os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm"):
-            if re.fullmatch(r"/[\w./-]{1,55}", parent, re.ASCII) and os.access(parent, os.W_OK):
-                run = cls(Path(tempfile.mkdtemp(prefix="headroom-", dir=parent)))
-                try:
-                    run.metrics.mkdir()
-                    (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
-                    run.attempts.write_bytes(bytes(2**16 + 64 * plan.max_in_flight))
-                    for name in GENERATIONS:
-                        run.generation(name).counts.write_bytes(
-                            bytes(COUNTS_ROW_SIZE * plan.workers)
-                        )
-                except OSError as error:
-                    shutil.rmtree(run.path)
-                    raise ConfigError(
-                        f"TMPDIR: cannot write in {parent} ({error.strerror})"
-                    ) from None
-                return run
-        raise ConfigError("TMPDIR: /tmp is not writable; name a folder with a short, plain path")
+        parents = filter(SHORT_AND_PLAIN.fullmatch, (os.getenv("TMPDIR", ""), "/tmp", "/dev/shm"))
+        parent = next((each for each in parents if os.access(each, os.W_OK)), None)
+        if not parent:
+            raise ConfigError(
+                "TMPDIR: /tmp is not writable; name a folder with a short, plain path"
+            )
+        run = cls(Path(tempfile.mkdtemp(prefix="headroom-", dir=parent)))
+        try:
+            run.metrics.mkdir()
+            (run.path / "plan.json").write_text(json.dumps(dataclasses.asdict(plan)))
+            run.attempts.write_bytes(bytes(2**16 + 64 * plan.max_in_flight))
+            for name in GENERATIONS:
+                run.generation(name).counts.write_bytes(bytes(COUNTS_ROW_SIZE * plan.workers))
+        except OSError as error:
+            shutil.rmtree(run.path)
+            raise ConfigError(f"TMPDIR: cannot write in {parent} ({error.strerror})") from None
+        return run
 
     @classmethod
     def inherited(cls) -> "RunDir":

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from headroom_runtime.config import parsers
-from headroom_runtime.config.plan import Machine, make_plan
 from headroom_runtime.config.settings import Settings
+from headroom_runtime.plan import Machine, make_plan
 from headroom_runtime.project import Project
 from tests.support.charts import parse
 from tests.support.projects import generate, run

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import pytest
 
 from benchmarks.stacks import free_port
-from headroom_runtime.serve.startup.objective import latency_limit
+from headroom_runtime.project import latency_limit
 from headroom_runtime.serve.startup.preflight import is_listening
 from tests.support.charts import Chart
 from tests.support.projects import generate, run

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from headroom_runtime.config.plan import Machine, make_plan
 from headroom_runtime.config.settings import Settings
+from headroom_runtime.plan import Machine, make_plan
 from headroom_runtime.project import Project
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.serve.servers.nginx import Nginx

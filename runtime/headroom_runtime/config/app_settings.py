@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource
 
 from headroom_runtime.config import env_file
-from headroom_runtime.config.setting_files import from_file
+from headroom_runtime.config.settings import from_file
 
 
 class SettingsWithFiles(BaseSettings, hide_input_in_errors=True):

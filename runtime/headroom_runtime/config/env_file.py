@@ -13,12 +13,7 @@ from dotenv.variables import Variable, parse_variables
 
 from headroom_runtime.errors import ConfigError
 
-_hidden: set[Path] = set()
-
-
-def hide(path: Path) -> None:
-    """From now on it reads as empty in this process."""
-    _hidden.add(path.resolve())
+hidden: set[Path] = set()  # resolved paths, which read as empty in this process
 
 
 def read(path: Path, encoding: str = "utf-8-sig") -> dict[str, str]:
@@ -40,7 +35,7 @@ def read(path: Path, encoding: str = "utf-8-sig") -> dict[str, str]:
 
 def _text(path: Path, encoding: str) -> str:
     try:
-        return "" if path.resolve() in _hidden else path.read_text(encoding)
+        return "" if path.resolve() in hidden else path.read_text(encoding)
     except (FileNotFoundError, IsADirectoryError):  # some call their virtual environment .env
         return ""
     except OSError as error:

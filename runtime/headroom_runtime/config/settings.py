@@ -4,15 +4,17 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from headroom_runtime.config import parsers
-from headroom_runtime.config.setting_files import file_for, from_file
 from headroom_runtime.errors import ConfigError
 
 T = TypeVar("T")
+LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
 # A URL with a login, or another line of .env that has run into this one.
 MAY_HOLD_A_SECRET = re.compile(r"[@=\n]")
+MOST_CHARACTERS = 2**20  # what a mounted secret can hold
 
 
 def setting(default: T, parse: Callable[[str], T]) -> T:
@@ -20,7 +22,7 @@ def setting(default: T, parse: Callable[[str], T]) -> T:
 
 
 class FromEnvironment:
-    """A base for dataclasses whose fields are made by `setting`."""
+    """A base for dataclasses whose fields are made by `setting`. NAME_FILE can give any NAME."""
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:
@@ -28,7 +30,9 @@ class FromEnvironment:
         for spec in fields(cls):  # type: ignore[arg-type]
             name = spec.name.upper()
             text = environ.get(name, "").strip()
-            if path := file_for(name, environ):
+            # Many apps have their own LOG_LEVEL_FILE or LOG_FORMAT_FILE, for the log in a file.
+            path = None if name.startswith("LOG_") else environ.get(f"{name}_FILE")
+            if path:
                 text = from_file(name, path, text)
             try:
                 if text:
@@ -36,6 +40,25 @@ class FromEnvironment:
             except ValueError as error:
                 raise ConfigError(f"{_subject(name, text, path)} {error}") from None
         return cls(**values)
+
+
+def from_file(name: str, path: str, also_given: str | None) -> str:
+    """No message repeats the content, or the path, which may be a secret in the wrong variable."""
+    file_named = f"{name}_FILE: the file that it names"
+    try:
+        with Path(path.strip()).open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_CHARACTERS + 1)
+    except OSError as error:
+        raise ConfigError(f"{file_named} cannot be read ({error.strerror})") from None
+    except ValueError:
+        raise ConfigError(f"{file_named} is not UTF-8 text") from None
+    if len(text) > MOST_CHARACTERS:
+        raise ConfigError(f"{file_named} is over 1 MiB")
+    if not (text := text.strip()):
+        raise ConfigError(f"{file_named} is empty")
+    if also_given and also_given.strip() != text:
+        raise ConfigError(f"{name} and {name}_FILE are both set, and differ; unset one")
+    return text
 
 
 def _subject(name: str, text: str, path: str | None) -> str:
@@ -69,9 +92,7 @@ class Settings(FromEnvironment):
     trusted_headers: tuple[str, ...] = setting(("for", "proto"), parsers.forwarded_headers)
     tls_cert_file: str | None = setting(None, parsers.file)
     tls_key_file: str | None = setting(None, parsers.file)
-    log_level: str = setting(
-        "info", parsers.choice("debug", "info", "warning", "error", "critical")
-    )
+    log_level: str = setting("info", parsers.choice(*LOG_LEVELS))
     log_format: str | None = setting(None, parsers.choice("json", "text"))
     access_log: bool = setting(True, parsers.boolean)
     start_timeout: float = setting(600.0, parsers.timeout)

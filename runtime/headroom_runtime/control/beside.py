@@ -13,7 +13,7 @@ from headroom_runtime.errors import ConfigError
 from headroom_runtime.serve.startup.preflight import is_listening
 from headroom_runtime.tooling.programs import exit_on_errors, run
 
-START_TIME, STOP_TIME = 120, 10
+START_TIME, STOP_TIME, LOOK_EVERY = 120, 10, 0.05
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def started(command: str, port: int) -> Iterator[None]:
                 raise ConfigError(f"`{command}` exited with {status} before it opened port {port}")
             if time.monotonic() > deadline:
                 raise ConfigError(f"`{command}` did not open port {port} in {START_TIME} s")
-            time.sleep(0.05)
+            time.sleep(LOOK_EVERY)
         yield
     finally:
         _stop(server)
@@ -43,8 +43,8 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
     """Its whole group, as the shell may end before what it started."""
     with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies
         os.killpg(server.pid, signal.SIGTERM)
-        for _ in range(STOP_TIME * 20):
-            time.sleep(0.05)
+        for _ in range(round(STOP_TIME / LOOK_EVERY)):
+            time.sleep(LOOK_EVERY)
             server.poll()
             os.killpg(server.pid, 0)
         os.killpg(server.pid, signal.SIGKILL)

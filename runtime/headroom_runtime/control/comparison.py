@@ -34,9 +34,8 @@ def _run(folder: Path, problem: str, *command: str, **environ: str) -> str:
 def _find_commit(root: Path, ref: str) -> str:
     unknown = f'BASE: "{ref}" is not a commit here; name one, like BASE=main or BASE=origin/main'
     _run(root, "the project is not in a git repository", "git", "rev-parse", "--git-dir")
-    return _run(
-        root, unknown, "git", "rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}"
-    )
+    verify = ("git", "rev-parse", "-q", "--verify", "--end-of-options")
+    return _run(root, unknown, *verify, f"{ref}^{{commit}}")
 
 
 def _install(root: Path, commit: str, scratch: Path) -> Path:

@@ -32,14 +32,13 @@ MEDIA = {"json": "application/json", "form": "application/x-www-form-urlencoded"
 def _operation(rule: str, fields: Iterable[tuple[str, str, str]]) -> dict[str, Any]:
     parameters, content = [], dict[str, Any]()
     for converter, choices, name in PLACEHOLDER.findall(rule):
-        schema = {"enum": re.findall(r"[\w.-]+", choices)} if converter == "any" else {}
-        schema = CONVERTERS.get(converter, schema)
+        listed = {"enum": re.findall(r"[\w.-]+", choices)} if converter == "any" else {}
+        schema = CONVERTERS.get(converter, listed)
         parameters.append({"in": "path", "name": name, "required": True, "schema": schema})
     for source, name, kind in fields:
         if source == "query":
-            parameters.append(
-                {"in": source, "name": name, "required": True, "schema": {"type": kind}}
-            )
+            schema = {"type": kind}
+            parameters.append({"in": source, "name": name, "required": True, "schema": schema})
         else:
             empty = {"schema": {"type": "object", "properties": {}, "required": []}}
             body = content.setdefault(MEDIA[source], empty)["schema"]

@@ -37,16 +37,16 @@ class AsyncClient(httpx2.AsyncClient):
             slots.leave(ticket)
 
     async def _try(self, call: Call[AsyncPool], **options: Any) -> httpx2.Response:
+        left = call.time_left()
         try:
-            async with asyncio.timeout(left if (left := call.time_left()) < inf else None):
+            async with asyncio.timeout(left if left < inf else None):
                 return await super().send(call.request, **options)
         except TimeoutError:
             raise call.overdue() from None
 
 
-@lru_cache(4)  # a worker has one loop, but each test may have its own
-def _client_of(_loop: asyncio.AbstractEventLoop) -> AsyncClient:
-    return AsyncClient()
+# A worker has one loop, but each test may have its own.
+_client_of = lru_cache(4)(lambda _loop: AsyncClient())
 
 
 def async_client() -> AsyncClient:

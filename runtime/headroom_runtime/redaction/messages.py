@@ -7,6 +7,7 @@ are known by their attributes, so that this imports none of those libraries.
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from traceback import walk_tb
 from typing import Any
 
 from headroom_runtime.redaction.sql_text import without_literals
@@ -126,7 +127,5 @@ def _database_message(error: Exception, text: str, state: str | None, source: st
 
 def _raised_in(error: BaseException) -> str:
     """The name of the module."""
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    return str(trace.tb_frame.f_globals.get("__name__")) if trace else ""
+    frames = [frame for frame, _line in walk_tb(error.__traceback__)]
+    return str(frames[-1].f_globals.get("__name__")) if frames else ""

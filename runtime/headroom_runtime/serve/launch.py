@@ -11,15 +11,15 @@ import shutil
 import sys
 from contextlib import ExitStack, suppress
 from importlib import import_module
+from pathlib import Path
 
 from headroom_runtime import logs
-from headroom_runtime.config.plan import Machine, Plan, make_plan
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError, ServiceError
-from headroom_runtime.project import Project, find_project
+from headroom_runtime.plan import Machine, Plan, make_plan
+from headroom_runtime.project import Project, find_project, latency_limit
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.serve.monitoring.log_relay import Output, Relay
-from headroom_runtime.serve.rundir_guard import RunDirGuard
 from headroom_runtime.serve.servers import server_files
 from headroom_runtime.serve.servers.nginx import Nginx
 from headroom_runtime.serve.servers.supervisor import Supervisor
@@ -27,7 +27,6 @@ from headroom_runtime.serve.service import Service
 from headroom_runtime.serve.signals import Signals
 from headroom_runtime.serve.source_watch import SourceWatch
 from headroom_runtime.serve.startup import cpus
-from headroom_runtime.serve.startup.objective import latency_limit
 from headroom_runtime.serve.startup.preflight import preflight
 from headroom_runtime.serve.version import version
 from headroom_runtime.telemetry.traces import switch
@@ -37,6 +36,10 @@ log = logging.getLogger("serve")
 
 SHOWN_OF_PLAN = ["max_in_flight", "app_threads", "worker_model", "max_streams", "max_uploads"]
 SHOWN_OF_PLAN += ["log_format", "cpus", "workers", "traces"]
+TMPDIR_UNUSED = (
+    "TMPDIR is %s, but sockets and uploads go to %s. To be used, it must be a writable "
+    "folder whose whole path has at most 56 letters, digits and marks from _./-"
+)
 
 
 def launch(signals: Signals, description: str | None) -> int:
@@ -112,7 +115,6 @@ def _serve(
         with ExitStack() as cleanup:
             run = RunDir.create(plan)
             cleanup.callback(shutil.rmtree, run.path, ignore_errors=True)
-            guard = RunDirGuard(run)
             relay = Relay(run, output)
             cleanup.callback(relay.stop)
             log.info(plan.explanation, extra={"workers": plan.workers, "cpus": plan.cpus})
@@ -121,7 +123,9 @@ def _serve(
                 log.info("using the project's own %s", ", ".join(own))
             for warning in warnings:
                 log.warning("%s", warning)
-            guard.warn_of_unused_tmpdir(os.environ.get("TMPDIR"))
+            tmpdir = os.environ.get("TMPDIR")
+            if tmpdir and Path(tmpdir) != run.path.parent:
+                log.warning(TMPDIR_UNUSED, tmpdir, run.path.parent)
             nginx.render(run)
             if complaint := nginx.complaint(run):
                 raise ServiceError(f"nginx refuses its configuration: {complaint}")
@@ -130,7 +134,7 @@ def _serve(
             environ = put_off(os.environ) if plan.worker_model == "gevent" else os.environ
             supervisor = Supervisor(run, plan, project.root, nginx.command(run), environ)
             cleanup.callback(supervisor.close)
-            service = Service(run, nginx, supervisor, signals, guard, relay.nginx_worker_died)
+            service = Service(run, nginx, supervisor, signals, relay)
             service.serve(SourceWatch(project.root).changed if reload else None)
     except ServiceError as error:
         log.critical("%s", error)

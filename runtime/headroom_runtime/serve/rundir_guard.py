@@ -1,15 +1,12 @@
 """Keep the run folder from cleaners of temporary files, and notice when one strikes anyway."""
 
 import fcntl
-import logging
 import os
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
 from headroom_runtime.rundir import GENERATIONS, RunDir
-
-log = logging.getLogger("serve")
 
 TOUCH_EVERY = 600
 # A gunicorn master that restarts makes its socket anew.
@@ -18,30 +15,20 @@ LONGEST_WITHOUT_SHARED_SOCKET = 10
 
 class RunDirGuard:
     def __init__(self, run: RunDir) -> None:
+        """Make it once nginx has checked its configuration, and supervisord has its own."""
         self.run = run
-        self.needed: list[Path] = []
+        names = ("plan.json", "project", "custom", "tmp-body")
+        self.needed = [run.path, run.metrics, run.attempts, run.log_socket, run.log_pipe]
+        self.needed += [*(run.path / name for name in names), *run.path.glob("*.conf")]
+        self.needed += [run.error_pipe, run.path / "counted/custom"]
+        self.needed += [run.generation(name).counts for name in GENERATIONS]
         self.touched = self.saw_shared_socket = monotonic()
         # systemd-tmpfiles spares a folder that is locked, with all that is in it.
         fcntl.flock(os.open(run.path, os.O_RDONLY), fcntl.LOCK_SH)
 
-    def warn_of_unused_tmpdir(self, tmpdir: str | None) -> None:
-        if tmpdir and Path(tmpdir) != self.run.path.parent:
-            log.warning(
-                "TMPDIR is %s, but sockets and uploads go to %s. To be used, it must be a writable "
-                "folder whose whole path has at most 56 letters, digits and marks from _./-",
-                tmpdir,
-                self.run.path.parent,
-            )
-
     def damage(self, has_app: bool) -> str | None:
-        """Call about every half second, once nginx has checked its configuration."""
+        """Call about every half second."""
         run, now = self.run, monotonic()
-        if not self.needed:
-            names = ("plan.json", "project", "custom", "tmp-body")
-            self.needed = [run.path, run.metrics, run.attempts, run.log_socket, run.log_pipe]
-            self.needed += [*(run.path / name for name in names), *run.path.glob("*.conf")]
-            self.needed += [run.error_pipe, run.path / "counted/custom"]
-            self.needed += [run.generation(name).counts for name in GENERATIONS]
         needed = [*self.needed, run.live] if has_app else self.needed
         missing = [path for path in needed if not os.path.lexists(path)]
         shared_socket = run.generation(run.live.name).shared_socket

@@ -9,11 +9,11 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from threading import Event
 
 from headroom_runtime.config.parsers import join_endpoint
 from headroom_runtime.errors import ServiceError
 from headroom_runtime.rundir import Generation, RunDir, point
+from headroom_runtime.serve.monitoring.log_relay import Relay
 from headroom_runtime.serve.rundir_guard import RunDirGuard
 from headroom_runtime.serve.servers.nginx import Nginx
 from headroom_runtime.serve.servers.supervisor import Supervisor
@@ -30,17 +30,11 @@ START_TIMEOUT_MARGIN = 5
 
 class Service:
     def __init__(
-        self,
-        run: RunDir,
-        nginx: Nginx,
-        supervisor: Supervisor,
-        signals: Signals,
-        guard: RunDirGuard,
-        nginx_worker_died: Event,
+        self, run: RunDir, nginx: Nginx, supervisor: Supervisor, signals: Signals, relay: Relay
     ) -> None:
         self.run, self.nginx, self.supervisor, self.signals = run, nginx, supervisor, signals
         self.settings, self.plan = nginx.settings, nginx.plan
-        self.guard, self.nginx_worker_died = guard, nginx_worker_died
+        self.guard, self.nginx_worker_died = RunDirGuard(run), relay.nginx_worker_died
         self.live: Generation | None = None
         self.nginx_files = nginx.reloadable_files()
         self.source_changed: Callable[[], bool] | None = None
@@ -210,8 +204,8 @@ class Service:
             return
         delay = 0 if self.fault else self.settings.drain_delay
         let_go_time = 0 if self.fault else plan.let_go_time
-        log.info("draining: %g s of traffic, then up to %g s for requests in flight",
-                 delay, plan.graceful_timeout)  # fmt: skip
+        message = "draining: %g s of traffic, then up to %g s for requests in flight"
+        log.info(message, delay, plan.graceful_timeout)
         deadline = time.monotonic() + plan.stop_time
         requests_end = time.time() + let_go_time + plan.graceful_timeout
         with suppress(OSError):  # both files are empty, so even a full disk has room for them

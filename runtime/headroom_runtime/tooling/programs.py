@@ -13,13 +13,11 @@ from headroom_runtime.errors import ConfigError
 def run(command: list[str], environ: Mapping[str, str]) -> int:
     """Passes signals on, and outlives the command, so that its caller can clean up."""
     child = subprocess.Popen(command, env={**os.environ, **environ})
-    forwarded = {
-        number: signal.signal(number, lambda number, _: child.send_signal(number))
-        for number in (signal.SIGTERM, signal.SIGHUP)
-    }
-    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal tells the child too
+    before = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}  # the child gets it too
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        before[number] = signal.signal(number, lambda number, _: child.send_signal(number))
     status = child.wait()
-    for number, handler in (*forwarded.items(), (signal.SIGINT, interrupt)):
+    for number, handler in before.items():
         signal.signal(number, handler)
     return status if status >= 0 else 128 - status
 

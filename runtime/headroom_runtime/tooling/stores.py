@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from headroom_runtime.config.setting_files import from_file
+from headroom_runtime.config.settings import from_file
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import with_dotenv
 

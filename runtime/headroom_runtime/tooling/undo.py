@@ -5,11 +5,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 
-def restore_on(undo: ExitStack, file: Path) -> None:
-    if file.exists():
-        undo.callback(file.write_bytes, file.read_bytes())
-    else:
-        undo.callback(remove, file)
+def restoring(root: Path, *names: str) -> ExitStack:
+    """The files are put back as its block ends, unless that calls `pop_all`."""
+    undo = ExitStack()
+    for file in map(root.joinpath, names):
+        if file.exists():
+            undo.callback(file.write_bytes, file.read_bytes())
+        else:
+            undo.callback(remove, file)
+    return undo
 
 
 def remove(path: Path) -> None:

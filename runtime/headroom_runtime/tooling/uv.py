@@ -19,6 +19,12 @@ def uv(root: Path, *arguments: str) -> str:
     return (done.stderr.strip() or "uv failed") if done.returncode else ""
 
 
+def sync(root: Path, problem: str, *flags: str) -> None:
+    if complaint := uv(root, "sync", *flags):
+        print(complaint, file=sys.stderr)
+        raise ConfigError(f"nothing was changed, as {problem}")
+
+
 @cache
 def public_index() -> str:
     """The one that uv uses when nothing is configured."""

@@ -2,8 +2,6 @@
 
 import os
 import re
-import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,8 +11,8 @@ import tomlkit
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project, read_toml
 from headroom_runtime.tooling.programs import exit_on_errors
-from headroom_runtime.tooling.undo import restore_on
-from headroom_runtime.tooling.uv import name_of, uv
+from headroom_runtime.tooling.undo import restoring
+from headroom_runtime.tooling.uv import name_of, sync
 from headroom_runtime.vendoring import load_tool
 from headroom_runtime.vendoring.copies import LOAD_PROJECT, Copies
 
@@ -69,12 +67,6 @@ def _depend_on(address: str, root: Path, has_copies: bool) -> None:
     (root / "pyproject.toml").write_text(tomlkit.dumps(document), "utf-8")
 
 
-def _install(root: Path, *flags: str) -> None:
-    if complaint := uv(root, "sync", *flags):
-        print(complaint, file=sys.stderr)
-        raise ConfigError("nothing was changed, as the packages cannot be installed from there")
-
-
 def unvendor(given: str, root: Path) -> None:
     address = git_address(given)
     copies = Copies(root) if (root / "runtime/headroom_runtime").exists() else None
@@ -84,18 +76,17 @@ def unvendor(given: str, root: Path) -> None:
             + "\n  ".join(changes)
             + '\nTo keep them, see "If you have edited a copy" in docs/packages.md.'
         )
-    with ExitStack() as undo:
-        for name in ("pyproject.toml", "uv.lock", LOAD_PROJECT, "loadtest/uv.lock"):
-            restore_on(undo, root / name)
+    with restoring(root, "pyproject.toml", "uv.lock", LOAD_PROJECT, "loadtest/uv.lock") as undo:
         _depend_on(address, root, bool(copies))
         if copies:
             python = read_toml(root / "pyproject.toml")["project"]["requires-python"]
             added = copies.added_to_the_load_tool().decode()
             text = load_tool.PROJECT.format(python=python, added=added)
             (root / LOAD_PROJECT).write_text(text, "utf-8")
-        _install(root, "--upgrade-package=headroom-runtime")  # the ref may be a branch
+        problem = "the packages cannot be installed from there"
+        sync(root, problem, "--upgrade-package=headroom-runtime")  # the ref may be a branch
         load_tool.follow_the_runtime(root)
-        _install(root, "--project=loadtest")
+        sync(root, problem, "--project=loadtest")
         undo.pop_all()
     if copies:
         copies.delete()

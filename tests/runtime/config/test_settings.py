@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom_runtime.config.plan import IN_FLIGHT_PER_WORKER
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.plan import IN_FLIGHT_PER_WORKER
 from headroom_runtime.project import find_project, with_dotenv
 from tests.support.tables import assert_lists_the_settings
 

@@ -7,9 +7,7 @@ import argparse
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 
 from headroom_runtime.config import parsers
@@ -21,9 +19,10 @@ from headroom_runtime.control.adoption.sensitive import has_secret_in_code
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import Project, find_project
 from headroom_runtime.tooling.programs import exit_on_errors
-from headroom_runtime.tooling.undo import remove, restore_on
-from headroom_runtime.tooling.uv import name_of, uv
+from headroom_runtime.tooling.undo import remove, restoring
+from headroom_runtime.tooling.uv import name_of, sync
 
+EDITED = ("pyproject.toml", "uv.lock", "Dockerfile", ".dockerignore", ".gitignore")
 NOT_FOR_THE_IMAGE = re.compile(r"src|docs?|tests?|.*\.md")
 FRAMEWORKS = {"wsgi": "flask", "asgi": "fastapi"}
 PROBE = re.compile(r"/(health|ready)z\b")
@@ -64,9 +63,7 @@ def adopt(source: Path, app: str, project: Project) -> None:
     code = {x: (source / x).read_text("utf-8", "replace") for x in wanted if x.suffix == ".py"}
     origins = Origins(requirements.declared, root, wanted)
 
-    with ExitStack() as undo:
-        for name in ("pyproject.toml", "uv.lock", "Dockerfile", ".dockerignore", ".gitignore"):
-            restore_on(undo, root / name)
+    with restoring(root, *EDITED) as undo:
         for entry in entries - taken:
             undo.callback(remove, root / entry)
         for file in wanted:
@@ -83,9 +80,7 @@ def adopt(source: Path, app: str, project: Project) -> None:
         first_start.set_defaults_from_source(project, [*requirements.wanted, *code.values()])
         # uv would keep a public package that is installed already at the same version.
         again = ["--reinstall"] if origins.has_indexes else []
-        if complaint := uv(root, "sync", "--no-dev", "--inexact", *again):
-            print(complaint, file=sys.stderr)
-            raise ConfigError("nothing was changed, as its requirements cannot be installed here")
+        sync(root, "its requirements cannot be installed here", "--no-dev", "--inexact", *again)
         _set_aside(root / "loadtest/locustfile.py")
         undo.pop_all()
 

@@ -7,11 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from headroom_runtime.control.adoption.sensitive import (
-    IN_A_DATA_FOLDER,
-    has_sensitive_name,
-    is_sensitive,
-)
+from headroom_runtime.control.adoption.sensitive import has_sensitive_name, is_sensitive
 from headroom_runtime.errors import ConfigError
 
 # Tools' files at the top, some of which would beat ours, and what is built or fetched at any depth.
@@ -21,6 +17,7 @@ NOT_THE_APP = re.compile(
     r"|(.*/)?(\.git|__pycache__|node_modules|[^/]*\.egg-info)(/.*)?",
     re.DOTALL,
 )
+IN_A_DATA_FOLDER = {"PG_VERSION", "WiredTiger", "ibdata1"}  # of PostgreSQL, MongoDB and MySQL
 
 
 class AppFiles:

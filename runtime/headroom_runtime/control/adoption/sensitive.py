@@ -17,7 +17,6 @@ NAME = re.compile(
     r")",
     re.IGNORECASE,
 )
-IN_A_DATA_FOLDER = {"PG_VERSION", "WiredTiger", "ibdata1"}  # of PostgreSQL, MongoDB and MySQL
 DATABASE = re.compile(rb"SQLite format 3\0|PGDMP|.{8}DUCK|REDIS\d{4}", re.DOTALL)
 KEY = re.compile(r"PRIVATE KEY( BLOCK)?-----(\\n|\s)+([\w+/]{40}|Proc-Type)|\bAKIA[A-Z\d]{16}\b")
 LOGIN_IN_URL = re.compile(r"://[^\s/:@'\"]*:[^\s/@$%{<][^\s/@]*@")
@@ -36,10 +35,9 @@ LOCAL_MODULE = re.compile(r"(credentials|secrets?|local_settings|settings_local)
 
 
 def has_sensitive_name(folder: Path, path: Path) -> bool:
-    is_flasks_own = (
-        path.parts[:1] == ("instance",) and not (folder / "instance/__init__.py").exists()
-    )
-    return is_flasks_own or bool(NAME.fullmatch(path.as_posix()))
+    if path.parts[:1] == ("instance",) and not (folder / "instance/__init__.py").exists():
+        return True  # Flask's folder for what is not committed
+    return bool(NAME.fullmatch(path.as_posix()))
 
 
 def is_sensitive(folder: Path, file: Path) -> bool:

@@ -41,9 +41,9 @@ def masked(url: str) -> str:
 
 def _decoded(text: str) -> str:
     """Text that cannot be the result of percent-encoding was typed as it is."""
+    if re.search("%(?![0-9a-fA-F]{2})|%00", text):
+        return text
     try:
-        return (
-            text if re.search("%(?![0-9a-fA-F]{2})|%00", text) else unquote(text, errors="strict")
-        )
+        return unquote(text, errors="strict")
     except UnicodeError:
         return text

@@ -70,9 +70,9 @@ class Stop:
             if signal.getsignal(number) in (self._on_signal, self._cut_off):
                 signal.signal(number, handler)
 
-    def _on_signal(self, _number: int, frame: FrameType | None) -> None:
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self.was_asked:
-            self._cut_off(_number, frame)
+            self._cut_off(number, frame)
         self.was_asked = True
         signal.signal(signal.SIGALRM, self._cut_off)
         signal.setitimer(signal.ITIMER_REAL, max(self.graceful_timeout, 0.1))

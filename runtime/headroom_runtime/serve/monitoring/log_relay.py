@@ -13,7 +13,6 @@ import selectors
 import socket
 import threading
 import time
-import traceback
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -104,7 +103,7 @@ class Relay:
     def __init__(self, run: RunDir, output: Output) -> None:
         self.output = output
         self.proxy_errors = Counter({"500": 0, "502": 0, "503": 0, "504": 0})
-        self.shedding = SheddingLog(run.shedding, time.monotonic)
+        self.shedding = SheddingLog(run.shedding)
         self.selector = selectors.DefaultSelector()
         self.unfinished: dict[int, bytes] = {}
         self.stopping = False
@@ -141,7 +140,8 @@ class Relay:
                     elif self._read(key.fd, key.data) >= (BUSY_PIPE if is_pipe else BUSY_SOCKET):
                         pause = 0
                 except Exception:  # if this thread ended, every writer would soon block
-                    self._report_failure()
+                    logging.getLogger("serve").exception("some log lines could not be read")
+                    time.sleep(0.1)  # the cause may last, as a lack of descriptors does
             with suppress(OSError):
                 self.shedding.log_changes()
             time.sleep(pause)  # waking once for many lines is much cheaper
@@ -153,13 +153,6 @@ class Relay:
         except AttributeError:
             room = SMALLEST_PIPE
         return min(room / 20e6, 0.05)
-
-    def _report_failure(self) -> None:
-        extra = {"exception": traceback.format_exc()}
-        self.output.put(
-            json_line("error", "serve", "some log lines could not be read", extra) + "\n"
-        )
-        time.sleep(0.1)  # the cause may last, as a lack of descriptors does
 
     def _read(self, source: int, take: Callable[[str], None]) -> int:
         data = os.read(source, 2**18)

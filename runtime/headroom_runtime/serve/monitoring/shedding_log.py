@@ -3,9 +3,9 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 log = logging.getLogger("serve")
@@ -25,22 +25,21 @@ OVER_AFTER = 3.0
 
 
 class SheddingLog:
-    def __init__(self, flag: Path, clock: Callable[[], float]) -> None:
+    def __init__(self, flag: Path) -> None:
         """While the file `flag` exists, the workers report what they hold."""
-        self.flag, self.clock = flag, clock
+        self.flag = flag
         self.totals = Counter(dict.fromkeys(REASONS, 0))
-        self.refused: Counter[str] = Counter()  # in this episode
         self.began = self.last = 0.0
         self._reset()
 
     def _reset(self) -> None:
-        self.refused.clear()
+        self.refused: Counter[str] = Counter()  # in this episode
         self.is_announced, self.most_queued, self.most_in_flight = False, 0, 0
         self.workers: dict[int, Any] = {}
         self.busy: Counter[str] = Counter()
 
     def note_refusals(self, reason: str, count: int) -> None:
-        self.last = self.clock()
+        self.last = monotonic()
         if not self.refused:
             self.began = self.last
             with suppress(OSError):
@@ -53,13 +52,12 @@ class SheddingLog:
         for reason, count in report["refused"].items():
             self.note_refusals(reason, count)
         if self.refused:
-            now = self.clock()
+            now = monotonic()
             self.workers[report["pid"]] = now, report
             latest = [each for at, each in self.workers.values() if now - at < TIME_TO_REPORT]
             self.most_queued = max(self.most_queued, sum(each["queued"] for each in latest))
-            self.most_in_flight = max(
-                self.most_in_flight, sum(each["in_flight"] for each in latest)
-            )
+            in_flight = sum(each["in_flight"] for each in latest)
+            self.most_in_flight = max(self.most_in_flight, in_flight)
             if now - self.last < TIME_TO_REPORT:
                 self.busy.update(report["busy"])
 
@@ -67,10 +65,10 @@ class SheddingLog:
         """Call several times a second."""
         if not self.refused:
             return
-        if not self.is_announced and self.clock() - self.began > TIME_TO_REPORT:
+        if not self.is_announced and monotonic() - self.began > TIME_TO_REPORT:
             self.is_announced = True
             self._log(f"shedding started: {REASONS[_most(self.refused)]}")
-        elif self.clock() - self.last > OVER_AFTER:
+        elif monotonic() - self.last > OVER_AFTER:
             counts = ", ".join(f"{name} {count}" for name, count in self.refused.most_common())
             title = f"shedding ended after {self.last - self.began:.1f} s"
             self._log(f"{title}: {self.refused.total()} refused ({counts})")

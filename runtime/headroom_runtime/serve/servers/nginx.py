@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from headroom_runtime.config.parsers import FORWARDED_HEADERS, join_endpoint
-from headroom_runtime.config.plan import Plan
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.plan import Plan
 from headroom_runtime.rundir import RunDir, point
 from headroom_runtime.serve.servers import server_files
 
@@ -24,7 +24,8 @@ class Nginx:
     def __init__(self, settings: Settings, plan: Plan, project_root: Path) -> None:
         self.settings, self.plan, self.source = settings, plan, project_root / "nginx"
         # Debian leaves sbin off an ordinary user's PATH.
-        program = shutil.which("nginx") or shutil.which("nginx", path=_sbin_folders())
+        sbin = re.sub("/bin(?=:|$)", "/sbin", os.environ.get("PATH", ""))
+        program = shutil.which("nginx") or shutil.which("nginx", path=sbin)
         if not program:
             raise ConfigError(
                 "nginx is not on the PATH; install it with `apt install nginx-light`, "
@@ -36,11 +37,8 @@ class Nginx:
         self.version = tuple(map(int, found.groups())) if found else ()
         if self.version < OLDEST_VERSION:
             raise ConfigError(f"nginx 1.20 or later is needed, and {program} says {banner!r}")
-        self.tls_files = {
-            name: Path(path)
-            for name, path in (("crt", settings.tls_cert_file), ("key", settings.tls_key_file))
-            if path
-        }
+        tls = {"crt": settings.tls_cert_file, "key": settings.tls_key_file}
+        self.tls_files = {name: Path(path) for name, path in tls.items() if path}
         self.templates = {
             path.name: path.read_text()
             for name, path in server_files.find(project_root).items()
@@ -162,11 +160,6 @@ def _write(run: RunDir, path: Path, content: bytes) -> None:
     if not path.exists() or path.read_bytes() != content:  # a reload may meet a full disk
         (staged := run.path / "staged").write_bytes(content)
         staged.replace(path)
-
-
-def _sbin_folders() -> str:
-    folders = os.environ.get("PATH", "").split(os.pathsep)
-    return os.pathsep.join(re.sub("/bin$", "/sbin", folder) for folder in folders)
 
 
 def _time(seconds: float) -> str:

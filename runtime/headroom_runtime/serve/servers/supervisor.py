@@ -18,8 +18,8 @@ from xmlrpc.client import Fault, ServerProxy
 
 from supervisor.xmlrpc import Faults, SupervisorTransport
 
-from headroom_runtime.config.plan import Plan
 from headroom_runtime.errors import ServiceError
+from headroom_runtime.plan import Plan
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.serve.servers import server_files
 
@@ -80,10 +80,9 @@ class Supervisor:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self.url = f"unix://{run.path}/supervisor.sock"
         socket.setdefaulttimeout(ANSWER_TIME)  # its transport takes no timeout of its own
         # One connection for good, so that a drain still works once the socket's file is deleted.
-        self.transport = SupervisorTransport("serve", "serve", self.url)
+        self.transport = SupervisorTransport("serve", "serve", f"unix://{run.path}/supervisor.sock")
         self.has_answered = False
 
     def start(self, program: str) -> None:

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from contextlib import suppress
 
 from headroom_runtime.config.parsers import join_endpoint, split_endpoint
 from headroom_runtime.config.settings import Settings
@@ -36,9 +37,7 @@ def check_port(name: str, host: str, port: int) -> None:
 
 
 def is_listening(host: str, port: int) -> bool:
-    try:
-        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        socket.create_connection((local, port), timeout=1).close()
-    except OSError:
-        return False
-    return True
+    local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    with suppress(OSError), socket.create_connection((local, port), timeout=1):
+        return True
+    return False

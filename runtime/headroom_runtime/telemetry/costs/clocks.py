@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import call
 from time import perf_counter, process_time, thread_time
 
 Reading = tuple[float, float, float, float]
@@ -41,10 +42,7 @@ def following_this_thread() -> Iterator[Callable[[], float]]:
 
 
 def _starved() -> float:
-    total = 0.0
-    for waited in _run_queues:
-        total += waited()
-    return total
+    return sum(map(call, _run_queues))
 
 
 def read() -> Reading:

@@ -5,7 +5,6 @@ thousand reloads leave no more files than one. A lock says whose files are in us
 """
 
 import fcntl
-import itertools
 import os
 from pathlib import Path
 
@@ -27,12 +26,12 @@ UNMATCHED = "unmatched"  # the route's label, for a request that has reached non
 
 def claim(folder: Path) -> str:
     """Take the first free name, for as long as this process lives."""
-    names = (f"w{number}" for number in itertools.count())
-    while (lock := _take(folder, name := next(names))) is None:
-        pass
+    number = 0
+    while (lock := _take(folder, f"w{number}")) is None:
+        number += 1
     # A forked child would hold the lock too, and keep a dead worker's requests in flight.
     os.register_at_fork(after_in_child=os.fdopen(lock, "rb", 0).close)
-    return name
+    return f"w{number}"
 
 
 def forget_dead_workers(folder: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic, process_time
 from typing import Any
 
-from headroom_runtime.config.plan import Plan
+from headroom_runtime.plan import Plan
 from headroom_runtime.telemetry.costs import clocks, stacks
 from headroom_runtime.telemetry.costs.accounts import Account, Ledger
 from headroom_runtime.telemetry.costs.budget import BUSY

@@ -74,10 +74,8 @@ def _app_has_its_own() -> bool:
     if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return True
     # One that is given to the framework alone is not the global one.
-    made = (type(each).__name__ for each in gc.get_objects())
-    return "opentelemetry.sdk" in sys.modules and any(
-        name in ("TracerProvider", "MeterProvider") for name in made
-    )
+    made = gc.get_objects() if "opentelemetry.sdk" in sys.modules else ()
+    return any(type(each).__name__ in ("TracerProvider", "MeterProvider") for each in made)
 
 
 def _note_trace_ids() -> None:

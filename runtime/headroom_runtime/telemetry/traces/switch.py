@@ -23,9 +23,8 @@ def obstacle(environ: Mapping[str, str]) -> str | None:
     """Only worth a warning, as the settings may be meant for an exporter of the app's own."""
     if not _is_asked_for(environ):
         return None
-    (name, url), (protocol_name, protocol) = (
-        _setting(environ, x) for x in ("ENDPOINT", "PROTOCOL")
-    )
+    name, url = _setting(environ, "ENDPOINT")
+    protocol_name, protocol = _setting(environ, "PROTOCOL")
     if protocol and protocol != "http/protobuf":
         cause = f"{protocol_name} is not http/protobuf; unset it, and use the collector's port 4318"
     elif not re.fullmatch(r"https?://[^\s/]+\S*", url):

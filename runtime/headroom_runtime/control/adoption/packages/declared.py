@@ -80,6 +80,14 @@ class DeclaredSources:
         self._read_options(settings, str(file), file.parent)
         return shlex.join(rest)
 
+    def options_in_scripts(self) -> Iterator[tuple[Path, str]]:
+        """The lines of its build that give an installer an index."""
+        for pattern in (*SCRIPTS, ".github/workflows/*"):
+            for file in filter(Path.is_file, self.source.glob(pattern)):
+                for line in file.read_text("utf-8", "replace").splitlines():
+                    if option := INDEX_OPTION.search(line.partition("#")[0]):
+                        yield file, option.string[option.start() :]
+
     def _add(self, entry: dict[str, Any], origin: str, **facts: Any) -> None:
         facts.setdefault("folder", self.source)
         url = entry.get("url") or public_index()  # Poetry names that one alone
@@ -174,12 +182,3 @@ class DeclaredSources:
         for name in ("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL"):
             key = name.removeprefix("PIP_").lower().replace("_", "-")
             self._read_options({key: os.environ.get(name, "")}, name, self.source)
-
-
-def options_in_scripts(source: Path) -> Iterator[tuple[Path, str]]:
-    """The lines of its build that give an installer an index."""
-    for pattern in (*SCRIPTS, ".github/workflows/*"):
-        for file in filter(Path.is_file, source.glob(pattern)):
-            for line in file.read_text("utf-8", "replace").splitlines():
-                if option := INDEX_OPTION.search(line.partition("#")[0]):
-                    yield file, option.string[option.start() :]

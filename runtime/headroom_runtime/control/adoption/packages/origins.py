@@ -6,19 +6,14 @@ Anyone can publish a package on the public index under the name of a private one
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from headroom_runtime.control.adoption.packages.declared import (
-    DeclaredSources,
-    Index,
-    options_in_scripts,
-)
+from headroom_runtime.control.adoption.packages.declared import DeclaredSources, Index
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.tooling.undo import restore_on
+from headroom_runtime.tooling.undo import restoring
 from headroom_runtime.tooling.uv import as_toml, name_of, public_index, table, toml_or_empty
 
 ARCHIVES = (".whl", ".tar.gz", ".tar.bz2", ".tgz", ".zip")
@@ -72,10 +67,11 @@ class Origins:
         declared, own = self.declared, self._own_indexes
         given = [x for x in declared.indexes if x.is_flat or not declared.no_index]
         self._is_public_allowed = not (declared.no_index or any(x.is_default for x in given))
+        named = {x.get("index") for entries in declared.sources.values() for x in entries}
         for index in (each for one in given for each in self._resolve_index(one)):
             if index.url.rstrip("/") == public_index():
                 self._is_public_allowed |= not index.is_explicit
-                if not any(x.get("index") == index.name for x in _entries(declared.sources)):
+                if index.name not in named:
                     continue
                 index.is_explicit = True
             known = [(x.get("url", ""), x.get("name")) for x in own]
@@ -89,7 +85,8 @@ class Origins:
             raise ConfigError("it has --no-index, and no --find-links folder with packages in it")
 
     def _add(self, index: Index, names: Collection[str]) -> None:
-        stem = index.name or re.sub(r"[^a-zA-Z0-9]+", "-", _label(index)).strip("-") or "local"
+        label = min(_hosts(index.url), default=Path(index.url).name)
+        stem = index.name or re.sub(r"[^a-zA-Z0-9]+", "-", label).strip("-") or "local"
         candidates = (stem, *(f"{stem}-{number}" for number in range(2, len(names) + 2)))
         index.name = next(name for name in candidates if name not in names)
         self.indexes.append(index)
@@ -130,7 +127,7 @@ class Origins:
         urls = [x.url for x in self.declared.indexes] + list(self.remote)
         urls += [x.get("url", "") for x in self._own_indexes]
         is_any_known = self.has_indexes or any(map(_is_remote, self.declared.indexes))
-        for file, options in options_in_scripts(self.source):
+        for file, options in self.declared.options_in_scripts():
             hosts = _hosts(options)
             is_known = hosts <= _hosts(" ".join([public_index(), *urls]))
             if is_known and (hosts or is_any_known):  # it may name one by a variable
@@ -202,13 +199,10 @@ class Origins:
         if len(rivals) < 2 or all(index.is_ranked for index in rivals):
             return
         # pip ranks no index above another, and any of them may be a mirror of the public one.
-        pyproject = self.root / "pyproject.toml"
         reverse = [index for index in self.indexes if index not in rivals] + rivals[::-1]
-        with ExitStack() as undo:
-            restore_on(undo, pyproject)
-            restore_on(undo, self.root / "uv.lock")
+        with restoring(self.root, "pyproject.toml", "uv.lock"):
             text = unlocked.replace(self._index_tables(self.indexes), self._index_tables(reverse))
-            pyproject.write_text(text, "utf-8")
+            (self.root / "pyproject.toml").write_text(text, "utf-8")
             (self.root / "uv.lock").unlink()
             other = {} if lock_again() else _locked(self.root / "uv.lock")
         for name in sorted(locked.keys() & other.keys()):
@@ -220,16 +214,8 @@ class Origins:
                 )
 
 
-def _entries(sources: dict[str, list[dict[str, Any]]]) -> Iterator[dict[str, Any]]:
-    return (entry for entries in sources.values() for entry in entries)
-
-
 def _is_remote(index: Index) -> bool:
     return "://" in index.url
-
-
-def _label(index: Index) -> str:
-    return min(_hosts(index.url), default=Path(index.url).name)
 
 
 def _hosts(text: str) -> set[str]:

@@ -33,6 +33,7 @@ EXAMPLE_ONLY = {"httpx2", "pydantic", "pydantic-settings", "spectree"}
 # An app's old protobuf may leave no room for this, and `serve` says so if traces are asked for.
 EXAMPLE_ONLY |= {"opentelemetry-exporter-otlp-proto-http"}
 ANY_VERSION = {"flask", "fastapi", "alembic", "sqlalchemy"}
+MINORS_TRIED, PATCHES_TRIED = 20, 40  # in search of a Python that the app allows
 
 
 class Requirements:
@@ -82,8 +83,8 @@ class Requirements:
             allowed, minor = SpecifierSet(self.python), int(oldest[1])
         except InvalidSpecifier as error:
             raise ConfigError(f"its requires-python cannot be read: {error}") from None
-        for newer in range(minor, minor + 20):
-            if any(f"3.{newer}.{patch}" in allowed for patch in range(40)):
+        for newer in range(minor, minor + MINORS_TRIED):
+            if any(f"3.{newer}.{patch}" in allowed for patch in range(PATCHES_TRIED)):
                 if newer == minor:
                     return
                 raise ConfigError(

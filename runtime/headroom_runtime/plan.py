@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.project import Project
 
 # Without a quota the cores are probably the host's, and workers for all of them fill the memory.
 MOST_CPUS_WITHOUT_QUOTA = 8
@@ -14,17 +14,9 @@ UPLOADS_PER_WORKER = 128
 THREADS = {"wsgi": 32, "asgi": 40}
 # A request in flight holds the client's socket, the worker's, and perhaps a file with its body.
 FILES_PER_REQUEST = 3
+SPARE_FILES = 64  # for logs, pipes and listening sockets
 # What the app's shutdown code gets once requests have had GRACEFUL_TIMEOUT.
 SHUTDOWN_CODE_TIME = 3.0
-
-
-class Project(Protocol):
-    @property
-    def app(self) -> str: ...
-    @property
-    def interface(self) -> str: ...
-    @property
-    def name(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -38,7 +30,6 @@ class Machine:
 @dataclass(frozen=True)
 class Plan:
     app: str
-    interface: str
     cpus: int
     workers: int
     explanation: str
@@ -87,7 +78,7 @@ def make_plan(
     if most_workers and most_workers < workers and not settings.web_concurrency:
         workers, rule = most_workers, f"{rule}, but each needs a connection"
 
-    room = (machine.open_files - 64) // FILES_PER_REQUEST
+    room = (machine.open_files - SPARE_FILES) // FILES_PER_REQUEST
     in_flight = settings.max_in_flight or min(IN_FLIGHT_PER_WORKER * workers, room, 65535)
     if in_flight > room:
         raise ConfigError(
@@ -95,7 +86,7 @@ def make_plan(
             f"allowed; set it to {room} at most, or raise `ulimit -Hn`"
         )
     # The rest are for idle and slow clients, and for those being refused.
-    connections = min(2 * in_flight + 12288, machine.open_files - 64)
+    connections = min(2 * in_flight + 12288, machine.open_files - SPARE_FILES)
 
     # Streams always leave room for other requests, and more where nobody has planned for them.
     streams = in_flight - in_flight // (10 if settings.max_in_flight else 2)
@@ -106,7 +97,6 @@ def make_plan(
     let_go_time = max(settings.drain_delay, 0.25)
     return Plan(
         app=settings.app_module or project.app,
-        interface=project.interface,
         cpus=cpus,
         workers=workers,
         explanation=f"workers: {workers} ({rule}); CPUs: {cpus} ({source})",
@@ -114,7 +104,7 @@ def make_plan(
         max_queue_time=settings.max_queue_time,
         nginx_workers=math.ceil(cpus / 2),
         nginx_connections=connections,
-        open_files=min(connections + in_flight + 64, machine.open_files),
+        open_files=min(connections + in_flight + SPARE_FILES, machine.open_files),
         # A worker that is blocked is killed only after nginx has sent its 504.
         worker_timeout=math.ceil(max(settings.request_timeout, 30) + 30),
         # Pings keep a quiet WebSocket from looking like a silent app.

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom_runtime.config.plan import Machine, make_plan
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.plan import Machine, make_plan
 from headroom_runtime.project import Project
 from headroom_runtime.serve.startup.cpus import cgroup_quota
 
