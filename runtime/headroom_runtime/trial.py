@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from headroom_runtime.control.placement import Placement, divide_cpus
@@ -44,7 +44,7 @@ def serving() -> Iterator[int]:
                 raise ServiceError("`serve` did not start")
             yield service.port
         finally:
-            service.stop()
+            service.close()
             service.print_log("The end of the log of `serve`")  # pytest shows it after a failure
 
 
@@ -79,7 +79,7 @@ def main(command: list[str]) -> int:
         "db_connections": config.get("db_max_connections"),
         "caveat": placement.caveat,
     }
-    try:
+    with closing(service):
         if not service.has_started():
             service.print_log("The service did not start")
             return 2
@@ -87,8 +87,6 @@ def main(command: list[str]) -> int:
         if command[1:2] == ["scenario"]:
             flags = [service.url, *service.tls_flags]
         return run_load(command, flags, {"HEADROOM_SERVICE": json.dumps(described)})
-    finally:
-        service.stop()
 
 
 if __name__ == "__main__":

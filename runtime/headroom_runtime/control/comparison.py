@@ -86,7 +86,7 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
             service = TrialService(environ | {"APP_CPUS": f"{cpus:g}"}, scratch / f"{number}.log")
             service.start(serve, folder)
             services[side] = service
-            cleanup.callback(service.stop)
+            cleanup.callback(service.close)
     for side, service in services.items():
         if not service.has_started():
             service.print_log(f"{side} did not start")

@@ -45,7 +45,7 @@ class TrialService:
         text = "\n".join(map(text_line, self.log.read_text(errors="replace").splitlines()))
         print(f"{heading}:", *text.split("\n")[-LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self.process.terminate()
         self.process.wait()
 

@@ -25,16 +25,11 @@ from headroom_runtime.postgres.settings import for_writable_host
 T = TypeVar("T")
 
 
-class Failed(HTTPException):
-    def __init__(self, text: str) -> None:
-        super().__init__(500, text)
-
-
-class Unknown(Failed, OutcomeUnknown):
+class Unknown(HTTPException, OutcomeUnknown):
     pass
 
 
-class Unfinished(Failed, DatabaseUnavailable):
+class Unfinished(HTTPException, DatabaseUnavailable):
     pass
 
 
@@ -82,10 +77,9 @@ class Turn(pool.BaseTurn):
 
 
 class Pool(pool.BasePool):
-    _unknown, _unfinished = Unknown, Unfinished
-
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
         super().__init__(error)
+        self._unknown, self._unfinished = partial(Unknown, 500), partial(Unfinished, 500)
         options = self._engine_options(AsyncAdaptedQueuePool)
         options["connect_args"]["async_creator_fn"] = self._connect
         self.engine = create_async_engine("postgresql+psycopg://", **options)

@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from alembic import command
@@ -57,7 +56,8 @@ def sole_connection() -> Iterator[Connection]:
             while not _try_lock(holder):
                 time.sleep(TRY_LOCK_EVERY)
         with engine.connect() as connection:
-            event.listen(connection, "begin", partial(_set_locally, _limits(connection)))
+            limits = "; ".join(f"SET LOCAL {limit}" for limit in _limits(connection))
+            event.listen(connection, "begin", lambda each: each.connection.cursor().execute(limits))
             event.listen(connection, "after_cursor_execute", _refuse_half_built_index)
             yield connection
 
@@ -81,10 +81,6 @@ def _limits(connection: Connection) -> list[str]:
             connection.exec_driver_sql(f"SET {check}")  # for work outside a transaction
     connection.commit()
     return limits
-
-
-def _set_locally(limits: list[str], connection: Connection) -> None:
-    connection.connection.cursor().execute("; ".join(f"SET LOCAL {limit}" for limit in limits))
 
 
 def _refuse_half_built_index(connection: Connection, _: object, statement: str, *__: Any) -> None:

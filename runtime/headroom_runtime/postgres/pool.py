@@ -90,8 +90,8 @@ class BasePool:
 
     _new_queue: Callable[..., Pool]
     # Both are the framework's 500, as a 503 would invite a retry.
-    _unknown: type[OutcomeUnknown]
-    _unfinished: type[DatabaseUnavailable]
+    _unknown: Callable[[str], OutcomeUnknown]
+    _unfinished: Callable[[str], DatabaseUnavailable]
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
         self.error, self.settings = error, DatabaseSettings.load()

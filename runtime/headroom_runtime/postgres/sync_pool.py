@@ -113,10 +113,9 @@ class Turn(pool.BaseTurn):
 
 
 class Pool(pool.BasePool):
-    _unknown, _unfinished = Unknown, Unfinished
-
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
         super().__init__(error)
+        self._unknown, self._unfinished = Unknown, Unfinished
         mixins = [LockFreeQueue] if is_known("sqlalchemy", SHORTCUTS) else []
         options = self._engine_options(QueuePool, *mixins)
         self.engine = create_engine("postgresql+psycopg://", **options)

@@ -118,11 +118,9 @@ def _database_message(error: Exception, text: str, state: str | None, source: st
     if source in ("exec_stmt_raise", "exec_stmt_assert"):
         return f"a database function raised SQLSTATE {state}"
     is_data_error = any(kind.__name__ == "DataError" for kind in type(error).__mro__)
-    if _STATES_WITHOUT_VALUES.match(state) if state else not is_data_error:
-        return text
-    if not (value := _FIRST_VALUE.search(text)):
-        return text
-    return f"{text[: value.start()].rstrip()} {HIDDEN}"
+    is_safe = _STATES_WITHOUT_VALUES.match(state) if state else not is_data_error
+    value = None if is_safe else _FIRST_VALUE.search(text)
+    return f"{text[: value.start()].rstrip()} {HIDDEN}" if value else text
 
 
 def _raised_in(error: BaseException) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 
 from headroom_runtime.control.trial_service import TrialService, serve_command
@@ -40,12 +41,10 @@ def start_once() -> bool:
     with tempfile.TemporaryDirectory() as folder:
         service = TrialService(environ, Path(folder, "log"))
         service.start(serve_command(project, project.root / ".venv/bin"), project.root)
-        try:
+        with closing(service):
             if not service.has_started():
                 service.print_log("It is adopted, but it did not start")
                 return False
-        finally:
-            service.stop()
         lines = service.log.read_text(errors="replace").splitlines()
     for warning in (json.loads(line) for line in lines if ',"logger":"worker",' in line[:99]):
         why = warning["message"].rpartition(": set ")[0]
