@@ -15,6 +15,7 @@ class Handler:
     """What pools and clients know of the request that they work for. See worker/request.py."""
 
     stage = "working"  # then "streaming" once its reply has begun, and then "replied"
+    can_be_shed = False  # if not, its waits are first come, first served
     served_by: tuple[str, ...] = ()  # the pools in which it has had a place
     thread: int | None = None  # while it runs on one
     owner: int | None = None  # under WSGI, the one thread or greenlet that works for it
@@ -22,10 +23,6 @@ class Handler:
     has_stored = False  # so that a retry would store it twice
     name: Callable[[], tuple[str, str]]  # the method and the route
     has_client: Callable[[], bool]
-
-    def can_be_shed(self) -> bool:
-        """If not, its waits are first come, first served."""
-        return False
 
     def may_have_stored(self) -> bool:
         """For a transaction that fails, while others of the request may go on to commit."""
@@ -72,7 +69,7 @@ class Pool:
     def ticket(self) -> Ticket:
         """For the running request. Only its first wait here can be cut short."""
         handler = running_handler()
-        if not (handler and handler.can_be_shed()):
+        if not (handler and handler.can_be_shed):
             return Ticket(is_committed=True)
         is_committed = self.reason in handler.served_by or handler.stage != "working"
         return Ticket(" ".join(handler.name()), is_committed, handler)

@@ -13,7 +13,12 @@ from dotenv.variables import Variable, parse_variables
 
 from headroom_runtime.errors import ConfigError
 
-hidden: set[Path] = set()  # resolved paths, which read as empty in this process
+_hidden: set[Path] = set()
+
+
+def hide(path: Path) -> None:
+    """From now on it reads as empty in this process."""
+    _hidden.add(path.resolve())
 
 
 def read(path: Path, encoding: str = "utf-8-sig") -> dict[str, str]:
@@ -35,7 +40,7 @@ def read(path: Path, encoding: str = "utf-8-sig") -> dict[str, str]:
 
 def _text(path: Path, encoding: str) -> str:
     try:
-        return "" if path.resolve() in hidden else path.read_text(encoding)
+        return "" if path.resolve() in _hidden else path.read_text(encoding)
     except (FileNotFoundError, IsADirectoryError):  # some call their virtual environment .env
         return ""
     except OSError as error:

@@ -34,7 +34,7 @@ def is_known(distribution: str, feature: str, known: str = "") -> bool:
         version = metadata.version(distribution)
         if SpecifierSet(known).contains(version, prereleases=True):
             return True
-    except (metadata.PackageNotFoundError, ValueError):
+    except (ImportError, OSError, ValueError):
         version = "of no known version"
     logging.getLogger("worker").warning(
         "%s is off, as it needs %s%s and this one is %s", feature, distribution, known, version

@@ -22,7 +22,7 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
     def open_unless_hidden(file: Any, **options: Any) -> IO[Any]:
         return StringIO() if Path(file).resolve() == hidden else Path(file).open(**options)
 
-    env_file.hidden.add(hidden)
+    env_file.hide(hidden)
     DotEnv.parse = parse_unless_hidden  # type: ignore[assignment,method-assign]
     with suppress(ImportError):  # django-environ has a parser of its own
         vars(import_module("environ.environ"))["open"] = open_unless_hidden

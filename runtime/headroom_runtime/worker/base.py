@@ -194,9 +194,6 @@ class SlotWorker(Worker):  # type: ignore[misc]
     def has_slot(self) -> bool:
         return self.ppid == os.getppid() and self.generation.is_served_by(self.slot, self.pid)
 
-    def is_wanted(self) -> bool:
-        return bool(self.alive) and self.has_slot()
-
     def drain_deadline(self) -> float:
         """In a shutdown, requests have already had their time while nginx drained."""
         try:

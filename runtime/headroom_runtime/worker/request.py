@@ -102,6 +102,7 @@ class Request(Handler):
             yield partial(self.answer, error_head(503, "" if is_repeat else refusal))
         else:
             self.is_admitted = self.must_be_counted = True
+            self.can_be_shed = state.plan.max_queue_time > 0
 
     def _wait_for_room(self) -> Generator[Step, None, str]:
         """Gives the limit that refuses it, if any."""
@@ -126,9 +127,8 @@ class Request(Handler):
         if spans:
             parent, new_id = self.lone_traceparent(), self.token.decode()
             if parent is None or not spans.skip(new_id, parent):
-                self.span = spans.begin(
-                    new_id, self.method, self.path, self.headers(), self.arrived
-                )
+                headers = self.headers()
+                self.span = spans.begin(new_id, self.method, self.path, headers, self.arrived)
         if ledger.budget.random() < ledger.budget.gate:
             weight = ledger.budget.weigh(self.method, self.path.encode())
             if weight:
@@ -189,9 +189,6 @@ class Request(Handler):
 
     def name(self) -> tuple[str, str]:
         return self.method if self.method in METHODS else "other", self.route()
-
-    def can_be_shed(self) -> bool:
-        return bool(self.state.plan.max_queue_time)
 
     def time_left(self) -> float:
         return self.arrived + self.state.plan.time_for_calls - time()

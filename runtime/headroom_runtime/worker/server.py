@@ -61,8 +61,8 @@ class Server:
         forks.in_each_child(self._become_child)
 
     def beats(self) -> Iterator[None]:
-        while self.worker.is_wanted():
-            self.monitor.recycle_if_worn()
+        while self.worker.alive and self.worker.has_slot():
+            self.monitor.recycler.check(self.state.limits.started, self.monitor.reports.stuck)
             yield
         if not self.worker.has_slot():
             self.state.limits.shared = SharedCounts()

@@ -11,12 +11,8 @@ from headroom_runtime.worker.base import SlotWorker
 
 
 class Worker(SlotWorker, UvicornWorker):  # type: ignore[misc]
-    CONFIG_KWARGS: ClassVar[dict[str, Any]] = {
-        "interface": "asgi3",
-        # nginx sees to these.
-        "access_log": False,
-        "proxy_headers": False,
-    }
+    # nginx has already dealt with the proxies' headers.
+    CONFIG_KWARGS: ClassVar[dict[str, Any]] = {"interface": "asgi3", "proxy_headers": False}
 
     @property
     def should_exit(self) -> bool:

@@ -56,7 +56,9 @@ class Exchange(Reply):
                 self.end(time())
             self.end_span()
             self.release()
-            self.connection.forget(self)
+            # Its unread body is discarded, or the end of the connection would never be seen.
+            self.is_complete = True
+            self.connection.transport.resume_reading()
             server.tasks.discard(self.task)
             # Now, as a task that it started may keep it in memory.
             self.task, self.scope, self.body = None, {}, b""

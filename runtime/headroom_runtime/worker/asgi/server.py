@@ -18,12 +18,12 @@ from uvicorn.server import ServerState
 from headroom_runtime.admission.async_pool import AsyncPool
 from headroom_runtime.admission.loop_queue import BEAT
 from headroom_runtime.admission.pools import Handler
-from headroom_runtime.config.versions import is_known
 from headroom_runtime.telemetry.costs.on_asyncio import TaskMeter, measure_executors
 from headroom_runtime.worker.app import forks
 from headroom_runtime.worker.asgi import jobs, thread_pool
 from headroom_runtime.worker.asgi.exchange import Exchange
 from headroom_runtime.worker.asgi.http.connection import Connection
+from headroom_runtime.worker.asgi.http.scope import knows_fastapi
 from headroom_runtime.worker.asgi.http.websockets import WebSockets
 from headroom_runtime.worker.asgi.queue import TaskQueue
 from headroom_runtime.worker.base import SlotWorker
@@ -88,7 +88,7 @@ class AsgiServer(Server):
             raise RuntimeError("the app's lifespan failed")
         self.app_state = lifespan.state
         self.open()
-        self.hides_from_fastapi = self.state.spans and is_known("fastapi", "silencing its spans")
+        self.hides_from_fastapi = knows_fastapi() and self.state.spans
         for _ in self.beats():
             self.beat()
             await asyncio.sleep(BEAT)

@@ -60,9 +60,6 @@ class Monitor:
             self.state.metrics.observe_worker(self.profiler.cpu, self.recycler.memory())
             _count_before_timeout(self.state.limits.running)
 
-    def recycle_if_worn(self) -> None:
-        self.recycler.check(self.state.limits.started, self.reports.stuck)
-
     def stop(self) -> None:
         if self.profiler:
             self.profiler.stop()

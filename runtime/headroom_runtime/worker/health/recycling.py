@@ -47,7 +47,8 @@ class Recycler:
         if self.asked:
             if not self.wanted.is_symlink():
                 log.error("this worker's successor did not start (see above), so it keeps serving")
-                self._try_later()
+                fcntl.lockf(self.lock, fcntl.LOCK_UN)
+                self.asked, self.not_before = False, monotonic() + PAUSE_AFTER_FAILURE
         elif (reason := stuck or self._reason(requests)) and monotonic() > self.not_before:
             try:  # unlike `flock`, this lock does not pass to a forked child
                 fcntl.lockf(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -58,10 +59,6 @@ class Recycler:
             log.log(level, "replacing worker %d: %s", os.getpid(), reason)
             self.asked = True
             os.kill(os.getppid(), signal.SIGTTIN)
-
-    def _try_later(self) -> None:
-        fcntl.lockf(self.lock, fcntl.LOCK_UN)
-        self.asked, self.not_before = False, monotonic() + PAUSE_AFTER_FAILURE
 
     def _reason(self, requests: int) -> str | None:
         if requests >= self.max_requests:

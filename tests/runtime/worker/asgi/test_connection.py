@@ -3,7 +3,7 @@
 import asyncio
 import math
 import socket
-from unittest.mock import Mock
+from unittest.mock import Mock, call
 
 import pytest
 
@@ -14,16 +14,18 @@ from headroom_runtime.worker.asgi.server import AsgiServer
 REQUEST = b"GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n"
 
 
-@pytest.mark.parametrize("is_whole", [True, False])
-def test_a_request_never_starts_while_the_last_reply_is_being_written(is_whole):
-    server, transport = Mock(), Mock()
-    server.new_exchange.return_value = Mock(is_whole=is_whole, is_head_sent=True)
+def test_a_request_does_not_start_while_the_last_reply_is_being_written():
+    server, first, second = Mock(), Mock(is_whole=False), Mock()
+    server.new_exchange.side_effect = first, second
+    server.loop.call_soon = lambda callback, context: context.run(callback)
     connection = Connection(server)
-    connection.connection_made(transport)
+    connection.connection_made(Mock())
     connection.data_received(REQUEST)
     connection.data_received(REQUEST)
-    assert server.start.call_count == (2 if is_whole else 1)
-    assert transport.close.called != is_whole and not transport.write.called
+    assert server.start.call_args_list == [call(first)]
+    first.is_whole = True
+    connection.take_next()
+    assert server.start.call_args_list == [call(first), call(second)]
 
 
 @pytest.mark.parametrize("done", [False, True])

@@ -54,7 +54,7 @@ def test_an_unknown_fastapi_loses_only_the_prefixes(monkeypatch, request, caplog
     request.addfinalizer(is_known.cache_clear)
     monkeypatch.setattr(metadata, "version", lambda _name: "1.0.0")
     assert [label("/v1/books/1"), label("/v1/books/2")] == ["/books/{id}", "/books/{id}"]
-    assert caplog.text.count("naming routes with their routers' prefixes is off") == 1
+    assert caplog.text.count("labelling routes with their prefixes") == 1
 
 
 def test_a_fastapi_that_has_changed_fails_no_request(monkeypatch):

@@ -1,10 +1,11 @@
 """One kept-alive connection from nginx to an ASGI app. The `on_` methods are httptools' callbacks.
 
-nginx sends a request only once it has the whole of the last reply, and only nginx closes.
+A request starts once nginx has the whole of the last reply, and only nginx closes a connection.
 """
 
 import asyncio
 import logging
+from contextvars import copy_context
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -24,12 +25,13 @@ def _header_name(name: bytes) -> bytes:
 
 
 class Connection(asyncio.Protocol):
-    exchange: Any = None  # the latest, for as long as it runs
-    is_new = False  # that one has yet to start
+    arriving: Any = None  # the exchange whose bytes are being read
+    exchange: Any = None  # the one that was last started
     writable: asyncio.Event | None = None  # while the transport's buffer is full
 
     def __init__(self, server: Any) -> None:
-        self.server = server
+        self.server, self.no_request = server, copy_context()
+        self.waiting: list[Any] = []
         self.parser: Any = HttpRequestParser(self)
 
     def connection_made(self, transport: Any) -> None:
@@ -38,7 +40,8 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, _error: Exception | None) -> None:
         self.server.connections.discard(self)
-        exchange, self.exchange, self.parser = self.exchange, None, None  # or each keeps the other
+        exchange, self.waiting = self.exchange, []
+        self.arriving = self.exchange = self.parser = None  # or each would keep the other alive
         # The clean-up of one whose reply is whole must not be cancelled.
         if exchange and (exchange.more_body or not exchange.is_whole):
             exchange.lose_client()
@@ -54,7 +57,7 @@ class Connection(asyncio.Protocol):
 
     def shutdown(self) -> None:
         """At the end of a drain, as uvicorn's WebSockets are asked too."""
-        if not self.exchange:
+        if not self.exchange or self.exchange.is_complete:
             self.transport.close()
 
     def data_received(self, data: bytes) -> None:
@@ -68,9 +71,18 @@ class Connection(asyncio.Protocol):
         except HttpParserUpgrade:
             if dict(self.headers).get(b"upgrade", b"").lower() == b"websocket":
                 return self._hand_over()
-        if self.is_new:
-            self.is_new = False
+        self._start_next()
+
+    def _start_next(self) -> None:
+        if self.waiting and (not self.exchange or self.exchange.is_whole):
+            self.exchange = self.waiting.pop(0)
             self.server.start(self.exchange)
+
+    def take_next(self) -> None:
+        """Call once a reply is whole."""
+        self.transport.resume_reading()
+        if self.waiting:  # it must not inherit the ContextVars of the request that is ending
+            self.server.loop.call_soon(self._start_next, context=self.no_request)
 
     def _hand_over(self) -> None:
         """To uvicorn, which reads the handshake for itself."""
@@ -83,8 +95,6 @@ class Connection(asyncio.Protocol):
         websocket.data_received(b"\r\n".join([*lines, b"", b""]))
 
     def on_message_begin(self) -> None:
-        if self.exchange and not self.exchange.is_whole:
-            raise ValueError("two replies would be mixed")
         self.url = b""
         self.headers: list[tuple[bytes, bytes]] = []
 
@@ -110,22 +120,16 @@ class Connection(asyncio.Protocol):
             "headers": self.headers,
             "state": self.server.app_state.copy(),
         }
-        self.exchange, self.is_new = self.server.new_exchange(self, scope), True
+        self.arriving = self.server.new_exchange(self, scope)
+        self.waiting.append(self.arriving)
 
     def on_body(self, body: bytes) -> None:
-        if (exchange := self.exchange) and not exchange.is_complete:
-            exchange.body += body
-            if len(exchange.body) > MOST_BYTES_UNREAD:
+        if not self.arriving.is_complete:
+            self.arriving.body += body
+            if len(self.arriving.body) > MOST_BYTES_UNREAD:
                 self.transport.pause_reading()
-            exchange.wake()
+            self.arriving.wake()
 
     def on_message_complete(self) -> None:
-        if exchange := self.exchange:
-            exchange.more_body = False
-            exchange.wake()
-
-    def forget(self, exchange: object) -> None:
-        """Its unread body is discarded, or the end of the connection would never be seen."""
-        if self.exchange is exchange:
-            self.exchange = None
-            self.transport.resume_reading()
+        self.arriving.more_body = False
+        self.arriving.wake()

@@ -125,9 +125,9 @@ class Reply(Request):
         # With some of its body still to come, the app may go on reading the connection.
         data = self.unsent_head(head, closes=self.more_body or self.state.is_draining) + data
         if is_all:
-            self.is_whole = True
             self.end(now)
-            self.connection.transport.resume_reading()
+            self.is_whole = True
+            self.connection.take_next()
         elif data:
             self.written_at = now
         self.connection.transport.write(data)

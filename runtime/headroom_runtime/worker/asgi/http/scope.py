@@ -35,6 +35,11 @@ def _origin(scheme: bytes, host_header: bytes) -> tuple[str, tuple[str, int]]:
     return scheme.decode(), (host, int(port))
 
 
+def knows_fastapi() -> bool:
+    """Ask before the first request, as finding out reads files."""
+    return is_known("fastapi", "labelling routes with their prefixes, and muting its own spans")
+
+
 def route_of(scope: Any) -> str:
     if (path := getattr(scope.get("route"), "path", None)) is None:
         return django_routes.route_of(scope) or UNMATCHED
@@ -50,7 +55,7 @@ def route_of(scope: Any) -> str:
 def _inclusions(app: Any, _path: str, route_id: int) -> list[tuple[str, Any]]:
     """Its whole path and the pattern of that, for each time that the route is included."""
     routing = sys.modules.get("fastapi.routing")
-    if routing and is_known("fastapi", "naming routes with their routers' prefixes"):
+    if routing and knows_fastapi():
         with suppress(Exception):  # a label must not fail a request
             contexts = _contexts(routing, app)
             return [(x.path, x.path_regex) for x in contexts if id(x.original_route) == route_id]
