@@ -35,6 +35,8 @@ class Request(Handler):
     wait_in_loop_queue: Step  # sets `may_start`
     sleep: Callable[[float], Any]
     answer: Callable[..., Any]  # with a head, and perhaps a body, in place of the app
+    server: Any
+    state: State
     method: str
     path: str
     # What nginx says of it.
@@ -49,16 +51,13 @@ class Request(Handler):
     status = left = 0  # the second is what remains of the reply's length
     written_at = 0.0  # when nginx was last given a part of the reply, unless that was all of it
     is_whole = False  # nginx has every byte of the reply, whatever the app does next
+    ended = 0.0  # when the app's last word was, if its release comes later
     disconnected = False
     # What `release` gives back.
     attempt: int | None = None
     body_ticket: Ticket | None = None
     account: Account | None = None
     span: Any = None
-
-    def __init__(self, server: Any) -> None:
-        self.server = server
-        self.state: State = server.state
 
     def hold(self) -> None:
         self.is_held = True
@@ -75,7 +74,8 @@ class Request(Handler):
             self.hold()
             if state.queue.must_join or time() - self.arrived > state.behind_after:
                 yield self.wait_in_loop_queue
-        if self.may_start and self.disconnected and self.method in READ_ONLY:
+        may_start = self.may_start
+        if may_start and self.disconnected and self.method in READ_ONLY:
             limits.unstarted += 1
             yield partial(self.answer, error_head(503))
             return
@@ -90,7 +90,7 @@ class Request(Handler):
             self.served_by = ("threads",)
             for pause in state.attempts.begin_again(self.attempt):
                 yield partial(self.sleep, pause)
-        elif self.may_start is False:
+        elif may_start is False:
             yield partial(self.answer, error_head(503, "queue"))
             return
 
@@ -149,15 +149,15 @@ class Request(Handler):
 
     def count(self, ended: float) -> None:
         """Not if nginx is to write an error or cut the reply off, as `serve` counts those."""
-        if self.disconnected:
-            self.count_abandoned(ended)
-        elif self.must_be_counted:
+        if self.must_be_counted and not self.state.is_forked_child:
+            if self.disconnected:
+                return self.count_abandoned(ended)
             self.must_be_counted = False
             self.state.metrics.observe(self.name(), self.status, ended - self.arrived)
 
     def count_abandoned(self, now: float) -> None:
         """A client that hung up is told from a 504 by how soon nginx closed the connection."""
-        if self.must_be_counted and self.time_to_timeout(now) > 0:
+        if self.time_to_timeout(now) > 0:
             status = self.status if self.written_at else CLIENT_LEFT  # streams end this way
             self.state.metrics.observe(self.name(), status, now - self.arrived)
         self.must_be_counted = False
@@ -169,7 +169,9 @@ class Request(Handler):
 
     def release(self) -> None:
         """Call once for every request, however it has ended."""
-        state = self.state
+        state, self.stage = self.state, "replied"
+        if self.must_be_counted:
+            self.count(self.ended or time())
         if self.attempt is not None:
             state.attempts.end(self.attempt)
         state.limits.end(self)

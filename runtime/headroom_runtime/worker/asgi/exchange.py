@@ -6,6 +6,7 @@ from functools import partial
 from time import time
 from typing import Any
 
+from headroom_runtime.worker.app import forks
 from headroom_runtime.worker.asgi.http.commits import in_place_of_success
 from headroom_runtime.worker.asgi.http.connection import Connection
 from headroom_runtime.worker.asgi.http.reply import Reply
@@ -20,9 +21,8 @@ class Exchange(Reply):
     task: asyncio.Task[None] | None = None
 
     def __init__(self, server: Any, connection: Connection, scope: Any) -> None:
-        super().__init__(server)
-        self.connection, self.scope = connection, scope
-        self.method, self.path = scope["method"], scope["path"]
+        self.server, self.state, self.connection = server, server.state, connection
+        self.scope, self.method, self.path = scope, scope["method"], scope["path"]
 
     async def run(self) -> None:
         server, scope = self.server, self.scope
@@ -51,10 +51,10 @@ class Exchange(Reply):
                 await self.send_withheld()
             await self.fail()
         finally:
-            self.end_if_forked()
-            if self.stage != "replied":
-                self.end(time())
-            self.end_span()
+            if self.state.is_forked_child:
+                forks.end_child(None)
+            if self.span:
+                self.end_span()
             self.release()
             # Its unread body is discarded, or the end of the connection would never be seen.
             self.is_complete = True

@@ -120,12 +120,6 @@ class AsgiServer(Server):
         task = self.lifespan_task
         return jobs.await_stack(task) if task and not asyncio.current_task(self.loop) else None
 
-    def start(self, exchange: Exchange) -> None:
-        task = self.loop.create_task(exchange.run())
-        if not task.done():  # it may be, if the app has made tasks start eagerly
-            exchange.task = task
-            self.tasks.add(task)
-
     def new_websocket(self) -> Any:
         protocol = self.config.ws_protocol_class
         return protocol(config=self.config, server_state=self.shared, app_state=self.app_state)

@@ -12,7 +12,7 @@ from gunicorn.http.wsgi import FileWrapper
 
 from headroom_runtime.logs import request_id
 from headroom_runtime.telemetry.metrics.files import UNMATCHED
-from headroom_runtime.worker.app import django_routes
+from headroom_runtime.worker.app import django_routes, forks
 from headroom_runtime.worker.proxy import prefix
 from headroom_runtime.worker.proxy.protocol import PROBES, READ_ONLY, public_address
 from headroom_runtime.worker.wsgi.reply import Reply
@@ -28,11 +28,9 @@ PROBE_LINES = tuple(
 class Exchange(Reply):
     may_have_left = False  # it has queued, and nothing has shown that nginx still waits
     _route = UNMATCHED
-    _ended = 0.0
 
     def __init__(self, server: Any, sock: socket.socket) -> None:
-        super().__init__(server)
-        self.sock = sock
+        self.server, self.state, self.sock = server, server.state, sock
 
     def hold_unread(self, first_bytes: bytes) -> float:
         """So it waits at less cost than on a greenlet or a thread. Gives its age."""
@@ -54,7 +52,8 @@ class Exchange(Reply):
         try:
             self.begin()
             body = self.server.app(environ, self.start_response)
-            self.end_if_forked()
+            if self.state.is_forked_child:
+                forks.end_child(None)
             for data in body:
                 self.write(data)
                 if self.is_whole and type(body) is FileWrapper:  # read no more than is needed
@@ -69,7 +68,7 @@ class Exchange(Reply):
             self._close(body)
 
     def _close(self, body: object) -> None:
-        self._ended, self.stage = time(), "replied"
+        self.ended, self.stage = time(), "replied"
         try:
             if close := getattr(body, "close", None):
                 close()
@@ -77,7 +76,8 @@ class Exchange(Reply):
             self.end_if_forked(error)
             log.exception("the app raised an exception after its reply")
         self.end_if_forked()
-        self.end_span()
+        if self.span:
+            self.end_span()
 
     def take_steps(self) -> None:
         for step in self.admit():
@@ -86,11 +86,6 @@ class Exchange(Reply):
     def look_for_client(self) -> None:
         if self.may_start and self.method in READ_ONLY:
             self.disconnected = not self.has_client()
-
-    def release(self) -> None:
-        if self.is_admitted:
-            self.count(self._ended)
-        super().release()
 
     def read_forwarded(self) -> None:
         environ, script_name = self.environ, self.state.plan.script_name
@@ -104,8 +99,6 @@ class Exchange(Reply):
         environ["REMOTE_ADDR"] = environ["HTTP_X_FORWARDED_FOR"]
         server = public_address(environ["HTTP_HOST"], environ["wsgi.url_scheme"])
         environ["SERVER_NAME"], environ["SERVER_PORT"] = server
-        environ["wsgi.multithread"] = True
-        environ["wsgi.early_hints"] = lambda _: None  # most nginx versions take a 103 for a reply
         if script_name or "HTTP_X_FORWARDED_PREFIX" in environ:
             prefix.put_in_environ(environ, script_name)
             self.path = environ["PATH_INFO"]

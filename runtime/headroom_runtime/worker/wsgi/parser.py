@@ -17,11 +17,13 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from headroom_runtime.worker.proxy.protocol import is_forgery
 
 LARGEST_BODY_IN_MEMORY = 2**17
+# Most versions of nginx would take a 103 for the reply.
+OVERRIDES = {"wsgi.multithread": True, "wsgi.early_hints": lambda _headers: None}
 
 
 @cache
 def _constants(cfg: Any) -> WSGIEnvironment:
-    return {**base_environ(cfg), "SERVER_PROTOCOL": "HTTP/1.1", "SCRIPT_NAME": ""}
+    return {**base_environ(cfg), **OVERRIDES, "SERVER_PROTOCOL": "HTTP/1.1", "SCRIPT_NAME": ""}
 
 
 @lru_cache(256)
@@ -92,7 +94,7 @@ def read_request(data: bytes, sock: Any, cfg: Any) -> tuple[WSGIEnvironment, boo
     head = next(parser)
     head.headers = [header for header in head.headers if not is_forgery(header[0])]
     head.headers.append(("SCRIPT_NAME", ""))  # or gunicorn would refuse a path without the prefix
-    _, environ = create(head, sock, "", "", cfg)
+    environ = create(head, sock, "", "", cfg)[1] | OVERRIDES
     del environ["HTTP_SCRIPT_NAME"]
     is_large = int(environ.get("CONTENT_LENGTH", 0)) > LARGEST_BODY_IN_MEMORY
     if is_large or "HTTP_TRANSFER_ENCODING" in environ or "HTTP_UPGRADE" in environ:

@@ -3,13 +3,12 @@
 import asyncio
 import math
 import socket
-from unittest.mock import Mock, call
+from unittest.mock import Mock
 
 import pytest
 
 from headroom_runtime.worker.asgi.exchange import Exchange
 from headroom_runtime.worker.asgi.http.connection import Connection
-from headroom_runtime.worker.asgi.server import AsgiServer
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n"
 
@@ -22,17 +21,17 @@ def test_a_request_does_not_start_while_the_last_reply_is_being_written():
     connection.connection_made(Mock())
     connection.data_received(REQUEST)
     connection.data_received(REQUEST)
-    assert server.start.call_args_list == [call(first)]
+    assert first.run.called and not second.run.called
     first.is_whole = True
-    connection.take_next()
-    assert server.start.call_args_list == [call(first), call(second)]
+    connection.start_next_soon()
+    assert second.run.called
 
 
 @pytest.mark.parametrize("done", [False, True])
 def test_a_task_that_ended_eagerly_is_not_waited_for_at_shutdown(done):
     server = Mock(tasks=set())
     server.loop.create_task.return_value.done.return_value = done
-    AsgiServer.start(server, Mock())
+    Connection(server).data_received(REQUEST)
     assert bool(server.tasks) != done
 
 

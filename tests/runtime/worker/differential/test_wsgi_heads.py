@@ -24,7 +24,7 @@ OUR_FRAMING = ("transfer-encoding: chunked", "x-accel-buffering: no", "")
 def test_the_same_headers_are_kept_and_the_body_is_framed_alike(method, status, headers):
     theirs = Response(Mock(method=method, version=(1, 1)), None, None)
     theirs.start_response(status, headers)
-    ours = Reply(Mock())
+    ours = Reply()
     ours.method, ours.route = method, Mock()
     ours.start_response(status, headers)
 

@@ -32,6 +32,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, server: Any) -> None:
         self.server, self.no_request = server, copy_context()
         self.waiting: list[Any] = []
+        self.url, self.headers = b"", list[tuple[bytes, bytes]]()
         self.parser: Any = HttpRequestParser(self)
 
     def connection_made(self, transport: Any) -> None:
@@ -69,34 +70,33 @@ class Connection(asyncio.Protocol):
                 self.transport.write(error_head(400).closing())
             return self.transport.close()  # type: ignore[no-any-return]
         except HttpParserUpgrade:
-            if dict(self.headers).get(b"upgrade", b"").lower() == b"websocket":
+            if dict(self.arriving.scope["headers"]).get(b"upgrade", b"").lower() == b"websocket":
                 return self._hand_over()
         self._start_next()
 
     def _start_next(self) -> None:
         if self.waiting and (not self.exchange or self.exchange.is_whole):
-            self.exchange = self.waiting.pop(0)
-            self.server.start(self.exchange)
+            exchange = self.exchange = self.waiting.pop(0)
+            task = self.server.loop.create_task(exchange.run())
+            if not task.done():  # it may be, if the app has made tasks start eagerly
+                exchange.task = task
+                self.server.tasks.add(task)
 
-    def take_next(self) -> None:
-        """Call once a reply is whole."""
-        self.transport.resume_reading()
-        if self.waiting:  # it must not inherit the ContextVars of the request that is ending
-            self.server.loop.call_soon(self._start_next, context=self.no_request)
+    def start_next_soon(self) -> None:
+        """Its task must not inherit the ContextVars of the request that is ending."""
+        self.server.loop.call_soon(self._start_next, context=self.no_request)
 
     def _hand_over(self) -> None:
         """To uvicorn, which reads the handshake for itself."""
-        lines = [b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)]
-        lines += [b"%b: %b" % header for header in self.headers]
+        scope = self.arriving.scope
+        target = b"?".join(filter(None, (scope["raw_path"], scope["query_string"])))
+        lines = [b"%b %b HTTP/1.1" % (self.parser.get_method(), target)]
+        lines += [b"%b: %b" % header for header in scope["headers"]]
         self.connection_lost(None)
         websocket = self.server.new_websocket()
         self.transport.set_protocol(websocket)
         websocket.connection_made(self.transport)
         websocket.data_received(b"\r\n".join([*lines, b"", b""]))
-
-    def on_message_begin(self) -> None:
-        self.url = b""
-        self.headers: list[tuple[bytes, bytes]] = []
 
     def on_url(self, url: bytes) -> None:
         self.url += url
@@ -122,6 +122,7 @@ class Connection(asyncio.Protocol):
         }
         self.arriving = self.server.new_exchange(self, scope)
         self.waiting.append(self.arriving)
+        self.url, self.headers = b"", []
 
     def on_body(self, body: bytes) -> None:
         if not self.arriving.is_complete:
@@ -132,4 +133,5 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         self.arriving.more_body = False
-        self.arriving.wake()
+        if self.arriving.news:
+            self.arriving.wake()

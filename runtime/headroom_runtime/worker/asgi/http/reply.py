@@ -26,7 +26,7 @@ class Reply(Request):
     connection: Connection
     # The request's body.
     body, more_body = b"", True
-    has_news = False
+    said_more_body = True  # in the last message that the app received
     news: asyncio.Event | None = None  # most handlers never wait for a body, and need none
     # The reply.
     is_complete = False  # the app has said that it is done
@@ -34,7 +34,6 @@ class Reply(Request):
     withheld: WithheldMessages | None = None  # if a transaction was open when a success began
 
     def wake(self) -> None:
-        self.has_news = True
         if self.news:
             self.news.set()
             self.news = None
@@ -42,26 +41,26 @@ class Reply(Request):
     async def receive(self) -> Any:
         if not (self.disconnected or self.is_complete):
             self.connection.transport.resume_reading()
-            if not self.has_news:
+            if not self.body and self.more_body == self.said_more_body:
                 self.news = self.news or asyncio.Event()
                 await self.news.wait()
-            self.has_news = False
         if self.disconnected or self.is_complete:
             return {"type": "http.disconnect"}
-        body, self.body = self.body, b""
+        body, self.body, self.said_more_body = self.body, b"", self.more_body
         return {"type": "http.request", "body": body, "more_body": self.more_body}
 
     async def send(self, message: Any, may_withhold: bool = True) -> None:
         if (self.open_transactions or self.withheld) and may_withhold:
             return await self._send_or_withhold(message)
+        head, kind = self.head, message["type"]
+        if not head and kind == "http.response.start":
+            return self._start(message["status"], message.get("headers", ()))
         if self.connection.writable and not self.disconnected:
             await self.connection.writable.wait()
-        if not self.head and message["type"] == "http.response.start":
-            self._start(message["status"], message.get("headers", ()))
-        elif self.head and message["type"] == "http.response.body" and not self.is_complete:
-            self._write(self.head, message.get("body", b""), not message.get("more_body"))
+        if head and kind == "http.response.body" and not self.is_complete:
+            self._write(head, message.get("body", b""), not message.get("more_body"))
         elif not self.disconnected:
-            raise RuntimeError(f"the app sent {message['type']} out of turn")
+            raise RuntimeError(f"the app sent {kind} out of turn")
 
     async def _send_or_withhold(self, message: Any) -> None:
         if not self.withheld and message.get("status", 500) < 400:
@@ -78,65 +77,61 @@ class Reply(Request):
     def _start(self, status: int, headers: Any) -> None:
         if not 200 <= status < 600:  # after a 1xx, nginx would wait for the real reply
             raise ValueError(f"{status} cannot be the status of a whole reply")
-        pairs, self.failure_status = [*map(tuple, headers)], 502  # if one is invalid
+        pairs = [*map(tuple, headers)]
         try:
             head = _head(self.method, status, *pairs)
-        except TypeError:  # they cannot be hashed
+        except Exception:  # they cannot be hashed, or one is invalid
+            self.failure_status = 502
             head = _head.__wrapped__(self.method, status, *pairs)
-        self.failure_status = 500
+            self.failure_status = 500
         self.start_reply(head)
         # The head of a small reply waits for its body, as it would in nginx.
-        if not (head.has_body and 0 < self.left < heads.SMALL_BODY):
-            self._write(head, b"", is_last=False)
+        if head.has_body and 0 < self.left < heads.SMALL_BODY:
+            return
+        self._write(head, b"", is_last=False)
         if self.method == "HEAD" or (head.is_chunked and not head.has_body):
             asyncio.get_running_loop().call_soon(self.lose_client)  # or a stream might never end
 
     def _write(self, head: Head, data: bytes, is_last: bool) -> None:
         if type(data) is not bytes:  # what is no buffer must fail before it is counted as sent
             data = bytes(memoryview(data or b""))
+        left = self.left - len(data)
         if self.method == "HEAD":
-            data, self.left = b"", 0
+            data, left = b"", 0
         elif head.is_chunked:
-            data = heads.chunk(data) + heads.LAST_CHUNK if is_last else heads.chunk(data)
-        elif len(data) <= self.left:
-            self.left -= len(data)
-        elif not self.disconnected:
+            data, left = heads.chunk(data) + heads.LAST_CHUNK if is_last else heads.chunk(data), 0
+        elif left < 0 and not self.disconnected:
             self._write(head, b"", is_last=False)
             raise RuntimeError("the reply is longer than its Content-Length")
-        if not self.is_whole:  # after that, the connection serves the next request
-            is_all = is_last if head.is_chunked else not self.left
-            self._put(head, data, is_all or not head.has_body)
-        if is_last and self.disconnected:
-            self.end(time())
-        elif is_last and self.left:
-            raise RuntimeError("the reply is shorter than its Content-Length")
-        elif is_last:
-            self.is_complete = True
-            self.wake()
-            self.end_span()  # background tasks may follow
-
-    def _put(self, head: Head, data: bytes, is_all: bool) -> None:
-        now = time()
-        is_first_of_many = not (self.is_head_sent or is_all)
+        self.left = left
+        now, connection = time(), self.connection
+        is_all = not head.has_body or (is_last if head.is_chunked else not left)
+        is_first_of_many = not (is_all or self.is_head_sent)
         if is_first_of_many or now - (self.written_at or self.arrived) > LONG_SILENCE:
             self.has_client()
         if self.disconnected:
+            if is_last:
+                self.stage = "replied"
+                self.count(now)
             return
-        # With some of its body still to come, the app may go on reading the connection.
-        data = self.unsent_head(head, closes=self.more_body or self.state.is_draining) + data
-        if is_all:
-            self.end(now)
-            self.is_whole = True
-            self.connection.take_next()
-        elif data:
-            self.written_at = now
-        self.connection.transport.write(data)
-
-    def end(self, now: float) -> None:
-        """Counted now, as background tasks may follow."""
-        self.stage = "replied"
-        if not self.state.is_forked_child:
-            self.count(now)
+        if not self.is_whole:  # after that, the connection serves the next request
+            # With some of its body still to come, the app may go on reading the connection.
+            data = self.unsent_head(head, self.more_body or self.state.is_draining) + data
+            if is_all:
+                self.count(now)  # not at its release, as background tasks may follow
+                self.is_whole, self.stage = True, "replied"
+                connection.transport.resume_reading()
+                if connection.waiting:
+                    connection.start_next_soon()
+            elif data:
+                self.written_at = now
+            connection.transport.write(data)
+        if is_last and left:
+            raise RuntimeError("the reply is shorter than its Content-Length")
+        self.is_complete = is_last
+        if is_last and (self.news or self.span):
+            self.wake()
+            self.end_span()
 
     async def answer(self, head: Head, body: bytes = b"") -> None:
         self.start_reply(head)

@@ -41,10 +41,11 @@ def knows_fastapi() -> bool:
 
 
 def route_of(scope: Any) -> str:
-    if (path := getattr(scope.get("route"), "path", None)) is None:
+    route = scope.get("route")
+    if (path := getattr(route, "path", None)) is None:
         return django_routes.route_of(scope) or UNMATCHED
     # The route is as it was declared, without the prefixes that `include_router` added.
-    inclusions = _inclusions(scope.get("app"), path, id(scope["route"]))
+    inclusions = _inclusions(scope.get("app"), path, id(route))
     for full_path, pattern in inclusions:
         if len(inclusions) == 1 or pattern.match(scope["path"].removeprefix(scope["root_path"])):
             return full_path

@@ -25,7 +25,7 @@ class GreenletExchange(Exchange):
         self.look_for_client()
 
     def begin(self) -> None:
-        super().begin()
+        Exchange.begin(self)
         self.greenlet = gevent.getcurrent()
         self.owner = id(self.greenlet)  # what gevent has `threading.get_ident` give
         if self.account:
@@ -33,7 +33,7 @@ class GreenletExchange(Exchange):
 
     def release(self) -> None:
         self.greenlet = None  # one that anything refers to is not used again
-        super().release()
+        Exchange.release(self)
 
 
 class Connection(BaseConnection):
