@@ -27,6 +27,13 @@ def test_a_request_does_not_start_while_the_last_reply_is_being_written():
     assert second.run.called
 
 
+def test_a_requests_trailers_do_not_become_the_next_ones_headers():
+    server, chunked = Mock(), b"Transfer-Encoding: chunked\r\n\r\n0\r\nX-Admin: 1\r\n\r\n"
+    Connection(server).data_received(b"POST / HTTP/1.1\r\n" + chunked + REQUEST)
+    _, scope = server.new_exchange.call_args.args
+    assert (scope["method"], scope["headers"]) == ("GET", [(b"host", b"shop.test")])
+
+
 @pytest.mark.parametrize("done", [False, True])
 def test_a_task_that_ended_eagerly_is_not_waited_for_at_shutdown(done):
     server = Mock(tasks=set())

@@ -122,7 +122,6 @@ class Connection(asyncio.Protocol):
         }
         self.arriving = self.server.new_exchange(self, scope)
         self.waiting.append(self.arriving)
-        self.url, self.headers = b"", []
 
     def on_body(self, body: bytes) -> None:
         if not self.arriving.is_complete:
@@ -132,6 +131,7 @@ class Connection(asyncio.Protocol):
             self.arriving.wake()
 
     def on_message_complete(self) -> None:
+        self.url, self.headers = b"", []  # not before its trailers, or the next would get those
         self.arriving.more_body = False
         if self.arriving.news:
             self.arriving.wake()
