@@ -28,7 +28,7 @@ QUICK_TESTS := benchmarks/test_shootout_page docs/test_readme nginx/test_forward
 	$(addprefix loadtest/,engine/test_pacing options/test_config report/test_reports \
 		wire/test_tally test_imports test_manual test_result) \
 	$(addprefix runtime/,test_importing admission/test_adapters admission/test_simulated \
-		test_plan config/test_settings telemetry/test_metrics worker/differential/test_against_stock)
+		config/test_settings test_plan telemetry/test_metrics worker/differential/test_against_stock)
 
 test-quick: lint ## the decisions, the manual and a few real servers, in under three minutes
 	.venv/bin/pytest -n 3 -m "not alone" $(QUICK_TESTS:%=tests/%.py)
