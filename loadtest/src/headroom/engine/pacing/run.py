@@ -15,6 +15,7 @@ from locust.env import Environment
 from locust.exception import CatchResponseError
 
 from headroom.engine.http import replies
+from headroom.engine.http.deadlines import deadlines
 from headroom.engine.pacing import timetable
 from headroom.engine.pacing.clock import TICK, Clock
 from headroom.engine.recorder import Recorder, Slot
@@ -266,6 +267,7 @@ class Run:
             return
         self.over = True
         self._open.clear()
+        deadlines.clear()  # or users that time out would send again, and hold up their own end
         self._users.kill()
         users = self._environment.runner.user_greenlets
         users.kill(timeout=_TIME_FOR_ON_STOP)
