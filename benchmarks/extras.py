@@ -14,7 +14,8 @@ WORKER = "runtime/headroom_runtime/worker"
 READS_REQUEST_ID = {"flask": "wsgi/exchange.py", "fastapi": "asgi/http/scope.py"}
 CUTS = [
     (f"{WORKER}/request.py", r"(self\.)?state\.metrics\.(in_flight|observe\().*", "pass"),
-    ("nginx/nginx.conf", r"\w+_header X-Request-ID[^;]*;", ""),
+    # nginx must still give the workers the id, as they count a request's attempts by it.
+    ("nginx/nginx.conf", r"(add|proxy_hide)_header X-Request-ID[^;]*;", ""),
 ]
 
 
