@@ -60,6 +60,8 @@ class Plan:
     name: str
     time_for_calls: float
     slo_latency: float | None
+    native_threads: int
+    preload: bool
     traces: bool = False
 
 
@@ -130,7 +132,15 @@ def make_plan(
         # The rest is for the request to say what failed, before nginx answers with 504.
         time_for_calls=settings.request_timeout - min(settings.request_timeout / 10, 0.25),
         slo_latency=settings.slo_latency,
+        native_threads=share_of_cpus(settings, machine, workers),
+        preload=settings.preload,
     )
+
+
+def share_of_cpus(settings: Settings, machine: Machine, processes: int) -> int:
+    """For each one's native threads. These take little memory, so a large host is not capped."""
+    cpus = min(settings.app_cpus or machine.quota or machine.affinity, machine.affinity)
+    return max(math.ceil(cpus) // processes, 1)
 
 
 def _usable_cpus(settings: Settings, machine: Machine) -> tuple[int, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from headroom_runtime.config import env_file, parsers
+from headroom_runtime.config import env_file, native_threads, parsers
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
 
@@ -56,7 +56,8 @@ def _defaults(table: Mapping[str, object], path: Path) -> dict[str, str]:
     if not isinstance(given, dict):
         raise ConfigError(f'{where} must be a table, with lines like WORKER_MODEL = "threads"')
     defaults = {name.upper(): str(value) for name, value in given.items()}
-    if unknown := defaults.keys() - {spec.name.upper() for spec in fields(Settings)}:
+    known = {*(spec.name.upper() for spec in fields(Settings)), *native_threads.VARIABLES}
+    if unknown := defaults.keys() - known:
         raise ConfigError(f"{where} has {min(unknown)}, which is not in docs/settings.md")
     return defaults
 

@@ -34,6 +34,22 @@ def test_workers_follow_the_usable_cpus_and_say_why(given_, workers, reason):
     assert reason in plan(**given_).explanation
 
 
+@pytest.mark.parametrize(
+    ("given_", "share"),
+    [
+        ({"affinity": 2}, 1),
+        ({"affinity": 16, "web_concurrency": 1}, 16),
+        ({"affinity": 16, "web_concurrency": 5}, 3),
+        ({"affinity": 64, "quota": 4, "web_concurrency": 1}, 4),
+        ({"affinity": 64, "quota": 0.5, "web_concurrency": 1}, 1),
+        ({"affinity": 64, "app_cpus": 4, "web_concurrency": 2}, 2),
+        ({"affinity": 2, "app_cpus": 8, "web_concurrency": 1}, 2),
+    ],
+)
+def test_native_threads_share_the_usable_cpus(given_, share):
+    assert plan(**given_).native_threads == share
+
+
 @given(
     st.integers(1, 256),
     st.integers(256, 2**20),

@@ -112,7 +112,7 @@ def libraries(shared_folder):
     with locked(f"{folder}.lock"):
         if not (folder / "ready").exists():
             names = "django psycopg2-binary python-socketio requests opentelemetry-distro"
-            names += " django-environ"
+            names += " django-environ numpy threadpoolctl boto3"
             install = ["uv", "pip", "install", "--python", sys.executable, "--target", folder]
             run([*install, *names.split(), "opentelemetry-instrumentation-requests"], ROOT)
             (folder / "ready").touch()

@@ -105,6 +105,7 @@ class Settings(FromEnvironment):
     script_name: str | None = setting(None, parsers.prefix)
     proxy_cors_origins: tuple[str, ...] = setting((), parsers.origins)
     slo_latency: float | None = setting(None, parsers.timeout)
+    preload: bool = setting(False, parsers.boolean)
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert_file) != bool(self.tls_key_file):

@@ -14,9 +14,10 @@ from importlib import import_module
 from pathlib import Path
 
 from headroom_runtime import logs
+from headroom_runtime.config import native_threads
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError, ServiceError
-from headroom_runtime.plan import Machine, Plan, make_plan
+from headroom_runtime.plan import Plan, make_plan
 from headroom_runtime.project import Project, find_project, latency_limit
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.serve.monitoring.log_relay import Output, Relay
@@ -55,7 +56,7 @@ def launch(signals: Signals, description: str | None) -> int:
         settings = dataclasses.replace(settings, slo_latency=latency)
         extensions = [import_module(name) for name in project.extensions]
         most_workers = min((each.most_workers(environ) for each in extensions), default=None)
-        plan = make_plan(settings, project, _machine(), most_workers)
+        plan = make_plan(settings, project, cpus.machine(), most_workers)
         plan = dataclasses.replace(plan, traces=switch.is_on(environ))
         config = _in_effect(settings, plan)
         for module in extensions:
@@ -65,19 +66,13 @@ def launch(signals: Signals, description: str | None) -> int:
             return 0
         nginx = Nginx(settings, plan, project.root)
         preflight(settings)
-        usual_workers = make_plan(settings, project, _machine()).workers
+        usual_workers = make_plan(settings, project, cpus.machine()).workers
         warnings = [each.warning(environ, plan.workers, usual_workers) for each in extensions]
         warnings.append(switch.obstacle(environ))
         return _serve(project, nginx, signals, arguments.reload, list(filter(None, warnings)))
     except ConfigError as error:
         print(f"serve: {error}", file=sys.stderr)
         return 2
-
-
-def _machine() -> Machine:
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    open_files = 2**20 if files == resource.RLIM_INFINITY else files
-    return Machine(cpus.affinity(), cpus.cgroup_quota(), open_files, os.isatty(1))
 
 
 def _in_effect(settings: Settings, plan: Plan) -> dict[str, object]:
@@ -108,6 +103,8 @@ def _serve(
     project: Project, nginx: Nginx, signals: Signals, reload: bool, warnings: list[str]
 ) -> int:
     settings, plan = nginx.settings, nginx.plan
+    given = project.environ()
+    os.environ.update(native_threads.sizes(given, plan.native_threads))
     _tune_for_children(plan)
     output = Output(plan.log_format)
     logs.configure(plan.log_level, output)
@@ -117,7 +114,9 @@ def _serve(
             cleanup.callback(shutil.rmtree, run.path, ignore_errors=True)
             relay = Relay(run, output)
             cleanup.callback(relay.stop)
-            log.info(plan.explanation, extra={"workers": plan.workers, "cpus": plan.cpus})
+            threads = native_threads.explanation(given, plan.native_threads)
+            counts = {"workers": plan.workers, "cpus": plan.cpus}
+            log.info("%s; %s", plan.explanation, threads, extra=counts)
             log.info("headroom-runtime %s", version())
             if own := server_files.overridden(project.root):
                 log.info("using the project's own %s", ", ".join(own))

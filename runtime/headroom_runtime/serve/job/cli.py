@@ -26,10 +26,13 @@ from types import FrameType
 from typing import Any
 
 from headroom_runtime import logs
+from headroom_runtime.config import native_threads
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
+from headroom_runtime.plan import share_of_cpus
 from headroom_runtime.project import Project, find_project, with_dotenv
 from headroom_runtime.serve.job.background import Background
+from headroom_runtime.serve.startup import cpus
 from headroom_runtime.serve.version import version
 from headroom_runtime.telemetry.traces import switch
 from headroom_runtime.worker.app import forks
@@ -231,6 +234,14 @@ def _run(project: Project, settings: Settings, name: str, words: list[str]) -> i
     return status or report(FAILED if background.has_failed else 0)
 
 
+def _size_native_threads(project: Project, settings: Settings) -> None:
+    """A job has every usable CPU. With no limit on those, each library's own choice is best."""
+    given, machine = project.environ(), cpus.machine()
+    os.environ.update(native_threads.chosen(given))
+    if (share := share_of_cpus(settings, machine, 1)) < machine.affinity:
+        os.environ.update(native_threads.sizes(given, share))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="job", description=__doc__)
     parser.add_argument("name", metavar="module:function")
@@ -243,6 +254,7 @@ def main() -> int:
     except ConfigError as error:
         print(f"job: {error}", file=sys.stderr)
         return NOT_CALLED
+    _size_native_threads(project, settings)
     os.chdir(project.root)
     sys.path.insert(0, str(project.root))
     sys.argv[1:] = arguments.words  # for a function that parses them itself

@@ -1,8 +1,17 @@
 """How much CPU this process can really use. `os.cpu_count` sees the whole host."""
 
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+from headroom_runtime.plan import Machine
+
+
+def machine() -> Machine:
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    open_files = 2**20 if files == resource.RLIM_INFINITY else files
+    return Machine(affinity(), cgroup_quota(), open_files, os.isatty(1))
 
 
 def affinity() -> int:
