@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test-quick test test-cluster bench bench-overload bench-generator bench-find bench-diagnosis bench-scale bench-memory profile soak shootout shootout-page
+.PHONY: help tools demo lint test-quick test test-cluster bench bench-ordinary bench-overload bench-generator bench-find bench-diagnosis bench-scale bench-memory profile soak shootout shootout-page
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -50,6 +50,9 @@ test-cluster: tools ## test the image, compose and the chart on a real engine an
 
 bench: tools ## speed, beside the textbook stack [ARGS="--framework flask --runs 1"]
 	@.venv/bin/python -m benchmarks.speed $(ARGS)
+
+bench-ordinary: tools ## healthy workloads, beside the stock servers [ARGS="--only crashes --model gevent"]
+	@.venv/bin/python -m benchmarks.ordinary $(ARGS)
 
 bench-overload: tools ## three times its capacity, in five shapes [ARGS="--only def --runs 1"]
 	@.venv/bin/python -m benchmarks.overload $(ARGS)

@@ -118,16 +118,20 @@ def ours(
 
 @contextmanager
 def textbook(
-    service: Service, settings: Mapping[str, str] | None = None, threads: int = 0
+    service: Service,
+    settings: Mapping[str, str] | None = None,
+    threads: int = 0,
+    workers: int = 3,
+    cores: int | str = SERVER_CORE,
 ) -> Iterator[Stack]:
     port, app_port = free_port(), free_port()
-    gunicorn: list[str | Path] = [service.root / ".venv/bin/gunicorn", service.app, "--workers=3"]
+    gunicorn: list[str | Path] = [service.root / ".venv/bin/gunicorn", service.app]
     worker = "gthread" if threads else TEXTBOOK_WORKER[service.framework]
     gunicorn += [f"--worker-class={worker}", f"--threads={threads or 1}", "--no-control-socket"]
     gunicorn += [f"--bind=127.0.0.1:{app_port}", "--worker-connections=10000", "--backlog=4096"]
-    gunicorn += ["--graceful-timeout=2"]
+    gunicorn += [f"--workers={workers}", "--graceful-timeout=2"]
     with (
-        running(service.root, gunicorn, settings or {}) as app,
+        running(service.root, gunicorn, settings or {}, cores) as app,
         proxy(ROOT / "benchmarks/textbook.conf", port=port, app_port=app_port) as nginx,
     ):
         yield once_idle(Stack(f"http://127.0.0.1:{port}", [app, nginx]))
@@ -136,6 +140,7 @@ def textbook(
 @contextmanager
 def proxy(config: Path, *prefix: str, **values: object) -> Iterator[psutil.Process]:
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)  # root's nginx keeps large bodies here as `nobody`
         Path(folder, "nginx.conf").write_text(Template(config.read_text()).substitute(values))
         command = [*prefix, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
         with running(Path(folder), command, {}) as nginx:

@@ -1,0 +1,1 @@
+"""Ordinary workloads, on our stack and on the stock one."""
