@@ -7,6 +7,7 @@ from pathlib import Path
 from time import monotonic
 
 from headroom_runtime.rundir import GENERATIONS, RunDir
+from headroom_runtime.telemetry.freezes import Freezes
 
 TOUCH_EVERY = 600
 # A gunicorn master that restarts makes its socket anew.
@@ -23,6 +24,7 @@ class RunDirGuard:
         self.needed += [run.error_pipe, run.path / "counted/custom"]
         self.needed += [run.generation(name).counts for name in GENERATIONS]
         self.touched = self.saw_shared_socket = monotonic()
+        self.freezes = Freezes(every=0.5)
         # systemd-tmpfiles spares a folder that is locked, with all that is in it.
         fcntl.flock(os.open(run.path, os.O_RDONLY), fcntl.LOCK_SH)
 
@@ -32,6 +34,7 @@ class RunDirGuard:
         needed = [*self.needed, run.live] if has_app else self.needed
         missing = [path for path in needed if not os.path.lexists(path)]
         shared_socket = run.generation(run.live.name).shared_socket
+        self.saw_shared_socket += self.freezes.since_last_look()
         if shared_socket.exists() or not has_app:
             self.saw_shared_socket = now
         elif now - self.saw_shared_socket > LONGEST_WITHOUT_SHARED_SOCKET:

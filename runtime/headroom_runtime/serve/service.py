@@ -19,6 +19,7 @@ from headroom_runtime.serve.servers.nginx import Nginx
 from headroom_runtime.serve.servers.supervisor import Supervisor
 from headroom_runtime.serve.signals import Signals
 from headroom_runtime.serve.startup.preflight import is_listening
+from headroom_runtime.telemetry.freezes import Freezes
 
 log = logging.getLogger("serve")
 
@@ -154,7 +155,9 @@ class Service:
         self.supervisor.start(new.program)
         master = self.supervisor.pids.get(new.program)
         deadline = time.monotonic() + self.plan.start_timeout + START_TIMEOUT_MARGIN
+        freezes = Freezes(TICK)
         while self._serving(new) < self.plan.workers:
+            deadline += freezes.since_last_look()
             if self.reload_wanted:
                 log.info("abandoning the start that is under way, as there may be newer code")
             elif new.boot_failed.exists() or self.supervisor.pids.get(new.program) != master:

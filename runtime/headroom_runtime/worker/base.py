@@ -28,6 +28,8 @@ from headroom_runtime.project import with_dotenv
 from headroom_runtime.rundir import Generation, RunDir
 from headroom_runtime.worker.health.exiting import cancel_alarm_at_exit
 from headroom_runtime.worker.health.watchdog import Watchdog
+from headroom_runtime.worker.master.first_start import FirstStart
+from headroom_runtime.worker.master.heartbeats import allow_for_freezes
 
 WORKER_MODULES = {"gevent": "gevent_worker", "threads": "thread_worker", None: "uvicorn_worker"}
 # gunicorn's settings for what our workers leave to nginx, or to `serve`.
@@ -101,6 +103,8 @@ def master_is_ready(master: Any) -> None:
         setting = master.cfg.settings[name]
         if setting.value != type(setting)().value:
             master.log.warning("gunicorn's %s has no effect here; see docs/settings.md", name)
+    allow_for_freezes(master)
+    FirstStart(master, generation)
 
 
 def assign_slot(master: Any, worker: "SlotWorker") -> None:
@@ -123,7 +127,9 @@ def release_slot(master: Any, worker: "SlotWorker") -> None:
     with suppress(FileNotFoundError):  # the folder has been deleted, which `serve` reports
         generation.successor_wanted(worker.slot).unlink(missing_ok=True)
         if not generation.own_socket(worker.pid).exists():
-            generation.boot_failed.touch()
+            worker.failed_to_start = True
+            if not worker.is_in_a_round:
+                generation.boot_failed.touch()
         elif generation.is_served_by(worker.slot, worker.pid):
             generation.vacate(worker.slot)
             SharedCounts(generation.counts, worker.slot).clear()
@@ -134,6 +140,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
     slot: int
     generation: Generation
     server: Any = None  # see server.py; a subclass makes it in `load_wsgi`
+    is_in_a_round = failed_to_start = False  # see master/first_start.py
 
     def init_process(self) -> None:
         self.run_dir = RunDir.inherited()

@@ -133,6 +133,15 @@ def test_an_app_that_cannot_start_ends_serve_with_the_reason(serve, code, eviden
     assert not serve.leftovers() and not list(serve.temp.iterdir())
 
 
+@pytest.mark.parametrize("framework", ["flask"], indirect=True)
+@pytest.mark.parametrize(("code", "rounds"), [("1 / 0", 1), ("open('taken', 'x')", 2)])
+def test_a_start_fails_at_the_first_round_in_which_no_worker_starts(serve, code, rounds):
+    serve.release(1, code)
+    assert serve.finish(WEB_CONCURRENCY=3)[0] == 1
+    assert len(serve.logged("are started again")) == rounds - 1
+    assert "Error: " in serve.logs()[-1]["message"]
+
+
 @pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
 def test_a_failed_lifespan_ends_serve_with_the_reason(serve):
     serve.release(1, "def on_startup(): raise ValueError('no cache')")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from headroom_runtime.admission.limits import Limits
 from headroom_runtime.admission.pools import Handler, all_pools
+from headroom_runtime.telemetry.freezes import Freezes
 
 NEARLY_FULL = 0.9
 REFUSED_LATELY = 10.0
@@ -20,11 +21,16 @@ class StuckWatch:
     def __init__(self, limits: Limits, stuck_after: float) -> None:
         self.limits, self.stuck_after = limits, stuck_after
         self.unwanted_since: dict[Handler, float] = {}
+        self.freezes = Freezes(every=1)
 
     def look(self, now: float) -> tuple[str, list[Handler]] | None:
         """Call every second. Gives the limit, and the handlers that hold most of it."""
-        running = self.limits.running
-        self.unwanted_since = {h: at for h, at in self.unwanted_since.items() if h in running}
+        running, lost = self.limits.running, self.freezes.since_last_look()
+        self.unwanted_since = {
+            handler: since + lost
+            for handler, since in self.unwanted_since.items()
+            if handler in running
+        }
         for name, holders in self._full_limits(now):
             overdue = [h for h in holders if h in running and self._is_overdue(h, now)]
             if overdue and len(overdue) * 2 >= len(holders):

@@ -9,9 +9,11 @@ from time import monotonic
 from types import FrameType
 
 from headroom_runtime.logs import json_line
+from headroom_runtime.telemetry.freezes import Freezes
 from headroom_runtime.telemetry.unpatched import unpatched
 
 BLOCKED_AFTER = 1.0
+LOOK_EVERY = BLOCKED_AFTER / 4
 REPORT_START_EVERY = 30
 
 
@@ -43,19 +45,22 @@ class Watchdog:
 
     def _watch(self) -> None:
         self._watch_start()
-        reported = None
+        reported, freezes, resumed = None, Freezes(LOOK_EVERY), -inf
         while True:
-            self.sleep(BLOCKED_AFTER / 4)
-            beat = self.last_beat
-            if beat != reported and monotonic() - beat > BLOCKED_AFTER:
+            self.sleep(LOOK_EVERY)
+            beat, now = self.last_beat, monotonic()
+            if freezes.since_last_look():
+                resumed = now
+            if beat != reported and now - max(beat, resumed) > BLOCKED_AFTER:
                 reported = beat
                 stack = "".join(traceback.format_stack(sys._current_frames()[self.thread], 15))
                 message = f"the event loop has been blocked for over {BLOCKED_AFTER:g} s"
                 report("warning", message, stack=stack)
 
     def _watch_start(self) -> None:
-        began, next_report = monotonic(), REPORT_START_EVERY
+        began, next_report, freezes = monotonic(), REPORT_START_EVERY, Freezes(LOOK_EVERY)
         while not self.has_started:
+            began += freezes.since_last_look()
             waited = monotonic() - began
             if waited >= self.start_timeout:
                 cause = f"START_TIMEOUT ({self.start_timeout:g} s) is over"
@@ -65,7 +70,7 @@ class Watchdog:
                 message = f"the app is still starting after {next_report} s"
                 report("warning", message, stack=self._start_stack())
                 next_report += REPORT_START_EVERY
-            self.sleep(0.1)
+            self.sleep(LOOK_EVERY)
 
     def _start_stack(self) -> str:
         frames = self.locate_start(sys._current_frames()[self.thread])

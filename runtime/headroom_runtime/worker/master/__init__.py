@@ -1,0 +1,1 @@
+"""What the runtime adds to gunicorn's master."""
