@@ -67,8 +67,8 @@ bench-find: tools ## whether three runs of a new service's `make find` agree [AR
 bench-diagnosis: tools ## the diagnosis and `make compare`, on planted faults [ARGS="--only causes"]
 	@.venv/bin/python -m benchmarks.diagnosis $(ARGS)
 
-bench-memory: tools ## memory, idle and under load; the chart's defaults come from it
-	@.venv/bin/python -m benchmarks.memory
+bench-memory: tools ## memory, idle and under load; the chart's defaults come from it [ARGS="--preload flask"]
+	@.venv/bin/python -m benchmarks.memory $(ARGS)
 
 bench-scale: tools ## 1, 2 and 4 replicas on the test cluster; `scripts/test-cluster.sh down` stops it
 	@$(if $(KIND_CLUSTER),,scripts/test-cluster.sh up)

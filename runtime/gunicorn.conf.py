@@ -5,7 +5,6 @@ from headroom_runtime.worker.base import gunicorn_settings
 # The app, the workers, the socket and the timeouts, which follow from docs/settings.md.
 globals().update(gunicorn_settings())
 control_socket_disable = True
-# Left alone on purpose: `preload_app` would import libraries before gevent has patched them.
 
 # nginx enforces the limits on a request's head. These let through whatever it does.
 limit_request_line = 0

@@ -13,9 +13,9 @@ from typing import Any
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.control.debug import load_app
 from headroom_runtime.project import find_project
+from headroom_runtime.telemetry.heap import instances
 from headroom_runtime.tooling.programs import exit_on_errors
 from headroom_runtime.worker.app import django_routes
-from headroom_runtime.worker.app.warm_up import instances
 
 PLACEHOLDER = re.compile(r"<(?:(\w+)(?:\((.*?)\))?:)?(\w+)>")
 CONVERTERS: dict[str, dict[str, Any]] = {

@@ -43,6 +43,7 @@ UNFINISHED = "The database failed after part of this request's work may have bee
 QUERY_CANCELED, LOCK_NOT_AVAILABLE = "57014", "55P03"
 SERIALIZATION_FAILURE, DEADLOCK = "40001", "40P01"
 OUTAGES = ("08", "53", "57")  # the SQLSTATE classes of connections, resources and shutdowns
+IN_USE = "db_pool_in_use", "Transactions running"
 
 
 class DatabaseUnavailable(Exception):
@@ -60,11 +61,10 @@ class Shared:
         gauge = partial(Gauge, multiprocess_mode="livesum")
         self.size = gauge("db_pool_size", "Connections allowed")
         self.waiting = gauge("db_pool_waiting", "Requests waiting for a connection")
-        in_use = "db_pool_in_use", "Transactions running"
-        gauge(*in_use).set_function(lambda: self.in_use[0])  # for a process that is no worker
+        gauge(*IN_USE).set_function(lambda: self.in_use[0])  # for a process that is no worker
         # Written directly, as the gauge's own methods would cost a thirtieth of a small request.
         is_served = "HEADROOM_RUN_DIR" in os.environ
-        self.in_use = worker_cells().gauge(*in_use) if is_served else unshared_cell()
+        self.in_use = worker_cells().gauge(*IN_USE) if is_served else unshared_cell()
         meaning = "Queries that were given up while they ran, and cancelled"
         self.abandoned = Counter("db_abandoned", meaning)
         meaning = "Transactions that the database did not finish"
@@ -95,12 +95,23 @@ class BasePool:
 
     def __init__(self, error: type[DatabaseUnavailable] = DatabaseUnavailable) -> None:
         self.error, self.settings = error, DatabaseSettings.load()
-        slot, _, workers = os.environ.get("HEADROOM_WORKER", "0/1").partition("/")
-        self.size = self.settings.pool_size(int(workers), int(slot))
+        self.size = self._share()
         self._connections = WeakSet[TimeoutConnection]()
         with _shared_lock:
             self._shared = _shared()
         self._shared.size.set(self.size)
+
+    def _share(self) -> int:
+        slot, _, workers = os.environ.get("HEADROOM_WORKER", "0/1").partition("/")
+        return self.settings.pool_size(int(workers), int(slot))
+
+    def join_worker(self) -> None:
+        """Under PRELOAD, gunicorn's master made this pool, with another worker's share."""
+        connections: Any = self._engine.pool
+        self.size = connections._pool.maxsize = self._share()
+        self._reset_in_child()  # which makes SQLAlchemy's pool anew, at that size
+        self._shared.size.set(self.size)
+        self._shared.in_use = worker_cells().gauge(*IN_USE)
 
     def _engine_options(self, base: type[QueuePool], *queue_mixins: type) -> dict[str, Any]:
         hold_slot = self._hold_slot

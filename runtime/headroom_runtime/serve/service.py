@@ -27,6 +27,7 @@ Steps = Iterator[None]
 TICK, LOOK_EVERY = 0.05, 0.5  # while something is under way, and otherwise
 # A worker ends its own start at START_TIMEOUT, and says where it was. This is for a stuck master.
 START_TIMEOUT_MARGIN = 5
+TIME_TO_LOG = 0.5
 
 
 class Service:
@@ -165,6 +166,8 @@ class Service:
             elif time.monotonic() > deadline:
                 self.start_failure = f"START_TIMEOUT ({self.plan.start_timeout:g} s) is over"
                 log.error("gunicorn did not start: %s", self.start_failure)
+                self.supervisor.send(new.program, "WINCH")  # a preloading master logs its stack
+                yield from _pause(TIME_TO_LOG)
             else:
                 yield
                 continue

@@ -17,7 +17,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
@@ -26,6 +26,8 @@ from headroom_runtime import logs
 from headroom_runtime.admission.limits import SharedCounts
 from headroom_runtime.project import with_dotenv
 from headroom_runtime.rundir import Generation, RunDir
+from headroom_runtime.telemetry.unpatched import unpatched
+from headroom_runtime.worker.app.warm_up import warm_up
 from headroom_runtime.worker.health.exiting import cancel_alarm_at_exit
 from headroom_runtime.worker.health.watchdog import Watchdog
 from headroom_runtime.worker.master.first_start import FirstStart
@@ -81,6 +83,9 @@ class JsonLogger(Logger):  # type: ignore[misc]
         # At "info" it narrates each worker's start and stop, which `serve` says once.
         log.setLevel("DEBUG" if level == "debug" else "WARNING")
         log.propagate = True
+        # gunicorn is about to act on this, and its own way is not safe. No other hook comes sooner.
+        self.asks_for_preload = cfg.preload_app
+        cfg.set("preload_app", False)
 
 
 def _skip_breakpoint(*_: object, **__: object) -> None:
@@ -95,14 +100,19 @@ def _allow_stop() -> None:
 
 def master_is_ready(master: Any) -> None:
     os.register_at_fork(after_in_parent=_allow_stop)
-    generation, workers = _generation(), RunDir.inherited().plan().workers
-    generation.reset(workers)  # after a crash, the last master's workers are not ours
-    for slot in range(workers):
+    generation, plan = _generation(), RunDir.inherited().plan()
+    generation.reset(plan.workers)  # after a crash, the last master's workers are not ours
+    for slot in range(plan.workers):
         SharedCounts(generation.counts, slot).clear()
     for name in WITHOUT_EFFECT.split():
         setting = master.cfg.settings[name]
         if setting.value != type(setting)().value:
             master.log.warning("gunicorn's %s has no effect here; see docs/settings.md", name)
+    if plan.preload or master.log.asks_for_preload:
+        given = master.app, master.timeout, master.cfg, master.log
+        importer = master.worker_class(0, master.pid, [], *given)
+        importer.slot, importer.generation = 0, generation
+        importer.preload(master)
     allow_for_freezes(master)
     FirstStart(master, generation)
 
@@ -141,37 +151,69 @@ class SlotWorker(Worker):  # type: ignore[misc]
     generation: Generation
     server: Any = None  # see server.py; a subclass makes it in `load_wsgi`
     is_in_a_round = failed_to_start = False  # see master/first_start.py
+    preloaded: ClassVar[Any] = None  # see master/preload.py
 
     def init_process(self) -> None:
-        self.run_dir = RunDir.inherited()
-        plan = self.plan = self.run_dir.plan()
-        self._redirect_standard_streams()
-        logs.give_way_to_basic_config()
-        cancel_alarm_at_exit()
-        # For the app's pools and clients, which divide a budget by these.
-        os.environ["HEADROOM_WORKER"] = f"{self.slot}/{plan.workers}"
-        if plan.worker_model != "gevent":
-            os.environ["HEADROOM_THREADS"] = str(plan.app_threads)
+        self._prepare_process()
         if self.generation.boot_failed.exists():
             time.sleep(1)  # do not spin on an app that cannot start
-        self.watchdog = Watchdog(plan.start_timeout, self.locate_start, self._give_up)
-        self.expect_silence(plan.start_timeout + 1)  # C code can keep that thread from running
+        self.watchdog = Watchdog(self.plan.start_timeout, self.locate_start, self._give_up)
+        self.expect_silence(self.plan.start_timeout + 1)  # C code can keep that thread from running
         try:
+            if self.preloaded:
+                self.preloaded.enter_worker(is_first=self.age == 1)
             super().init_process()
         except BaseException as error:
             if isinstance(error, SystemExit) and self.watchdog.has_started:
                 raise
-            logs.reclaim()
-            self._note_boot_error(f"{type(error).__name__}: {error}")
-            self.log.exception("the worker cannot run %s", plan.app)
             # gunicorn's own exit status would end the healthy workers too. `serve` decides that.
+            self._note_boot_error(self._report(error))
             sys.exit(1)
+
+    def preload(self, master: Any) -> None:
+        """In the master, on a worker that never runs, so that the app is imported as in any."""
+        from headroom_runtime.worker.master.preload import Preloaded  # once gevent has patched
+
+        self._prepare_process()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        faulthandler.enable()
+        faulthandler.register(signal.SIGWINCH)  # `serve` asks where C code hangs
+        watchdog = Watchdog(self.plan.start_timeout, self.locate_start, self._fail_preload)
+        preloaded = Preloaded(self.run_dir)
+        try:
+            with preloaded.importing():
+                self.load_wsgi()
+                preloaded.state, self.server = self.server.state, None
+                logs.reclaim()
+                warm_up()
+        except BaseException as error:
+            watchdog.stop()
+            self._fail_preload(self._report(error))
+        watchdog.stop()
+        self.tmp.close()
+        faulthandler.unregister(signal.SIGWINCH)
+        master.init_signals()  # the app may have set handlers of its own
+        preloaded.follow(master, self.drain_deadline)
+        SlotWorker.preloaded = preloaded
+
+    def _prepare_process(self) -> None:
+        self.run_dir = RunDir.inherited()
+        plan = self.plan = self.run_dir.plan()
+        self._redirect_standard_streams()
+        if not self.preloaded:
+            logs.give_way_to_basic_config()
+            cancel_alarm_at_exit()
+        # For the app's pools and clients, which divide a budget by these.
+        os.environ["HEADROOM_WORKER"] = f"{self.slot}/{plan.workers}"
+        if plan.worker_model != "gevent":
+            os.environ["HEADROOM_THREADS"] = str(plan.app_threads)
 
     def _redirect_standard_streams(self) -> None:
         with socket.socket(socket.AF_UNIX) as channel:
             channel.connect(str(self.run_dir.log_socket))
             os.dup2(channel.fileno(), 1)
             os.dup2(channel.fileno(), 2)
+        os.set_blocking(1, True)  # a socket is not, once gevent has patched
         with Path(os.devnull).open() as nothing:  # on supervisord's pipe, pdb would wait for ever
             os.dup2(nothing.fileno(), 0)
         if not os.environ.get("PYTHONBREAKPOINT"):
@@ -217,6 +259,11 @@ class SlotWorker(Worker):  # type: ignore[misc]
         beat = time.monotonic() + seconds - self.cfg.timeout
         os.utime(self.tmp.fileno(), (beat, beat))
 
+    def _report(self, error: BaseException) -> str:
+        logs.reclaim()
+        self.log.exception("the worker cannot run %s", self.plan.app)
+        return f"{type(error).__name__}: {error}"
+
     def _note_boot_error(self, cause: str) -> None:
         with suppress(OSError):  # it is in the log too
             self.generation.boot_error.write_text(cause, errors="replace")
@@ -224,3 +271,10 @@ class SlotWorker(Worker):  # type: ignore[misc]
     def _give_up(self, cause: str) -> None:
         self._note_boot_error(cause)
         os._exit(1)
+
+    def _fail_preload(self, cause: str) -> NoReturn:
+        """`serve` ends this master. If it exited, supervisor would start it again."""
+        self._note_boot_error(cause)
+        self.generation.boot_failed.touch()
+        while True:
+            unpatched("time.sleep")(60)

@@ -37,7 +37,8 @@ class Server:
     has_work: Callable[[], bool]  # whether a request, or anything that one started, still runs
 
     def __init__(self, worker: SlotWorker, pool_class: type[Pool]) -> None:
-        self.worker, self.state = worker, State(worker.run_dir, pool_class)
+        self.worker, preloaded = worker, worker.preloaded
+        self.state: State = preloaded.state if preloaded else State(worker.run_dir, pool_class)
         self.connections: set[Any] = set()
         self.unwatched: dict[socket.socket, float] = {}  # listeners, with when to watch them again
         self.deadline = 0.0

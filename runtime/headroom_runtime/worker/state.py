@@ -29,7 +29,11 @@ class State:
         self.queue = LoopQueue[Any](self.max_queue_time, monotonic, self.limits.counts)
         self.bodies = pool_class("bodies", self.plan.max_body_memory, self.max_queue_time)
         self.attempts = Attempts(run.attempts)
-        self.metrics, self.ledger = Metrics(self.plan.slo_latency), Ledger()
+        self.start_measuring()
         self.spans: RequestSpans | None = None  # once the app has started, if traces are on
         self.is_draining = False
         self.is_forked_child = False  # the app has forked, and this process is the copy
+
+    def start_measuring(self) -> None:
+        """Under PRELOAD the master makes the state, and each worker calls this again."""
+        self.metrics, self.ledger = Metrics(self.plan.slo_latency), Ledger()

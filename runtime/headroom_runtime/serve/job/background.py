@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from headroom_runtime.worker.app.warm_up import instances
+from headroom_runtime.telemetry.heap import instances
 
 log = logging.getLogger("job")
 

@@ -101,8 +101,11 @@ class Supervisor:
             _signal_group(self.pids[program], signal.SIGKILL)
 
     def reload(self, program: str) -> None:
+        self.send(program, "HUP")
+
+    def send(self, program: str, signal_name: str) -> None:
         with suppress(Fault):
-            self._call("signalProcess", program, "HUP")
+            self._call("signalProcess", program, signal_name)
 
     def watch(self) -> None:
         """Bring `pids` up to date, and deal with what has died since the last call."""

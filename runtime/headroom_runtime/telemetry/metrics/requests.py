@@ -14,7 +14,7 @@ from time import monotonic
 
 from headroom_runtime.telemetry.costs.accounts import Account
 from headroom_runtime.telemetry.metrics import files as names
-from headroom_runtime.telemetry.metrics.cells import Cell, worker_cells
+from headroom_runtime.telemetry.metrics.cells import Cell, share_with_the_app, worker_cells
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 DURATION_HELP = "From nginx passing a request on, through its wait for a worker, to the reply's end"
@@ -42,7 +42,7 @@ class Metrics:
 
     def __init__(self, slo_latency: float | None) -> None:
         cells = worker_cells()
-        cells.share_with_the_app()
+        share_with_the_app()
         self.buckets = sorted({*BUCKETS, round(slo_latency or 1, 6)})
         self.in_flight = cells.gauge(names.IN_FLIGHT, "Requests that workers hold")
         self.last_observed: tuple[str, str] | None = None

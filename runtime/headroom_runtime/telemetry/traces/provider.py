@@ -1,14 +1,14 @@
 """Start and stop the SDK in one process. Its thread would not survive gunicorn's fork."""
 
-import gc
 import logging
 import os
-import sys
 import threading
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
+
+from headroom_runtime.telemetry.heap import instances
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -74,8 +74,10 @@ def _app_has_its_own() -> bool:
     if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return True
     # One that is given to the framework alone is not the global one.
-    made = gc.get_objects() if "opentelemetry.sdk" in sys.modules else ()
-    return any(type(each).__name__ in ("TracerProvider", "MeterProvider") for each in made)
+    return bool(
+        instances("opentelemetry.sdk.trace", "TracerProvider")
+        or instances("opentelemetry.sdk.metrics", "MeterProvider")
+    )
 
 
 def _note_trace_ids() -> None:

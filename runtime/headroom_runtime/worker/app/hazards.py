@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from inspect import iscoroutinefunction
 from typing import Any
 
-from headroom_runtime.worker.app.warm_up import instances
+from headroom_runtime.telemetry.heap import instances
 
 log = logging.getLogger("worker")
 

@@ -4,14 +4,14 @@ No handler or middleware is called, so it has no side effect and needs nothing e
 """
 
 import codecs
-import gc
 import inspect
 import logging
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
+
+from headroom_runtime.telemetry.heap import instances
 
 log = logging.getLogger("worker")
 
@@ -27,12 +27,6 @@ def warm_up() -> None:
             import_module("django.urls").get_resolver().reverse_dict  # noqa: B018
     except Exception:  # a request may never need that part
         log.warning("cannot warm the app up, so its first requests may be slow", exc_info=True)
-
-
-def instances(module: str, name: str) -> Iterator[Any]:
-    """Wherever they are: an app may be mounted in another, or wrapped in middleware."""
-    if kind := getattr(sys.modules.get(module), name, None):
-        yield from [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
 
 def _build_routes(app: Any) -> None:

@@ -49,10 +49,11 @@ class AsgiServer(Server):
         logging.getLogger("uvicorn.error").propagate = True
         logging.getLogger("uvicorn.error").addFilter(_hide_secrets)
         self.queue, self.meter = TaskQueue(self.state.queue), TaskMeter(self.state.ledger)
-        if plan.measures_costs:
-            measure_executors()
-        if plan.measures_costs or plan.max_queue_time:
-            thread_pool.install(self.state)
+        if not worker.preloaded:  # or the master has done this
+            if plan.measures_costs:
+                measure_executors()
+            if plan.measures_costs or plan.max_queue_time:
+                thread_pool.install(self.state)
         self.app = worker.app.wsgi()
         self.new_exchange = partial(Exchange, self)
         self.websockets = WebSockets(self.state, self.app)

@@ -32,7 +32,7 @@ class Watchdog:
         give_up: Callable[[str], None],
     ) -> None:
         self.start_timeout, self.locate_start, self.give_up = start_timeout, locate_start, give_up
-        self.has_started, self.last_beat = False, inf
+        self.has_started, self.is_wanted, self.last_beat = False, True, inf
         self.thread, self.sleep = unpatched("_thread.get_ident")(), unpatched("time.sleep")
         unpatched("_thread.start_new_thread")(self._watch, ())
 
@@ -43,10 +43,13 @@ class Watchdog:
     def stand_down(self) -> None:
         self.last_beat = inf
 
+    def stop(self) -> None:
+        self.has_started, self.is_wanted = True, False
+
     def _watch(self) -> None:
         self._watch_start()
         reported, freezes, resumed = None, Freezes(LOOK_EVERY), -inf
-        while True:
+        while self.is_wanted:
             self.sleep(LOOK_EVERY)
             beat, now = self.last_beat, monotonic()
             if freezes.since_last_look():

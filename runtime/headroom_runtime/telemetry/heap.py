@@ -1,0 +1,34 @@
+"""Find the app's objects wherever they are: an app may be mounted in another, or wrapped."""
+
+import gc
+import sys
+from collections import Counter
+from typing import Any
+from weakref import ref
+
+MOST_OF_A_KIND = 1000  # more than this are data, which nobody looks for
+_frozen: dict[int, list[ref[Any]]] = {}  # by the id of each of their classes
+
+
+def instances(module: str, name: str) -> list[Any]:
+    """There are none unless the app has imported the module."""
+    if not (kind := getattr(sys.modules.get(module), name, None)):
+        return []
+    frozen = [each() for each in _frozen.get(id(kind), ())]
+    return [each for each in frozen + gc.get_objects() if issubclass(type(each), kind)]
+
+
+def freeze() -> None:
+    """Hide every object from the collector, and keep an index for `instances`.
+
+    A forked process that walked them all, for either purpose, would copy the pages that it shares.
+    """
+    gc.collect()
+    objects = gc.get_objects()
+    counts = Counter(id(type(each)) for each in objects)
+    for each in objects:
+        kind = type(each)
+        if counts[id(kind)] <= MOST_OF_A_KIND and kind.__weakrefoffset__:
+            for base in kind.__mro__:
+                _frozen.setdefault(id(base), []).append(ref(each))
+    gc.freeze()

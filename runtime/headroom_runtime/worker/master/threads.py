@@ -1,0 +1,82 @@
+"""A fork copies no thread. This mends the standard library's users of them, and names the rest."""
+
+import logging
+import queue
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from headroom_runtime.telemetry.heap import instances
+
+log = logging.getLogger("worker")
+
+SURVIVES_A_FORK = {"jemalloc_bg_thd"}
+NO_POOL = (
+    "PRELOAD cannot share a multiprocessing.Pool, as workers would get each other's results; "
+    "make it at its first use, or use a ProcessPoolExecutor"
+)
+LEFT_BEHIND = (
+    "under PRELOAD, these threads of the import run only in gunicorn's master: %s. If each worker "
+    "needs them, start them in the lifespan or at their first use, or unset PRELOAD"
+)
+
+
+class Threads:
+    def __init__(self, are_greenlets: bool) -> None:
+        """Make it after the import. Greenlets are copied, so they need no mending."""
+        if any(pool._state == "RUN" for pool in instances("multiprocessing.pool", "Pool")):
+            raise RuntimeError(NO_POOL)
+        self.process_pools = instances("concurrent.futures.process", "ProcessPoolExecutor")
+        self.thread_pools, self.log_listeners = [], []
+        if not are_greenlets:
+            self.thread_pools = instances("concurrent.futures.thread", "ThreadPoolExecutor")
+            self.log_listeners = [
+                each
+                for each in instances("logging.handlers", "QueueListener")
+                if each._thread and isinstance(each.queue, queue.Queue | queue.SimpleQueue)
+            ]
+        self.at_fork: set[str] = set()
+
+    def before_fork(self) -> None:
+        for listener in self.log_listeners:
+            listener.stop()  # which empties its queue, so no worker repeats a line
+        self.at_fork = _python_threads() | _native_threads()
+
+    def after_fork(self) -> None:
+        """In both processes."""
+        for listener in self.log_listeners:
+            listener.start()
+
+    def renew_pools(self) -> None:
+        """In a worker."""
+        for pool in self.thread_pools:
+            pool._threads, pool._idle_semaphore = set(), threading.Semaphore(0)
+            pool._work_queue = queue.SimpleQueue()
+        for pool in self.process_pools:
+            if not pool._shutdown_thread:  # even an unused one has its pipes
+                given = pool._max_workers, pool._mp_context, pool._initializer, pool._initargs
+                kind = sys.modules["concurrent.futures.process"].ProcessPoolExecutor
+                kind.__init__(pool, *given, max_tasks_per_child=pool._max_tasks_per_child)
+        if processes := sys.modules.get("multiprocessing.process"):
+            processes._children.clear()  # or this worker's exit would end them
+
+    def warn_of_missing(self) -> None:
+        """In a worker, where some libraries have started theirs again."""
+        if missing := self.at_fork - _python_threads() - _native_threads():
+            log.warning(LEFT_BEHIND, ", ".join(sorted(missing)))
+
+
+def _python_threads() -> set[str]:
+    return {each.name for each in threading.enumerate() if each is not threading.main_thread()}
+
+
+def _native_threads() -> set[str]:
+    """Those that a library has named, such as Polars' pool. Only Linux shows them."""
+    pythons, names = {str(each.native_id) for each in threading.enumerate()}, set()
+    with suppress(OSError):
+        for task in Path("/proc/self/task").iterdir():
+            if task.name not in pythons:
+                names.add((task / "comm").read_text(errors="replace").strip())
+        names.discard(Path("/proc/self/comm").read_text(errors="replace").strip())
+    return names - SURVIVES_A_FORK
