@@ -183,6 +183,8 @@ class Request(Handler):
             state.metrics.observe_cost(self.account)
         if self.is_held:
             state.metrics.in_flight[0] -= 1
+        if self.body_size >= LARGE_BODY and self.is_admitted:
+            self.server.garbage.note(self, self.body_size)
 
     def end_if_forked(self, error: BaseException | None = None) -> None:
         """For a child that comes back out of the handler that forked it."""

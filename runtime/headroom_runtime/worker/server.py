@@ -19,13 +19,13 @@ from headroom_runtime.worker.app import django_routes, forks
 from headroom_runtime.worker.app.warm_up import warm_up
 from headroom_runtime.worker.base import SlotWorker
 from headroom_runtime.worker.health.exiting import limit_exit
+from headroom_runtime.worker.health.garbage import Garbage
 from headroom_runtime.worker.health.monitor import Monitor
 from headroom_runtime.worker.state import State
 
 log = logging.getLogger("worker")
 
 PAUSE_AFTER_FAILED_ACCEPT = 0.5
-OBJECTS_BETWEEN_COLLECTIONS = 20_000
 TIME_TO_UNWIND = 0.5  # for what has been cut off
 
 
@@ -42,6 +42,7 @@ class Server:
         self.connections: set[Any] = set()
         self.unwatched: dict[socket.socket, float] = {}  # listeners, with when to watch them again
         self.deadline = 0.0
+        self.garbage = Garbage()
 
     def open(self) -> None:
         """Call once the app has started: this tells nginx and `serve` that the worker is up."""
@@ -53,7 +54,8 @@ class Server:
         # What was imported lives for good; spare the collector from walking it again and again.
         gc.collect()
         gc.freeze()
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        # Again, as a full collection waits for a quarter as many new objects as the last one kept.
+        gc.collect()
         self.state.limits.shared = SharedCounts(worker.generation.counts, worker.slot)
         self.listeners = worker.take_slot()
         for listener in self.listeners:

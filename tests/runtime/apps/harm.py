@@ -2,6 +2,8 @@
 
 import contextvars
 import ctypes
+import gc
+import itertools
 import multiprocessing
 import os
 import signal
@@ -9,16 +11,20 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 
 import common
 from prometheus_client import Counter
 
+from headroom_runtime.admission.pools import current_handler
+
 user = contextvars.ContextVar("user", default=None)
 ERRORS = {"exit": SystemExit, "interrupt": KeyboardInterrupt, "base": BaseException}
 Process = multiprocessing.get_context("fork").Process
 pool, kept = ThreadPoolExecutor(1), []
+numbers, documents = itertools.count(), weakref.WeakValueDictionary()
 
 
 def note(text):
@@ -32,6 +38,20 @@ def job(seconds):
 
 def order(_):
     note("order")
+
+
+def leave_a_cycle(_):
+    """As Flask does when a handler fails, and SQLAlchemy when a statement does."""
+    document = documents[next(numbers)] = threading.Event()  # noqa: F841
+    try:
+        raise KeyError
+    except KeyError as error:
+        kept_by_its_own_frame = error, current_handler.get()  # noqa: F841
+    return {"left": list(documents)}
+
+
+def stop_automatic_collections(_):
+    gc.disable()
 
 
 def fatal(_):

@@ -59,6 +59,8 @@ class Exchange(Reply):
             # Its unread body is discarded, or the end of the connection would never be seen.
             self.is_complete = True
             self.connection.transport.resume_reading()
+            if self.is_whole and not self.more_body:
+                self.connection.forget(self)
             server.tasks.discard(self.task)
             # Now, as a task that it started may keep it in memory.
             self.task, self.scope, self.body = None, {}, b""

@@ -86,6 +86,13 @@ class Connection(asyncio.Protocol):
         """Its task must not inherit the ContextVars of the request that is ending."""
         self.server.loop.call_soon(self._start_next, context=self.no_request)
 
+    def forget(self, exchange: Any) -> None:
+        """One that has ended. If it stayed in memory, it would be taken for garbage."""
+        if self.exchange is exchange:
+            self.exchange = None
+        if self.arriving is exchange:
+            self.arriving = None
+
     def _hand_over(self) -> None:
         """To uvicorn, which reads the handshake for itself."""
         scope = self.arriving.scope
