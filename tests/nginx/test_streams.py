@@ -61,6 +61,14 @@ def test_large_uploads_and_downloads_use_constant_memory(serve):
     assert sum(map(len, iter(lambda: download.read(2**20), b""))) == 200 * 2**20
 
 
+@pytest.mark.threads
+def test_a_slow_client_of_a_middling_download_holds_no_handler(running):
+    _, download = open_reply(running, "/download?mb=15")
+    assert download.read(1) == b"x"
+    wait_for(lambda: running.metric("http_requests_in_flight") == 0, 15)
+    assert len(download.read()) == 15 * 2**20 - 1
+
+
 @pytest.mark.either_framework
 def test_no_gap_between_posts_meets_a_closing_connection(serve):
     """nginx closes an idle upstream connection after 1 s; stock workers do after 2 s or 5 s."""
