@@ -3,15 +3,17 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from math import inf
 from threading import RLock
 from typing import Any
 
 import httpx2
 
-from headroom_runtime.admission.pools import BlockingPool
+from headroom_runtime.admission.pools import BlockingPool, running_handler
 from headroom_runtime.outbound import forks
-from headroom_runtime.outbound.call import Call, Hosts, client_options
+from headroom_runtime.outbound.call import Call, Hosts, Slots, with_defaults
 from headroom_runtime.telemetry.costs.accounts import Waiting
 
 
@@ -34,28 +36,42 @@ class DeadlineStream(httpx2.SyncByteStream):
         self.body.close()
 
 
+@contextmanager
+def _timeouts_within(request: httpx2.Request, seconds: float) -> Iterator[None]:
+    """They are put back in the same dict, from which a stream's later reads take theirs."""
+    given = request.extensions["timeout"]
+    within = request.extensions["timeout"] = dict(given)
+    if seconds < inf:
+        least = max(seconds, 0.001)  # a socket takes no negative timeout
+        within.update({step: min(limit or inf, least) for step, limit in given.items()})
+    try:
+        yield
+    finally:
+        within.update(given)
+
+
 class Client(httpx2.Client):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**client_options() | options)
-        self.hosts = Hosts(BlockingPool, float(os.environ.get("HEADROOM_THREADS", "inf")))
+        super().__init__(**with_defaults(options))
+        threads = float(os.environ.get("HEADROOM_THREADS", "inf"))
+        self.hosts, self.slots = Hosts(), Slots(BlockingPool, options, threads)
         forks.reset_in_children(self)
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        call = Call(request, self.hosts, self)
-        slots, ticket = call.host.slots, call.ticket
+        call = Call(request, self, self.slots, running_handler())
         try:
             with Waiting("outbound"):
-                if not (slots.enter(ticket) or slots.wait(ticket, call.pool_timeout())):
-                    raise call.refusal()
+                for seconds in call.waits():
+                    call.slots.wait(call.ticket, seconds)
                 while True:
-                    with call.attempt():
+                    with call.attempt(), _timeouts_within(request, call.time_left()):
                         reply = self._try(call, **options)
                         if not call.will_retry(reply):
                             return reply
                         reply.close()
                     time.sleep(call.pause)
         finally:
-            slots.leave(ticket)
+            call.slots.leave(call.ticket)
 
     def _try(self, call: Call[BlockingPool], stream: bool = False, **more: Any) -> httpx2.Response:
         reply = super().send(call.request, stream=True, **more)

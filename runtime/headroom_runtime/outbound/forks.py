@@ -5,6 +5,8 @@ from functools import cache
 from typing import Any
 from weakref import WeakSet
 
+from headroom_runtime.outbound.call import Hosts
+
 _clients = WeakSet[Any]()
 _inherited: list[object] = []  # kept, as closing one would touch the parent's event loop
 
@@ -21,7 +23,8 @@ def _register() -> None:
 
 def _reset() -> None:
     for client in _clients:
-        client.hosts.clear()
+        client.hosts = Hosts()
+        client.slots.pools.clear()
         for transport in (client._transport, *client._mounts.values()):
             if pool := getattr(transport, "_pool", None):
                 _inherited.append(pool._connections)

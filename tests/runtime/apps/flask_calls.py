@@ -5,7 +5,7 @@ import httpx2
 from flask import request
 from flask_app import app
 
-from headroom_runtime.outbound import client
+from headroom_runtime.outbound import async_client, client
 from headroom_runtime.outbound.blocking import Client
 
 
@@ -13,6 +13,14 @@ from headroom_runtime.outbound.blocking import Client
 def relay():
     try:
         return {"status": client().get(request.args["url"]).status_code}
+    except httpx2.HTTPError as error:
+        return {"error": type(error).__name__}, 502
+
+
+@app.get("/relay-async")
+async def relay_async():
+    try:
+        return {"status": (await async_client().get(request.args["url"], timeout=60)).status_code}
     except httpx2.HTTPError as error:
         return {"error": type(error).__name__}, 502
 

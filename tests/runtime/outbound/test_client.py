@@ -1,18 +1,24 @@
 """Both clients, against a real server, outside any request."""
 
 import asyncio
+import gc
 import multiprocessing
+import ssl
+import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 import httpx2
+import psutil
 import pytest
+import uvloop
 from prometheus_client import REGISTRY
 
 from benchmarks.stacks import free_port
 from headroom_runtime.logs import request_id
-from headroom_runtime.outbound import blocking, client, retries
+from headroom_runtime.outbound import async_client, blocking, call, client, retries
 from headroom_runtime.outbound.awaited import AsyncClient
 from headroom_runtime.outbound.blocking import Client
 from tests.support.stubs import Stub
@@ -167,3 +173,100 @@ def test_a_forked_child_does_not_use_its_parents_connection(stub):
         held.get(stub.url)
     before, childs, after = (call.port for call in stub.calls)
     assert before == after != childs
+
+
+def get_at_once(kind, count, url, timeout=httpx2.USE_CLIENT_DEFAULT, **options):
+    """The statuses, from a new client with those options."""
+    if kind is Client:
+        with Client(trust_env=False, **options) as made, ThreadPoolExecutor(count) as threads:
+            return list(
+                threads.map(lambda _: outcome(made.get, url, timeout=timeout), range(count))
+            )
+
+    async def gather():
+        async with AsyncClient(trust_env=False, **options) as made:
+            calls = (made.get(url, timeout=timeout) for _ in range(count))
+            return [reply.status_code for reply in await asyncio.gather(*calls)]
+
+    return asyncio.run(gather())
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+@pytest.mark.parametrize("through_a_transport", [False, True])
+def test_the_callers_limit_on_connections_replaces_ours(kind, through_a_transport, stub):
+    all_open = threading.Barrier(300, timeout=30)
+    stub.answer = lambda request: (all_open.wait(), request.reply())
+    options = {"limits": httpx2.Limits(max_connections=500)}
+    if through_a_transport:
+        transport = httpx2.HTTPTransport if kind is Client else httpx2.AsyncHTTPTransport
+        options = {"transport": transport(**options)}
+    assert get_at_once(kind, 300, stub.url, timeout=60, **options) == [200] * 300
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_a_call_waits_for_a_slot_for_as_long_as_its_caller_allows(kind, stub, monkeypatch):
+    monkeypatch.setattr(call, "CALLS_AT_ONCE", 2)
+    stub.answer = lambda request: (time.sleep(0.6), request.reply())
+    assert get_at_once(kind, 8, stub.url, timeout=60) == [200] * 8
+    assert len({each.port for each in stub.calls}) == 2
+
+
+def test_the_time_limit_of_a_stream_ends_with_its_headers(stub):
+    def late_body(request):
+        request.reply(body=b"", Content_Length=4)
+        time.sleep(3)
+        request.wfile.write(b"late")
+
+    options = {"extensions": {"time_limit": 2}, "timeout": 60}
+
+    def read():
+        with Client(trust_env=False) as made, made.stream("GET", stub.url, **options) as reply:
+            return reply.read()
+
+    async def aread():
+        async with (
+            AsyncClient(trust_env=False) as made,
+            made.stream("GET", stub.url, **options) as reply,
+        ):
+            return await reply.aread()
+
+    stub.answer = late_body
+    with ThreadPoolExecutor() as threads:
+        bodies = [threads.submit(read), threads.submit(asyncio.run, aread())]
+    assert [body.result() for body in bodies] == [b"late"] * 2
+
+
+def connections_to(stub):
+    ends = (each.raddr for each in psutil.Process().net_connections())
+    return sum(1 for end in ends if end and end.port == stub.server_port)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_loop_that_ends_closes_its_client_and_the_next_loads_no_certificates(
+    run, stub, monkeypatch
+):
+    async def get():
+        assert (await async_client().get(stub.url, timeout=60)).status_code == 502
+        return async_client()
+
+    stub.answer = lambda request: request.reply(502)
+    clients = [run(get())]
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", None)
+    clients += [run(get()) for _ in range(11)]
+    assert all(each.is_closed for each in clients)
+    assert connections_to(stub) == 0
+    assert len(stub.calls) == 13  # twelve calls earn a retry, whichever loops they were on
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_loop_that_is_only_closed_takes_its_client_with_it(stub):
+    async def get():
+        await async_client().get(stub.url, timeout=60)
+        return weakref.ref(async_client())
+
+    loop = asyncio.new_event_loop()
+    made = loop.run_until_complete(get())
+    loop.close()
+    del loop
+    gc.collect()
+    assert made() is None and connections_to(stub) == 0

@@ -1,11 +1,13 @@
 """The shared client, inside a real service."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
 
-from tests.support.serving import burst
+from tests.support.projects import libraries
+from tests.support.serving import burst, wait_for
 from tests.support.stubs import Stub
 from tests.support.traffic import Traffic
 
@@ -41,3 +43,25 @@ def test_a_slow_or_dead_downstream_harms_no_other_route(serve, framework):
 def test_the_deadline_spares_a_thread_that_has_a_copy_of_the_requests_context(serve):
     own, background = serve.start(APP_MODULE="flask_calls:app").get("/time-allowed").json()
     assert own < 30 and background == 600
+
+
+@pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+def test_a_task_that_outlives_its_request_is_not_cut_at_that_ones_deadline(serve):
+    serve.start(APP_MODULE="fastapi_calls:app", WEB_CONCURRENCY=1, REQUEST_TIMEOUT="3s")
+    with Stub(lambda request: (time.sleep(4), request.reply())) as slow:
+        assert serve.get(f"/start-a-call?url={slow.url}").status == 200
+        assert wait_for(lambda: serve.lines_of("outcomes")) == ["200"]
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("framework", ["flask", "threads"], indirect=True)
+def test_an_async_view_leaves_no_connection_open_and_has_the_deadline(serve, shared_folder):
+    settings = {"PYTHONPATH": libraries(shared_folder), "REQUEST_TIMEOUT": "3s"}  # for asgiref
+    serve.start(APP_MODULE="flask_calls:app", WEB_CONCURRENCY=1, **settings)
+    worker = serve.family("gunicorn")[1]
+    with Stub() as other:
+        for _ in range(10):
+            assert serve.get(f"/relay-async?url={other.url}").json() == {"status": 200}
+        wait_for(lambda: not worker.net_connections("tcp"), 10)
+        other.answer = other.hang
+        assert serve.get(f"/relay-async?url={other.url}").json() == {"error": "ReadTimeout"}
