@@ -17,6 +17,7 @@ FILES_PER_REQUEST = 3
 SPARE_FILES = 64  # for logs, pipes and listening sockets
 # What the app's shutdown code gets once requests have had GRACEFUL_TIMEOUT.
 SHUTDOWN_CODE_TIME = 3.0
+STREAM_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Plan:
     open_files: int
     worker_timeout: int
     websocket_ping: float
+    stream_timeout: float
+    stream_heartbeat: float
     let_go_time: float
     graceful_timeout: float
     gunicorn_stop_time: int
@@ -59,6 +62,7 @@ class Plan:
     script_name: str
     name: str
     time_for_calls: float
+    stream_time_for_calls: float
     slo_latency: float | None
     native_threads: int
     preload: bool
@@ -95,6 +99,9 @@ def make_plan(
     if model == "threads":  # each holds a thread
         streams = min(streams, max(workers * threads // 2, 1))
 
+    stream_timeout = settings.stream_timeout or max(STREAM_TIMEOUT, settings.request_timeout)
+    shortest_timeout = min(settings.request_timeout, stream_timeout)
+
     # Even with no DRAIN_DELAY, busy clients get one more reply, which tells them to hang up.
     let_go_time = max(settings.drain_delay, 0.25)
     return Plan(
@@ -110,7 +117,9 @@ def make_plan(
         # A worker that is blocked is killed only after nginx has sent its 504.
         worker_timeout=math.ceil(max(settings.request_timeout, 30) + 30),
         # Pings keep a quiet WebSocket from looking like a silent app.
-        websocket_ping=min(settings.request_timeout / 2, 20),
+        websocket_ping=min(shortest_timeout / 2, 20),
+        stream_timeout=stream_timeout,
+        stream_heartbeat=min(shortest_timeout / 3, 5),
         let_go_time=let_go_time,
         graceful_timeout=settings.graceful_timeout,
         gunicorn_stop_time=math.ceil(settings.graceful_timeout + SHUTDOWN_CODE_TIME),
@@ -129,8 +138,8 @@ def make_plan(
         worker_model=model,
         script_name=settings.script_name or "",
         name=project.name,
-        # The rest is for the request to say what failed, before nginx answers with 504.
-        time_for_calls=settings.request_timeout - min(settings.request_timeout / 10, 0.25),
+        time_for_calls=_time_for_calls(settings.request_timeout),
+        stream_time_for_calls=_time_for_calls(stream_timeout),
         slo_latency=settings.slo_latency,
         native_threads=share_of_cpus(settings, machine, workers),
         preload=settings.preload,
@@ -141,6 +150,11 @@ def share_of_cpus(settings: Settings, machine: Machine, processes: int) -> int:
     """For each one's native threads. These take little memory, so a large host is not capped."""
     cpus = min(settings.app_cpus or machine.quota or machine.affinity, machine.affinity)
     return max(math.ceil(cpus) // processes, 1)
+
+
+def _time_for_calls(timeout: float) -> float:
+    """The rest is for the request to say what failed, before nginx answers with 504."""
+    return timeout - min(timeout / 10, 0.25)
 
 
 def _usable_cpus(settings: Settings, machine: Machine) -> tuple[int, str]:

@@ -113,6 +113,7 @@ def libraries(shared_folder):
         if not (folder / "ready").exists():
             names = "django psycopg2-binary python-socketio requests opentelemetry-distro"
             names += " django-environ numpy threadpoolctl boto3"
+            names += " flask-sock flask-socketio"
             install = ["uv", "pip", "install", "--python", sys.executable, "--target", folder]
             run([*install, *names.split(), "opentelemetry-instrumentation-requests"], ROOT)
             (folder / "ready").touch()

@@ -33,6 +33,10 @@ class Handler:
         """For its calls to other services."""
         return inf
 
+    def may_be_thinking(self) -> bool:
+        """Whether it gives a stream, and has been silent for less than STREAM_TIMEOUT."""
+        return False
+
 
 current_handler: ContextVar[Handler | None] = ContextVar("current_handler", default=None)
 _pools: "list[ref[Pool]]" = []  # a list, as another thread may add to it while it is read

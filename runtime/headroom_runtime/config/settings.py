@@ -84,6 +84,7 @@ class Settings(FromEnvironment):
     max_in_flight: int | None = setting(None, parsers.integer(65535))
     max_queue_time: float = setting(2.0, parsers.duration)
     request_timeout: float = setting(30.0, parsers.timeout)
+    stream_timeout: float | None = setting(None, parsers.timeout)
     client_idle_timeout: float = setting(620.0, parsers.timeout)
     client_max_age: float = setting(5.0, parsers.duration)
     drain_delay: float = setting(0.0, parsers.duration)

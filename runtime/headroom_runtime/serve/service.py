@@ -215,8 +215,9 @@ class Service:
         deadline = time.monotonic() + plan.stop_time
         requests_end = time.time() + let_go_time + plan.graceful_timeout
         with suppress(OSError):  # both files are empty, so even a full disk has room for them
-            self.run.draining.touch()
-            os.utime(self.run.draining, (requests_end, requests_end))
+            (staged := self.run.draining.with_suffix(".staged")).touch()
+            os.utime(staged, (requests_end, requests_end))
+            staged.replace(self.run.draining)  # no worker may read it before it has its date
             self.run.closing.touch()
         for program in list(supervisor.pids):
             unfinished_reload = program not in ("nginx", self.live and self.live.program)

@@ -243,12 +243,12 @@ class SlotWorker(Worker):  # type: ignore[misc]
     def has_slot(self) -> bool:
         return self.ppid == os.getppid() and self.generation.is_served_by(self.slot, self.pid)
 
-    def drain_deadline(self) -> float:
-        """In a shutdown, requests have already had their time while nginx drained."""
+    def stop_deadline(self) -> float | None:
+        """When requests must end, if `serve` is stopping. nginx drains before a worker is told."""
         try:
             return self.run_dir.draining.stat().st_mtime
         except OSError:
-            return time.time() + self.plan.graceful_timeout
+            return None
 
     def beat(self) -> None:
         Worker.notify(self)  # gevent's own would end an orphan without a drain

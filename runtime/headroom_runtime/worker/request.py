@@ -4,8 +4,11 @@ A subclass for each kind of worker reads the request, waits, calls the app and w
 """
 
 import logging
+import threading
 from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
 from functools import partial
+from math import inf
 from time import time
 from typing import Any
 
@@ -13,6 +16,7 @@ from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Handler, current_handler
 from headroom_runtime.telemetry.costs.accounts import Account
 from headroom_runtime.worker.app import forks
+from headroom_runtime.worker.proxy.event_stream import LONGEST_ANSWER, Stream
 from headroom_runtime.worker.proxy.heads import Head, error_head, own_head
 from headroom_runtime.worker.proxy.protocol import LARGE_BODY, PROBES, READ_ONLY, probe_headers
 from headroom_runtime.worker.state import State
@@ -31,10 +35,14 @@ class Request(Handler):
     read_forwarded: Callable[[], None]  # notes what nginx says, and gives the app its share
     route: Callable[[], str]
     headers: Callable[[], dict[str, str]]
+    header: Callable[[str], str]
     lone_traceparent: Callable[[], str | None]  # None if there is baggage or a tracestate too
     wait_in_loop_queue: Step  # sets `may_start`
     sleep: Callable[[float], Any]
     answer: Callable[..., Any]  # with a head, and perhaps a body, in place of the app
+    keep_nginx_waiting: Callable[[], None]  # for an event stream; it never blocks
+    cut: Callable[[], None]  # ends the reply so that the client sees it is incomplete
+    interrupt: Callable[[], None]  # ends the handler, or else stops a drain from waiting for it
     server: Any
     state: State
     method: str
@@ -52,7 +60,10 @@ class Request(Handler):
     written_at = 0.0  # when nginx was last given a part of the reply, unless that was all of it
     is_whole = False  # nginx has every byte of the reply, whatever the app does next
     ended = 0.0  # when the app's last word was, if its release comes later
-    disconnected = False
+    disconnected = is_interrupted = False
+    is_websocket = False  # under WSGI, where the app takes the connection over
+    stream: Stream | None = None
+    sending: Any = nullcontext()  # an event stream has a lock, as its heartbeats are written too
     # What `release` gives back.
     attempt: int | None = None
     body_ticket: Ticket | None = None
@@ -137,6 +148,9 @@ class Request(Handler):
     def start_reply(self, head: Head) -> None:
         self.head, self.status, self.stage = head, head.status, "streaming"
         self.left = head.length or 0
+        if head.is_event_stream:
+            self.sending = threading.Lock()
+            self.stream = Stream(self.arrived, time())
 
     def unsent_head(self, head: Head, closes: bool) -> bytes:
         """Its text, the first time only."""
@@ -153,13 +167,23 @@ class Request(Handler):
             if self.disconnected:
                 return self.count_abandoned(ended)
             self.must_be_counted = False
+            if self.stream:
+                ended = self._note_answer(self.stream, ended)
             self.state.metrics.observe(self.name(), self.status, ended - self.arrived)
+
+    def _note_answer(self, stream: Stream, ended: float) -> float:
+        """For an event stream that the app has finished. Gives the end of its latency."""
+        longest, name, seconds = self.state.longest_answers, self.name(), ended - self.arrived
+        if longest.get(name, 0) < seconds < LONGEST_ANSWER:
+            longest[name] = seconds
+        return stream.first_event_at or ended
 
     def count_abandoned(self, now: float) -> None:
         """A client that hung up is told from a 504 by how soon nginx closed the connection."""
         if self.time_to_timeout(now) > 0:
             status = self.status if self.written_at else CLIENT_LEFT  # streams end this way
-            self.state.metrics.observe(self.name(), status, now - self.arrived)
+            answered = (self.stream and self.stream.first_event_at) or now
+            self.state.metrics.observe(self.name(), status, answered - self.arrived)
         self.must_be_counted = False
 
     def end_span(self) -> None:
@@ -195,7 +219,19 @@ class Request(Handler):
         return self.method if self.method in METHODS else "other", self.route()
 
     def time_left(self) -> float:
-        return self.arrived + self.state.plan.time_for_calls - time()
+        return inf if self.is_websocket else self.arrived + self._time_for_calls() - time()
 
     def time_to_timeout(self, now: float) -> float:
-        return (self.written_at or self.arrived) + self.state.plan.time_for_calls - now
+        return (self.written_at or self.arrived) + self._time_for_calls() - now
+
+    def _time_for_calls(self) -> float:
+        plan = self.state.plan
+        return (
+            plan.stream_time_for_calls if self.header("x-request-stream") else plan.time_for_calls
+        )
+
+    def may_be_thinking(self) -> bool:
+        if not (self.stream or self.header("x-request-stream")):
+            return False
+        since = self.stream.active_at if self.stream else self.arrived
+        return time() - since < self.state.plan.stream_timeout

@@ -22,6 +22,7 @@ from headroom_runtime.worker.health.exiting import limit_exit
 from headroom_runtime.worker.health.garbage import Garbage
 from headroom_runtime.worker.health.monitor import Monitor
 from headroom_runtime.worker.state import State
+from headroom_runtime.worker.streams.watch import StreamWatch
 
 log = logging.getLogger("worker")
 
@@ -43,6 +44,8 @@ class Server:
         self.unwatched: dict[socket.socket, float] = {}  # listeners, with when to watch them again
         self.deadline = 0.0
         self.garbage = Garbage()
+        self.streams = StreamWatch(self.state)
+        self.left_behind: set[int] = set()  # the threads of streams that a drain has ended
 
     def open(self) -> None:
         """Call once the app has started: this tells nginx and `serve` that the worker is up."""
@@ -71,7 +74,8 @@ class Server:
             self.state.limits.shared = SharedCounts()
         # Now each reply closes its connection, and nginx closes the idle ones. If we did, it
         # could be just as nginx sends a POST, which it must not send again.
-        self.state.is_draining, self.deadline = True, self.worker.drain_deadline()
+        self.state.is_draining = True
+        self.deadline = self.worker.stop_deadline() or time() + self.state.plan.graceful_timeout
         yield
         while self.listeners:
             self.accept(listener := self.listeners.pop())
@@ -84,6 +88,7 @@ class Server:
     def beat(self) -> None:
         self.worker.beat()
         self.monitor.beat()
+        self.streams.beat(self.deadline or self.worker.stop_deadline())
         for listener, when in list(self.unwatched.items()):
             if when <= monotonic():
                 del self.unwatched[listener]
@@ -109,7 +114,7 @@ class Server:
         self.worker.expect_silence(self.state.plan.gunicorn_stop_time)
         self.worker.watchdog.stand_down()
         self.monitor.stop()
-        limit_exit(self.deadline)
+        limit_exit(self.deadline, self.left_behind)
 
     def _become_child(self) -> None:
         if not self.state.is_forked_child:

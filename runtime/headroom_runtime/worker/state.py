@@ -31,6 +31,7 @@ class State:
         self.attempts = Attempts(run.attempts)
         self.start_measuring()
         self.spans: RequestSpans | None = None  # once the app has started, if traces are on
+        self.longest_answers: dict[tuple[str, str], float] = {}  # among each route's event streams
         self.is_draining = False
         self.is_forked_child = False  # the app has forked, and this process is the copy
 

@@ -69,6 +69,8 @@ def test_streams_are_counted_and_leave_room_for_other_requests(serve, framework)
             held.enter_context(send(serve, head))
         wait_for(lambda: serve.metric("http_streams_open") == 2)
         assert_refused(serve, serve.get("/stream?count=1", events), "streams")
+        for listed in ("application/json, text/event-stream", "Text/Event-Stream;q=0.9,*/*"):
+            assert_refused(serve, serve.get("/stream?count=1", {"Accept": listed}), "streams")
         assert serve.get("/work").status == 200
     wait_for(lambda: serve.metric("http_streams_open") == 0)
     if framework == "fastapi":
@@ -93,10 +95,11 @@ def test_large_bodies_take_turns_and_are_refused_past_their_bounds(serve):
         assert_refused(serve, serve.post("/upload", iter([body.encode()])), "bodies")
         assert serve.post("/upload", "small").status == 200
     with ExitStack() as slow:
-        for _ in range(3):
-            slow.enter_context(send(serve, "POST /upload HTTP/1.1\r\nContent-Length: 100000"))
+        for framing in ("Content-Length: 100000",) * 2 + ("Transfer-Encoding: chunked",):
+            slow.enter_context(send(serve, f"POST /upload HTTP/1.1\r\n{framing}"))
         time.sleep(0.2)
         assert_refused(serve, serve.post("/upload", "x" * 100_000), "uploads")
+        assert_refused(serve, serve.post("/upload", iter([b"x"])), "uploads")
         assert serve.post("/upload", "x" * 99_999).status == 200
     wait_for(lambda: serve.metric("http_request_bodies_bytes") == 0)
 

@@ -34,7 +34,9 @@ location = /sorry { return 200 "Sorry"; }
 def strict(project, framework, tmp_path_factory):
     serve = Serve(project, framework, tmp_path_factory.mktemp("strict"))
     (serve.folder / "nginx/custom/own.conf").write_text(CUSTOM)
-    yield serve.start(REQUEST_TIMEOUT="3s", WEB_CONCURRENCY=1, LOG_LEVEL="debug")
+    yield serve.start(
+        REQUEST_TIMEOUT="3s", STREAM_TIMEOUT="3s", WEB_CONCURRENCY=1, LOG_LEVEL="debug"
+    )
     serve.close()
 
 
@@ -115,7 +117,7 @@ def test_timeouts_and_clients_that_hang_up(strict):
     begin_work(strict, 2).close()
     begin_work(strict, 4).close()  # its handler outlasts the timeout
     begin_stream(strict).close()
-    late = [head(f"/work?wait=4&pad={SECRET * 500}"), head("/stream?gap=4&count=2")]
+    late = [head(f"/work?wait=4&pad={SECRET * 500}"), head("/stream?gap=6&count=2")]
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(outcome, [strict] * 2, late)) == [504, "cut off"]
     assert_counted(strict, before, ["app 499", "app 499", "app 200", "nginx 504", "nginx 504"])

@@ -20,6 +20,7 @@ from contextlib import suppress
 from headroom_runtime.logs import json_line, text_line
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.serve.monitoring import nginx_errors
+from headroom_runtime.serve.monitoring.cut_offs import NOTICE, CutOffs
 from headroom_runtime.serve.monitoring.shedding_log import REASONS, SheddingLog
 
 MOST_QUEUED_BYTES = 8 * 2**20
@@ -103,6 +104,7 @@ class Relay:
     def __init__(self, run: RunDir, output: Output) -> None:
         self.output = output
         self.proxy_errors = Counter({"500": 0, "502": 0, "503": 0, "504": 0})
+        self.cut_offs = CutOffs(self.proxy_errors)
         self.shedding = SheddingLog(run.shedding)
         self.selector = selectors.DefaultSelector()
         self.unfinished: dict[int, bytes] = {}
@@ -186,17 +188,21 @@ class Relay:
         # If all are JSON already, each newline joins two objects. The padding covers both ends.
         padded = "}\n" + lines + '{"'
         if padded.count('}\n{"') != padded.count("\n") or ODD_PATH.search(lines):
-            lines = "".join(self._as_json(line) + "\n" for line in lines.split("\n") if line)
-        self.output.put(lines)
+            entries = map(self._as_json, filter(None, lines.split("\n")))
+            lines = "".join(entry + "\n" for entry in entries if entry)
+        self.output.put(self.cut_offs.correct(lines))
 
-    def _as_json(self, line: str) -> str:
+    def _as_json(self, line: str) -> str | None:
         if line.startswith('{"') and line.endswith("}"):
             return _with_plain_path(line) if ODD_PATH.search(line) else line
+        if match := NOTICE.fullmatch(line):
+            self.cut_offs.note_notice(match[1], match[2])
+            return None
         if match := NGINX_LINE.match(line):
             level, message = _level(match[1]), match[2]
             if message.startswith("*"):  # the number of a connection
-                if level == "error" and (status := nginx_errors.status_of_cut_off(message)):
-                    self.proxy_errors[status] += 1
+                if level == "error" and not self.cut_offs.note_error(message):
+                    return None
                 message = nginx_errors.without_secrets(message)
             return json_line(level, "nginx", message)
         if match := SUPERVISOR_LINE.match(line):

@@ -126,6 +126,7 @@ class Nginx:
             "max_uploads": plan.max_uploads,
             "max_body_size": settings.max_body_size,
             "request_timeout": _time(settings.request_timeout),
+            "stream_timeout": _time(plan.stream_timeout),
             "client_idle_timeout": _time(settings.client_idle_timeout),
             "client_max_age": _time(settings.client_max_age or DAY),
             "graceful_timeout": _time(plan.graceful_timeout),

@@ -2,17 +2,29 @@
 
 import asyncio
 import logging
+import sys
+import traceback
 from functools import partial
+from math import inf
 from time import time
 from typing import Any
 
 from headroom_runtime.worker.app import forks
+from headroom_runtime.worker.asgi import jobs
 from headroom_runtime.worker.asgi.http.commits import in_place_of_success
 from headroom_runtime.worker.asgi.http.connection import Connection
 from headroom_runtime.worker.asgi.http.reply import Reply
 from headroom_runtime.worker.asgi.http.scope import route_of, take_forwarded
+from headroom_runtime.worker.streams.watch import TIME_TO_NOTICE
 
 log = logging.getLogger("worker")
+
+# The functions that take a reply's pieces from the app's generator.
+STREAM_READERS = {
+    ("starlette.responses", "stream_response"),
+    ("starlette.concurrency", "_next"),
+    ("fastapi.routing", "_producer"),
+}
 
 
 class Exchange(Reply):
@@ -45,7 +57,8 @@ class Exchange(Reply):
                 raise RuntimeError("the app returned before the end of its reply")
         except BaseException as error:  # `sys.exit()` in a handler ends its request, not the worker
             self.end_if_forked(error)
-            log.exception("the app raised an exception")
+            if not self.is_interrupted:
+                log.exception("the app raised an exception")
             if self.withheld:
                 self.withheld.messages = [] if self.status else in_place_of_success(error)
                 await self.send_withheld()
@@ -79,6 +92,21 @@ class Exchange(Reply):
 
     def headers(self) -> dict[str, str]:
         return {name.decode(): text.decode("latin-1") for name, text in self.forwarded.items()}
+
+    def header(self, name: str) -> str:
+        return self.forwarded.get(name.encode(), b"").decode("latin-1")
+
+    def interrupt(self) -> None:
+        """anyio lets nothing cancel a task that waits for a thread."""
+        for task in jobs.of_stream(self):
+            task.cancel()
+            self.server.loop.call_later(TIME_TO_NOTICE, self.server.tasks_left_behind.add, task)
+
+    def time_left(self) -> float:
+        """A stream's generator may start before the reply's head has passed the middleware."""
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        callers = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame in frames)
+        return super().time_left() if STREAM_READERS.isdisjoint(callers) else inf
 
     def lone_traceparent(self) -> str | None:
         has_more = b"baggage" in self.forwarded or b"tracestate" in self.forwarded

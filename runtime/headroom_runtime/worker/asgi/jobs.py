@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextvars import Context, ContextVar
 from typing import Any
 
+from starlette.background import BackgroundTask
+
 from headroom_runtime.admission.pools import Handler, current_handler
 from headroom_runtime.logs import request_id
 from headroom_runtime.telemetry.costs.stacks import awaiting
@@ -22,6 +24,13 @@ def stacks_of(wanted: set[Handler]) -> Iterator[tuple[Handler, str]]:
     for task, handler in _tasks_with(current_handler):
         if handler in wanted:
             yield handler, "".join(await_stack(task).format())
+
+
+def of_stream(wanted: Handler) -> list[asyncio.Task[Any]]:
+    """None once it has reached its background tasks, which are work after the reply."""
+    tasks = [task for task, handler in _tasks_with(current_handler) if handler is wanted]
+    running = {frame.f_code for task in tasks for frame in awaiting(task.get_coro())}
+    return [] if BackgroundTask.__call__.__code__ in running else tasks
 
 
 def _tasks_with(variable: ContextVar[Any]) -> Iterator[tuple[asyncio.Task[Any], Any]]:

@@ -6,7 +6,7 @@ import signal
 import socket
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from headroom_runtime.worker.asgi.http.websockets import WebSockets
 from headroom_runtime.worker.asgi.queue import TaskQueue
 from headroom_runtime.worker.base import SlotWorker
 from headroom_runtime.worker.server import TIME_TO_UNWIND, Server
+from headroom_runtime.worker.streams.watch import TIME_TO_MOVE_TRAFFIC
 
 TIME_TO_CLOSE = 0.2  # for the handlers of WebSockets
 
@@ -60,11 +61,13 @@ class AsgiServer(Server):
         self.config, self.shared = worker.config, ServerState()  # with uvicorn's WebSockets
         self.config.app, self.config.ws_ping_interval = self._from_uvicorn, plan.websocket_ping
         self.connections, self.tasks = self.shared.connections, self.shared.tasks
+        self.tasks_left_behind: set[asyncio.Task[Any]] = set()  # of streams that a drain has ended
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self.worker.handle_exit)
-        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        with ExitStack() as closing:
+            runner = closing.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
             self.loop = runner.get_loop()
             serving = self.loop.create_task(self._serve())
             while not serving.done():
@@ -79,6 +82,8 @@ class AsgiServer(Server):
                         forks.end_child(None)
             serving.result()
             self.prepare_to_exit()
+            if not all(task.done() for task in self.tasks_left_behind):
+                closing.pop_all()  # the runner would wait for them
 
     async def _serve(self) -> None:
         current_default_thread_limiter().total_tokens = self.state.plan.app_threads
@@ -96,8 +101,13 @@ class AsgiServer(Server):
         self.worker.watchdog.stand_down()
         for connection in list(self.connections):
             connection.shutdown()
-        await self._cut_off(jobs.started_by_requests())
+        await self._cut_off(self._jobs())
         await lifespan.shutdown()
+
+    def beat(self) -> None:
+        super().beat()
+        if self.streams.drained > TIME_TO_MOVE_TRAFFIC:
+            self.websockets.end()
 
     async def _cut_off(self, tasks: dict[asyncio.Task[Any], str]) -> None:
         if not tasks:
@@ -138,7 +148,11 @@ class AsgiServer(Server):
         task.add_done_callback(self.tasks.discard)
 
     def has_work(self) -> bool:
-        return bool(self.tasks or jobs.started_by_requests())
+        return bool(self.tasks - self.tasks_left_behind or self._jobs())
+
+    def _jobs(self) -> dict[asyncio.Task[Any], str]:
+        started = jobs.started_by_requests()
+        return {task: started[task] for task in started.keys() - self.tasks_left_behind}
 
     def stacks(self, handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
         on_threads = dict(super().stacks(handlers))

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Collection
 
 from headroom_runtime.worker.health.watchdog import report
 
@@ -17,7 +18,8 @@ def cancel_alarm_at_exit() -> None:
     atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
 
 
-def limit_exit(deadline: float) -> None:
+def limit_exit(deadline: float, left_behind: Collection[int] = ()) -> None:
+    """It does not wait for the threads in `left_behind`."""
     reported: set[str] = set()
     joining_threads = True
 
@@ -27,7 +29,8 @@ def limit_exit(deadline: float) -> None:
             report("warning", f"GRACEFUL_TIMEOUT is over; cutting off {job}")
 
     def cut_off(*_: object) -> None:
-        if multiprocessing := sys.modules.get("multiprocessing"):
+        is_due = time.time() >= deadline
+        if is_due and (multiprocessing := sys.modules.get("multiprocessing")):
             for child in multiprocessing.active_children():
                 if not child.daemon:
                     name_once(f"the process {child.name}")
@@ -37,8 +40,9 @@ def limit_exit(deadline: float) -> None:
             for thread in threading.enumerate()
             if not thread.daemon and thread is not threading.main_thread()
         ]
-        if threads and joining_threads:
-            for thread in threads:
+        awaited = [thread for thread in threads if thread.ident not in left_behind]
+        if threads and joining_threads and (is_due or not awaited):
+            for thread in awaited:
                 name_once(f"the thread {thread.name}")
             sys.unraisablehook = lambda _: None  # Python would print the next line's exception
             raise SystemExit  # ends the wait, as Ctrl-C would; `atexit` handlers still run
@@ -49,4 +53,5 @@ def limit_exit(deadline: float) -> None:
         joining_threads = False
 
     signal.signal(signal.SIGALRM, cut_off)
-    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), LEAST_WAIT), 0.1)
+    first_look = LEAST_WAIT if left_behind else max(deadline - time.time(), LEAST_WAIT)
+    signal.setitimer(signal.ITIMER_REAL, first_look, 0.1)

@@ -39,7 +39,7 @@ class StuckWatch:
 
     def _is_overdue(self, handler: Handler, now: float) -> bool:
         has_replied = handler.stage == "replied"
-        if not has_replied and handler.has_client():
+        if not has_replied and (handler.has_client() or handler.may_be_thinking()):
             return False
         allowed = self.stuck_after * (TIMES_LONGER_AFTER_A_REPLY if has_replied else 1)
         return now - self.unwanted_since.setdefault(handler, now) > allowed

@@ -10,6 +10,11 @@ BODILESS = (101, 204, 304)
 LARGEST_HEAD = 2**15  # nginx's proxy_buffer_size; it answers a larger one with 502
 SMALL_BODY = 2**16  # worth copying, to send it with its head in one write
 LAST_CHUNK = b"0\r\n\r\n"
+# A leading zero of the next chunk's size. It resets nginx's timeout, and no client gets it.
+HEARTBEAT = b"0"
+_EVENT_STREAM = re.compile(  # as in nginx's limits.conf
+    rb"text/event-stream|application/((x-)?(ndjson|jsonl)|json-seq|stream\+json)", re.IGNORECASE
+)
 _NAME = re.compile(rb"[-\w!#$%&'*+./?^`|~\x80-\xff]+")
 _VALUE = re.compile(rb"[\t -~\x80-\xff]*")
 
@@ -22,6 +27,7 @@ class Head:
     has_body: bool
     is_chunked: bool
     is_too_large: bool
+    is_event_stream: bool
 
     def closing(self) -> bytes:
         """Its text, for a connection that is not to be used again."""
@@ -46,7 +52,11 @@ def make_head(method: str, status: bytes, headers: Iterable[tuple[bytes, bytes]]
     if length is None and b"x-accel-buffering" not in given:
         lines.append(b"x-accel-buffering: no")  # it is a stream, which nginx must not hold back
     text = b"\r\n".join([*lines, b"", b""])
-    return Head(code, text, length, has_body, is_chunked, len(text) > LARGEST_HEAD)
+    is_too_large = len(text) > LARGEST_HEAD
+    is_events = (
+        is_chunked and has_body and bool(_EVENT_STREAM.match(given.get(b"content-type", b"")))
+    )
+    return Head(code, text, length, has_body, is_chunked, is_too_large, is_events)
 
 
 def _length(text: bytes | None) -> int | None:

@@ -11,7 +11,7 @@ PROBES = {"/healthz": b'{"status":"alive"}', "/readyz": b'{"status":"ready"}'}
 READ_ONLY = ("GET", "HEAD")
 LARGE_BODY = 100_000  # as in nginx's limits.conf
 _VOUCHED_FOR = re.compile(
-    "x-forwarded-.*|x-real-ip|x-request-(id|start|token|limit)"
+    "x-forwarded-.*|x-real-ip|x-request-(id|start|token|limit|stream)"
     "|content-(length|type)|transfer-encoding|script-name"
 )
 # Other proxies' names for the client's address and URL. Some middleware believes each of them,

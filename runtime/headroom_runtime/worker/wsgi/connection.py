@@ -29,7 +29,8 @@ class BaseConnection:
         try:
             is_reused = self._answer(exchange)
             # Closing on input that is unread could make nginx miss the reply, and try again.
-            while not is_reused and self.sock.recv(READ_SIZE):
+            # A WebSocket's library may still be reading.
+            while not (is_reused or exchange.is_websocket) and self.sock.recv(READ_SIZE):
                 pass
         except OSError:  # nginx has hung up, because its client did
             pass
@@ -56,4 +57,4 @@ class BaseConnection:
 
     def close(self) -> None:
         self.sock.close()
-        self.server.connections.remove(self)
+        self.server.connections.discard(self)

@@ -3,6 +3,7 @@
 import logging
 import re
 import socket
+import sys
 from collections.abc import Callable
 from time import time
 from typing import Any
@@ -15,7 +16,7 @@ from headroom_runtime.telemetry.metrics.files import UNMATCHED
 from headroom_runtime.worker.app import django_routes, forks
 from headroom_runtime.worker.proxy import prefix
 from headroom_runtime.worker.proxy.protocol import PROBES, READ_ONLY, public_address
-from headroom_runtime.worker.wsgi.reply import Reply
+from headroom_runtime.worker.wsgi.reply import Reply, end_output
 
 log = logging.getLogger("worker")
 
@@ -48,6 +49,8 @@ class Exchange(Reply):
         self.take_steps()
         if not self.is_admitted:
             return
+        if "HTTP_UPGRADE" in environ:  # nginx passes on no other kind
+            self.is_websocket, began = True, time()
         body = None
         try:
             self.begin()
@@ -61,14 +64,22 @@ class Exchange(Reply):
             self.end_reply()
         except BaseException as error:  # `sys.exit()` or a gevent.Timeout ends this request alone
             self.end_if_forked(None if self.disconnected else error)
+            # A StopIteration is how a library tells gunicorn that it has used the socket itself.
+            if self.is_websocket and (isinstance(error, StopIteration) or self.is_interrupted):
+                return self._end_websocket(began)
             if not self.disconnected:
                 log.exception("the app raised an exception")
             self.fail()
         finally:
             self._close(body)
 
+    def _end_websocket(self, began: float) -> None:
+        """As under ASGI, its latency is that of its handshake."""
+        self.status, self.ended, self.disconnected = 101, began, False
+        end_output(self.sock)
+
     def _close(self, body: object) -> None:
-        self.ended, self.stage = time(), "replied"
+        self.ended, self.stage = self.ended or time(), "replied"
         try:
             if close := getattr(body, "close", None):
                 close()
@@ -103,6 +114,13 @@ class Exchange(Reply):
             prefix.put_in_environ(environ, script_name)
             self.path = environ["PATH_INFO"]
 
+    def note_route(self) -> None:
+        """The framework forgets the request before it returns."""
+        flask = sys.modules.get("flask") if self.route() == UNMATCHED else None
+        if flask and flask.has_request_context():  # Flask-SocketIO gives Flask a copy
+            self.environ = flask.request.environ
+            self.route()
+
     def route(self) -> str:
         """The sampler asks while the request runs, too."""
         if self.stage != "working":
@@ -119,6 +137,9 @@ class Exchange(Reply):
     def headers(self) -> dict[str, str]:
         given = (name for name in self.environ if name.startswith("HTTP_"))
         return {name[5:].lower().replace("_", "-"): self.environ[name] for name in given}
+
+    def header(self, name: str) -> str:
+        return str(self.environ.get("HTTP_" + name.upper().replace("-", "_"), ""))
 
     def lone_traceparent(self) -> str | None:
         has_more = "HTTP_BAGGAGE" in self.environ or "HTTP_TRACESTATE" in self.environ

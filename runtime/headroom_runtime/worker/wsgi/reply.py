@@ -14,6 +14,7 @@ from headroom_runtime.worker.proxy.heads import Head
 from headroom_runtime.worker.proxy.protocol import has_hung_up
 from headroom_runtime.worker.request import Request
 
+SERVICE_RESTART = b"\x88\x02" + (1012).to_bytes(2)  # the frame that closes a WebSocket
 STATUS = re.compile(r"[0-9]{3}( [\t -~\x80-\xff]*)?")
 
 
@@ -51,13 +52,18 @@ class Reply(Request):
     sock: socket.socket
     closes: bool  # whether the connection is not to be used again
     on_whole: Callable[[], None]
+    note_route: Callable[[], None]
 
     def start_response(self, status: str, headers: Any, exc_info: Any = None) -> Any:
-        if exc_info and self.is_head_sent:
-            raise exc_info[1].with_traceback(exc_info[2])
+        if exc_info:
+            with self.sending:
+                if self.is_head_sent:
+                    raise exc_info[1].with_traceback(exc_info[2])
+                self.stream = None
         if self.head and not exc_info:
             raise AssertionError("the app called start_response twice")
-        self.route()  # the framework forgets the request before it returns
+        self.is_websocket = False  # the app has not taken the connection over
+        self.note_route()
         self.start_reply(_head(self.method, status, *map(tuple, headers)))
         return self.write
 
@@ -70,7 +76,11 @@ class Reply(Request):
             if head.is_chunked:
                 raise ValueError("the app wrote to a reply that has ended")
             return
-        if head.is_chunked:
+        if self.stream:
+            self.stream.note(data, time())
+            with self.sending:
+                self._send(head, heads.chunk(data))
+        elif head.is_chunked:
             self._send(head, heads.chunk(data))
         else:
             self._send(head, data[: self.left] if head.has_body else b"")
@@ -89,8 +99,9 @@ class Reply(Request):
             length = self.head.length or 0
             message = f"the reply ended after {length - self.left} bytes"
             raise ValueError(f"{message}, but its Content-Length is {length}")
-        self._send(self.head, heads.LAST_CHUNK)
-        self._hand_on()
+        with self.sending:
+            self._send(self.head, heads.LAST_CHUNK)
+            self._hand_on()
 
     def answer(self, head: Head, body: bytes = b"") -> None:
         self.start_reply(head)
@@ -100,13 +111,36 @@ class Reply(Request):
         """The client gets an error if it has had nothing yet, or else sees the reply cut off."""
         if self.is_whole:
             return
-        self.disconnected = not self.has_client()  # now, as the failure makes nginx hang up too
-        self.must_be_counted &= self.disconnected
-        if not self.is_head_sent:
-            self.status = 500
-            with suppress(OSError):
-                self.sock.sendall(heads.error_head(500).closing())
+        with self.sending:
+            self.disconnected = not self.has_client()  # now, as the failure makes nginx hang up too
+            self.must_be_counted &= self.disconnected
+            if not self.is_head_sent:
+                self.status = 500
+                with suppress(OSError):
+                    self.sock.sendall(heads.error_head(500).closing())
+            end_output(self.sock)
+
+    def keep_nginx_waiting(self) -> None:
+        """The head goes too, if it is still waiting for the first piece of the body."""
+        assert self.head
+        if self._send_at_once(self.unsent_head(self.head, self.closes) + heads.HEARTBEAT):
+            self.written_at = time()
+
+    def cut(self) -> None:
+        if self.is_websocket:
+            self._send_at_once(SERVICE_RESTART)
+            return
+        if not self.is_head_sent:  # or nginx would send the request to another worker
+            self.keep_nginx_waiting()
+        self.disconnected = True
         end_output(self.sock)
+
+    def _send_at_once(self, data: bytes) -> bool:
+        try:
+            self.sock.sendmsg([data], [], socket.MSG_DONTWAIT)  # gevent's `send` would still wait
+        except OSError:  # nginx has hung up, or has yet to read what it was given
+            return False
+        return True
 
     def has_client(self) -> bool:
         return not (self.disconnected or has_hung_up(self.sock))

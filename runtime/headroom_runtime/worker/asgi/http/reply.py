@@ -95,6 +95,8 @@ class Reply(Request):
     def _write(self, head: Head, data: bytes, is_last: bool) -> None:
         if type(data) is not bytes:  # what is no buffer must fail before it is counted as sent
             data = bytes(memoryview(data or b""))
+        if self.stream and not self.disconnected:
+            self.stream.note(data, time())
         left = self.left - len(data)
         if self.method == "HEAD":
             data, left = b"", 0
@@ -147,6 +149,17 @@ class Reply(Request):
             self.wake()
             if not (self.is_whole or self.connection.transport.is_closing()):
                 self.connection.transport.write_eof()
+
+    def keep_nginx_waiting(self) -> None:
+        if self.stream and self.connection.writable:  # the app is waiting for a slow client
+            self.stream.active_at = time()
+        elif not self.is_complete and self.has_client():
+            self.connection.transport.write(heads.HEARTBEAT)
+            self.written_at = time()
+
+    def cut(self) -> None:
+        self.lose_client()
+        self.connection.transport.write_eof()
 
     def has_client(self) -> bool:
         """The loop cannot notice while a handler blocks it, or while a body is unread."""

@@ -31,6 +31,9 @@ class GreenletExchange(Exchange):
         if self.account:
             self.server.meter.measure(self.account)
 
+    def interrupt(self) -> None:
+        self.server.hub.loop.run_callback(lambda: self.greenlet and self.greenlet.throw())
+
     def release(self) -> None:
         self.greenlet = None  # one that anything refers to is not used again
         Exchange.release(self)

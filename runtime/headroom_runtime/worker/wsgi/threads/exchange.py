@@ -36,8 +36,15 @@ class ThreadExchange(Exchange):
             self.runner.take_thread()
             accounts.current.set(self.runner)
 
+    def interrupt(self) -> None:
+        """Nothing can wake a thread that waits."""
+        self.server.left_behind.add(self.thread)
+        self.server.connections.discard(self.connection)
+
     def release(self) -> None:
         with self.server.lock:
+            if self.is_interrupted:
+                self.server.left_behind.remove(self.thread)
             if self.is_admitted:
                 self.server.routes.learn(self.route())
             if self.runner:

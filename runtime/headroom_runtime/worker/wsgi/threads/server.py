@@ -46,7 +46,9 @@ class ThreadServer(Server):
                 for key, _events in self.selector.select(min(self.pool.turn(), left)):
                     key.data()
         with self.lock:
-            for _handler, stack in self.stacks(list(running)):
+            for _handler, stack in self.stacks(
+                [h for h in running if h.thread not in self.left_behind]
+            ):
                 self.report_cut_off("a request", stack=stack)
 
     def watch(self, listener: socket.socket) -> None:
@@ -59,4 +61,4 @@ class ThreadServer(Server):
         Connection(self, sock).open()
 
     def has_work(self) -> bool:
-        return bool(self.pool.queue.held)
+        return self.pool.queue.held > len(self.left_behind)

@@ -1,0 +1,53 @@
+import time
+
+import common
+import events
+from flask import Flask, Response, request
+from flask_sock import Sock
+from flask_socketio import SocketIO, disconnect
+
+from headroom_runtime.outbound import client
+
+app = Flask(__name__)
+sockets, socketio = Sock(app), SocketIO(app, async_mode="threading")
+
+
+def play(steps):
+    for step in steps:
+        if isinstance(step, str):
+            yield step
+        else:
+            time.sleep(step)
+
+
+@app.route("/sync", methods=["GET", "POST"])
+@app.route("/async", methods=["GET", "POST"])
+@app.route("/own-location", methods=["GET", "POST"])
+@app.route("/answer")
+def stream():
+    query = request.args.to_dict()
+    time.sleep(float(query.get("before", 0)))
+    reply = Response(play(events.script(query)), mimetype=query.get("type", "text/event-stream"))
+    if "after" in query:
+        reply.call_on_close(lambda: (time.sleep(4), common.append("after", "done")))
+    return reply
+
+
+@app.get("/relay")
+def relay():
+    url = request.args["url"]
+    if "before" in request.args:
+        return Response([client().get(url).text], mimetype="text/event-stream")
+    return Response((client().get(url).text for _ in "x"), mimetype="text/event-stream")
+
+
+@sockets.route("/ws")
+def echo(socket):
+    while (text := socket.receive()) not in ("bye", "sleep"):
+        socket.send(text)
+    time.sleep(600 if text == "sleep" else 0)
+
+
+@socketio.on("leave")
+def leave():
+    disconnect()
