@@ -26,6 +26,18 @@ public = jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key(), True) | {"kid": "1
 bad = [token(forged), token(key, exp=1), token(key, aud="other"), "nonsense"]
 print(json.dumps([{"keys": [public]}, token(key), bad]))
 """
+# As a user would write them. Each runs twice, as every test has an app, and a loop, of its own.
+OWN_TESTS = """
+import pytest
+
+@pytest.mark.parametrize("turn", [1, 2])
+def test_the_recipes(client, database, turn):
+    job = client.post("/orders/7/receipt").json()["job"]
+    saved = database.execute("SELECT args FROM queue.procrastinate_jobs WHERE id = %s", [job])
+    assert saved.fetchall() == [({"order": 7},)]
+    assert client.post("/visits").json() == {"visits": turn}
+    assert client.get("/me").status_code == 401
+"""
 
 
 def follow_the_page(project, framework):
@@ -52,13 +64,20 @@ def follow_the_page(project, framework):
     )
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def project(tmp_path_factory, framework):
     folder = tmp_path_factory.mktemp("recipes")
     project = generate_uncompiled(folder, framework=framework, database="postgres")
     follow_the_page(project, framework)
     run(["uv", "sync", "--quiet"], project)
     return project
+
+
+def test_make_test_runs_the_tests_of_a_service_with_every_recipe(project):
+    need("redis-server")
+    (project / "tests/test_recipes.py").write_text(OWN_TESTS)
+    printed = run(["make", "test", f"REDIS_PORT={free_port()}"], project).stdout
+    assert "tests/test_recipes.py .." in printed
 
 
 def test_every_recipe_works(project, framework, postgres, tmp_path):
