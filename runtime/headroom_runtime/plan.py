@@ -11,6 +11,8 @@ from headroom_runtime.project import Project
 MOST_CPUS_WITHOUT_QUOTA = 8
 IN_FLIGHT_PER_WORKER = 1024
 UPLOADS_PER_WORKER = 128
+BODY_MEMORY = 32 * 2**20
+AMPLE_SHARE = 0.6  # of the memory; the rest is for the bodies that still count, and for nginx
 THREADS = {"wsgi": 32, "asgi": 40}
 # A request in flight holds the client's socket, the worker's, and perhaps a file with its body.
 FILES_PER_REQUEST = 3
@@ -26,6 +28,7 @@ class Machine:
     quota: float | None
     open_files: int
     terminal: bool
+    memory: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Plan:
     explanation: str
     max_in_flight: int
     max_queue_time: float
+    longest_wait: float
     nginx_workers: int
     nginx_connections: int
     open_files: int
@@ -57,6 +61,7 @@ class Plan:
     max_streams: int
     max_uploads: int
     max_body_memory: int
+    ample_memory: float  # a worker that takes less has room for more bodies
     stuck_after: float
     worker_model: str | None  # an ASGI app has none
     script_name: str
@@ -96,8 +101,6 @@ def make_plan(
 
     # Streams always leave room for other requests, and more where nobody has planned for them.
     streams = in_flight - in_flight // (10 if settings.max_in_flight else 2)
-    if model == "threads":  # each holds a thread
-        streams = min(streams, max(workers * threads // 2, 1))
 
     stream_timeout = settings.stream_timeout or max(STREAM_TIMEOUT, settings.request_timeout)
     shortest_timeout = min(settings.request_timeout, stream_timeout)
@@ -111,6 +114,8 @@ def make_plan(
         explanation=f"workers: {workers} ({rule}); CPUs: {cpus} ({source})",
         max_in_flight=in_flight,
         max_queue_time=settings.max_queue_time,
+        # After a stall or in a burst. The rest is for the request to run, before its 504.
+        longest_wait=settings.request_timeout * 2 / 3,
         nginx_workers=math.ceil(cpus / 2),
         nginx_connections=connections,
         open_files=min(connections + in_flight + SPARE_FILES, machine.open_files),
@@ -133,7 +138,8 @@ def make_plan(
         app_threads=threads,
         max_streams=settings.max_streams or streams,
         max_uploads=settings.max_uploads or max(UPLOADS_PER_WORKER * workers, in_flight // 8),
-        max_body_memory=settings.max_body_memory,
+        max_body_memory=settings.max_body_memory or BODY_MEMORY,
+        ample_memory=0 if settings.max_body_memory else machine.memory * AMPLE_SHARE / workers,
         stuck_after=max(settings.request_timeout, 10),
         worker_model=model,
         script_name=settings.script_name or "",

@@ -8,7 +8,7 @@ from headroom_runtime.config.settings import Settings
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.plan import Machine, make_plan
 from headroom_runtime.project import Project
-from headroom_runtime.serve.startup.cpus import cgroup_quota
+from headroom_runtime.serve.startup.cpus import cgroup_quota, memory
 
 PROJECT = Project(Path(), "shop.app:create_app()", "wsgi")
 
@@ -76,6 +76,14 @@ def test_more_requests_than_open_files_allow_are_refused():
         plan(open_files=1024, max_in_flight=1000)
 
 
+def write_cgroups(root, group, mount, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/self/cgroup": group, "proc/self/mountinfo": mount}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root
+
+
 V2 = "29 23 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw"
 V1 = "33 25 0:28 /docker/a /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct"
 
@@ -102,11 +110,28 @@ V1 = "33 25 0:28 /docker/a /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,
     ],
 )
 def test_the_tightest_cgroup_quota_counts(tmp_path, group, mount, files, quota):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {**files, "proc/self/cgroup": group, "proc/self/mountinfo": mount}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert cgroup_quota(tmp_path) == quota
+    assert cgroup_quota(write_cgroups(tmp_path, group, mount, files)) == quota
+
+
+@pytest.mark.parametrize(
+    ("group", "mount", "files"),
+    [
+        ("0::/a/b", V2, {"a/memory.max": "4096", "a/b/memory.max": "max"}),
+        (
+            "2:memory:/docker/a",
+            V1.replace("cpu,cpuacct", "memory"),
+            {"memory/memory.limit_in_bytes": "4096"},
+        ),
+    ],
+)
+def test_the_tightest_memory_limit_counts(tmp_path, group, mount, files):
+    assert memory(write_cgroups(tmp_path, group, mount, files)) == 4096 < memory(tmp_path / "none")
+
+
+def test_bodies_may_pass_only_the_default_limit_and_only_with_memory_to_spare():
+    pod = Machine(1, None, 2**20, False, memory=500)
+    assert make_plan(Settings(), PROJECT, pod).ample_memory == 100
+    assert make_plan(Settings(max_body_memory=50), PROJECT, pod).ample_memory == 0
 
 
 def test_without_cgroups_there_is_no_quota(tmp_path):

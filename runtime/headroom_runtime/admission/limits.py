@@ -13,17 +13,21 @@ from time import monotonic
 from headroom_runtime.admission.pools import Handler
 from headroom_runtime.rundir import COUNTS_ROW_SIZE
 
-# A handler's reply can reach its client a moment before its place is free.
-PAUSES_FOR_A_PLACE = (0, 0.002, 0.01, 0.04)
-STILL_FULL_FOR = 0.5  # after those were in vain, refuse at once
+# A handler's reply reaches its client before its place is free, and long before on a busy machine.
+SHORT_PAUSES, LONG_PAUSE, LONGEST_FOR_A_PLACE = (0, 0.002, 0.01, 0.04), 0.05, 2.0
+STILL_FULL_FOR = 5.0  # after a wait in vain, only the short pauses are worth it
 # To count every request in shared memory costs 1%. Far below a large limit, once a beat is enough.
 LARGE_LIMIT, FAR_BELOW = 1024, 0.75
 CELL = 8
 MARKS_SIZE = COUNTS_ROW_SIZE - CELL
 
 
+def mark_of(kind: str, name: str) -> bytes:
+    return blake2b(name.encode(), digest_size=CELL, person=kind.encode()).digest()
+
+
 class SharedCounts:
-    """Each worker writes its total, and a mark for each handler that is under a route's limit."""
+    """Each worker writes its total, and marks: of routes' limits, and of overloaded queues."""
 
     def __init__(self, path: Path | None = None, slot: int = 0) -> None:
         """With no path, no other worker counts or is counted."""
@@ -53,6 +57,7 @@ class Limits:
         self.shared = SharedCounts()  # really shared only while the worker has its slot
         self.running: set[Handler] = set()
         self.limited: dict[Handler, tuple[bytes, int]] = {}  # with its route's mark and limit
+        self.overloaded: list[bytes] = []  # see siblings.py
         self.full_until = 0.0
         self.unchecked = 0  # this many may run without a look at the other workers
         self.unstarted = 0  # let out of the loop's queue, but then refused, or left by a client
@@ -76,7 +81,7 @@ class Limits:
         """Gives the limit that is full, if any. nginx writes a route's limit like "4 reports"."""
         limit, _, route = route_limit.partition(" ")
         if route:
-            mark = blake2b(route.encode(), digest_size=CELL).digest()
+            mark = mark_of("route", route)
             self.limited[handler] = mark, int(limit)
             self.publish()
             if self.shared.count(mark) > int(limit):
@@ -84,12 +89,12 @@ class Limits:
                 return "route"
         return "" if self.begin(handler) else "in_flight"
 
-    def pauses(self) -> Iterator[float]:
+    def pauses(self, time_left: float) -> Iterator[float]:
         """How long to wait before each try."""
-        for pause in PAUSES_FOR_A_PLACE:
-            yield pause
-            if monotonic() < self.full_until:
-                return
+        give_up_at = monotonic() + min(LONGEST_FOR_A_PLACE, time_left / 4)
+        yield from SHORT_PAUSES
+        while self.full_until < monotonic() < give_up_at:
+            yield LONG_PAUSE
         self.full_until = monotonic() + STILL_FULL_FOR
 
     def end(self, handler: Handler) -> None:
@@ -107,4 +112,4 @@ class Limits:
         self.unchecked = int(far_below / len(shared.totals)) if is_roomy else 0
 
     def publish(self) -> None:
-        self.shared.write_marks(mark for mark, _ in self.limited.values())
+        self.shared.write_marks([*self.overloaded, *(mark for mark, _ in self.limited.values())])

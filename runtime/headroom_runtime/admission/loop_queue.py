@@ -1,19 +1,16 @@
 """The queue for a worker's event loop. An adapter calls `turn`, and then `next`, on its turns."""
 
-from collections import deque
 from collections.abc import Callable
 from math import inf
-from typing import Generic, TypeVar
+from typing import Generic
 
-from headroom_runtime.admission.pacer import Pacer
-from headroom_runtime.admission.shedder import Shedder
-
-Waiter = TypeVar("Waiter")
+from headroom_runtime.admission.policy.pacer import Pacer
+from headroom_runtime.admission.policy.shedder import SHORT_WAIT, Shedder, Waiter
 
 BEAT = 0.1
 PAUSE = 0.005
 # The pacer may be wrong, after a stall. On a quiet loop it must not be what causes a first refusal.
-NEARLY_OUT_OF_TIME, QUIET_AFTER = 0.85, 0.25
+NEARLY_OUT_OF_TIME, QUIET_AFTER = 0.15, 0.25  # a share of the limit, and seconds
 
 
 class LoopQueue(Generic[Waiter]):
@@ -22,12 +19,13 @@ class LoopQueue(Generic[Waiter]):
     ) -> None:
         """`counts` gives how many requests have started, and how many of those have ended."""
         self.clock, self.counts = clock, counts
-        self.shedder, self.pacer = Shedder(limit, calm_ratio=1), Pacer(clock())
-        self.waiting: deque[tuple[float, Waiter]] = deque()
+        self.shedder, self.pacer = Shedder[Waiter](limit), Pacer(clock())
+        self.waiting = self.shedder.waiting
         self.must_join = False  # even for a request that has only just arrived
 
     def join(self, waiter: Waiter, waited: float) -> None:
-        self.waiting.append((self.clock() - waited, waiter))
+        now = self.clock()
+        self.shedder.join(waiter, now - waited, now)
         self.must_join = True
 
     def beat(self) -> None:
@@ -36,34 +34,31 @@ class LoopQueue(Generic[Waiter]):
         self.pacer.expect_turn(self.clock() + (PAUSE if self.waiting else BEAT))
 
     def turn(self) -> None:
-        now = self.clock()
-        if self.shedder.limit < inf:
-            waited = (
-                min(now - self.waiting[0][0], self.shedder.allowed_wait(now)) if self.waiting else 0
-            )
-            self.pacer.note_turn(now, *self.counts(), waited)
-        self.must_join = bool(self.waiting) or self.shedder.is_shedding(now)
+        now, shedder = self.clock(), self.shedder
+        shedder.review(now)
+        if shedder.limit < inf:
+            longest = SHORT_WAIT if shedder.is_shedding else shedder.limit
+            waited = min(shedder.longest_wait(now), longest)
+            shedder.allowance.note_stall(self.pacer.note_turn(now, *self.counts(), waited), now)
+        self.must_join = bool(self.waiting) or shedder.is_shedding
 
     def next(self) -> tuple[Waiter, bool] | None:
-        """The first in the queue and whether it may start, unless it has to go on waiting."""
-        if not self.waiting:
+        """The next in the queue and whether it may start, unless it has to go on waiting."""
+        now, shedder = self.clock(), self.shedder
+        if (waiter := shedder.overdue(now)) is not None:
+            shedder.refuse(waiter, now)
+            return waiter, False
+        if not (self.waiting and self._may_start(now)):
             return None
-        now = self.clock()
-        waited = now - self.waiting[0][0]
-        if is_refused := waited > self.shedder.allowed_wait(now):
-            self.shedder.note_refusal(now)
-        elif self._may_start(now):
-            self.pacer.credit = max(self.pacer.credit - 1, 0)
-            self.shedder.note_start(waited, now)
-        else:
-            return None
-        return self.waiting.popleft()[1], not is_refused
+        self.pacer.credit = max(self.pacer.credit - 1, 0)
+        shedder.start(waiter := shedder.next_up(), now)
+        return waiter, True
 
     def pause(self) -> float | None:
         """Seconds until the next turn is wanted, or None if the queue is empty."""
         now = self.clock()
         if not self.waiting:
-            self.must_join = self.shedder.is_shedding(now)
+            self.must_join = self.shedder.is_shedding
             self.pacer.expect_turn(now + BEAT)
             return None
         seconds = 0 if self._may_start(now) else PAUSE
@@ -71,7 +66,9 @@ class LoopQueue(Generic[Waiter]):
         return seconds
 
     def _may_start(self, now: float) -> bool:
-        return self.pacer.credit >= 1 or (
-            now - self.waiting[0][0] > self.shedder.limit * NEARLY_OUT_OF_TIME
-            and now - self.pacer.long_turn_at > QUIET_AFTER
-        )
+        if self.pacer.credit >= 1:
+            return True
+        shedder = self.shedder
+        if shedder.is_shedding or now - self.pacer.long_turn_at < QUIET_AFTER:
+            return False
+        return shedder.deadline(shedder.next_up()) - now < shedder.limit * NEARLY_OUT_OF_TIME

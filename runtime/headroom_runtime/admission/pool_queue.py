@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 
-from headroom_runtime.admission.shedder import Shedder
+from headroom_runtime.admission.policy.shedder import Shedder
 
 # Fair turns are no use if no place ever comes free. So while several routes use a pool of this
-# size, its last place is kept for one that has none, unless places are coming back quickly.
+# size, its last place is kept for one that has none, unless places are coming back in good time.
 SMALLEST_WITH_A_SPARE = 4
 SHARED_FOR = 10.0
-QUICK = 0.5
+IN_GOOD_TIME = 0.75  # of the limit
+QUICK = 0.5  # what is asked of a route that is being shed, as it would only hold the others up
 
 
 @dataclass(eq=False, slots=True)
@@ -32,21 +33,21 @@ class Ticket:
 
 @dataclass(eq=False)
 class Lane:
-    shedder: Shedder
+    shedder: Shedder[Ticket]  # it holds those that are not committed
     committed: deque[Ticket] = field(default_factory=deque)
-    fresh: deque[Ticket] = field(default_factory=deque)
     holding: dict[Ticket, None] = field(default_factory=dict)  # oldest first
     held: int = 0
     served_at: float = -inf
     flowing_until: float = -inf
 
+    def waiting(self) -> int:
+        return len(self.committed) + len(self.shedder.waiting)
+
 
 class PoolQueue:
     def __init__(self, size: float, limit: float, clock: Callable[[], float]) -> None:
         self.size, self.clock, self.held = size, clock, 0
-        self.lanes: defaultdict[str, Lane] = defaultdict(
-            lambda: Lane(Shedder(limit, calm_ratio=0.25))
-        )
+        self.lanes = defaultdict[str, Lane](lambda: Lane(Shedder(limit)))
         self.queueing: dict[Lane, None] = {}
         self._last_lane: Lane | None = None
         self._shared_until = -inf
@@ -58,8 +59,12 @@ class PoolQueue:
             self._shared_until = ticket.since + SHARED_FOR if self._last_lane else -inf
             self._last_lane = lane
         if not self.queueing and self.held + ticket.size < self.size:
+            lane.shedder.starts += 1
             return self._admit(lane, ticket, ticket.since)
-        (lane.committed if ticket.is_committed else lane.fresh).append(ticket)
+        if ticket.is_committed:
+            lane.committed.append(ticket)
+        else:
+            lane.shedder.join(ticket, ticket.since, ticket.since)
         self.queueing[lane] = None
         self.settle()
 
@@ -71,46 +76,52 @@ class PoolQueue:
         lane, ticket.wake = self.lanes[ticket.route], None
         if ticket.is_admitted:
             if lane in self.queueing and next(iter(lane.holding)) is ticket:
-                now = self.clock()
-                lane.flowing_until = now + QUICK if now - ticket.since < QUICK else -inf
+                self._note_return(lane, ticket)
             del lane.holding[ticket]
             lane.held -= ticket.size
             self.held -= ticket.size
+        elif ticket in lane.shedder.waiting:
+            del lane.shedder.waiting[ticket]
         elif ticket.is_admitted is None:
-            (lane.committed if ticket.is_committed else lane.fresh).remove(ticket)
+            lane.committed.remove(ticket)
         if self.queueing:
             self.settle()
 
     def time_left(self, ticket: Ticket) -> float:
-        now, shedder = self.clock(), self.lanes[ticket.route].shedder
-        return inf if ticket.is_committed else ticket.since + shedder.allowed_wait(now) - now
+        shedder = self.lanes[ticket.route].shedder
+        return shedder.deadline(ticket) - self.clock() if ticket in shedder.waiting else inf
 
     def settle(self) -> None:
         """Refuse those who have waited too long, and admit those for whom there is room."""
         now = self.clock()
         for lane in self.queueing:
-            while lane.fresh and now - lane.fresh[0].since >= lane.shedder.allowed_wait(now):
-                ticket = lane.fresh.popleft()
-                # One request is no flood, so it gets the spare place after all.
-                if self._fits(ticket) and not (lane.fresh or lane.shedder.is_shedding(now)):
-                    self._admit(lane, ticket, now)
-                else:
-                    lane.shedder.note_refusal(now)
+            shedder = lane.shedder
+            while ticket := shedder.overdue(now):
+                self.offer_spare(ticket)
+                if not ticket.is_admitted:
+                    shedder.refuse(ticket, now)
                     _decide(ticket, is_admitted=False)
-        while lane_next := self._whose_turn(now):
-            queue = lane_next.committed or lane_next.fresh
-            if not self._fits(queue[0]):
+        while turn := self._whose_turn(now):
+            ticket = turn.committed[0] if turn.committed else turn.shedder.next_up()
+            if not self._fits(ticket):
                 break
-            self._admit(lane_next, queue.popleft(), now)
+            self._start(turn, ticket, now)
+
+    def offer_spare(self, ticket: Ticket) -> None:
+        """To one that is out of time, if it waits alone. One request is no flood."""
+        lane = self.lanes[ticket.route]
+        is_alone = ticket.is_admitted is None and lane.waiting() == 1
+        if is_alone and self._fits(ticket) and not lane.shedder.is_shedding:
+            self._start(lane, ticket, self.clock())
 
     def waiting(self) -> int:
-        return sum(len(lane.committed) + len(lane.fresh) for lane in self.queueing)
+        return sum(lane.waiting() for lane in self.queueing)
 
     def holders(self) -> list[object]:
         return [ticket.holder for lane in self.lanes.values() for ticket in lane.holding]
 
     def _whose_turn(self, now: float) -> Lane | None:
-        self.queueing = {lane: None for lane in self.queueing if lane.committed or lane.fresh}
+        self.queueing = {lane: None for lane in self.queueing if lane.waiting()}
         is_last = self.held + 1 == self.size >= SMALLEST_WITH_A_SPARE and now < self._shared_until
         lanes = (
             lane
@@ -119,11 +130,23 @@ class PoolQueue:
         )
         return min(lanes, key=lambda lane: (lane.held, lane.served_at), default=None)
 
+    def _note_return(self, lane: Lane, oldest: Ticket) -> None:
+        now, shedder = self.clock(), lane.shedder
+        held_for = now - oldest.since
+        soon = QUICK if shedder.is_shedding else max(shedder.limit * IN_GOOD_TIME, QUICK)
+        lane.flowing_until = now + max(held_for, QUICK) if held_for < soon else -inf
+
     def _fits(self, ticket: Ticket) -> bool:
         return self.held + ticket.size <= self.size or not self.held
 
+    def _start(self, lane: Lane, ticket: Ticket, now: float) -> None:
+        if ticket.is_committed:
+            lane.committed.popleft()
+        else:
+            lane.shedder.start(ticket, now)
+        self._admit(lane, ticket, now)
+
     def _admit(self, lane: Lane, ticket: Ticket, now: float) -> None:
-        lane.shedder.note_start(now - ticket.since, now)
         lane.holding[ticket], lane.served_at, ticket.since = None, now, now
         lane.held += ticket.size
         self.held += ticket.size

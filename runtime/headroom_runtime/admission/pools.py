@@ -8,6 +8,7 @@ from math import inf
 from time import monotonic
 from weakref import ref
 
+from headroom_runtime.admission.policy.shedder import shared_clock
 from headroom_runtime.admission.pool_queue import PoolQueue, Ticket
 
 
@@ -16,7 +17,7 @@ class Handler:
 
     stage = "working"  # then "streaming" once its reply has begun, and then "replied"
     can_be_shed = False  # if not, its waits are first come, first served
-    served_by: tuple[str, ...] = ()  # the pools in which it has had a place
+    served_by: "tuple[Pool, ...]" = ()  # those in which it has had a place
     thread: int | None = None  # while it runs on one
     owner: int | None = None  # under WSGI, the one thread or greenlet that works for it
     open_transactions = 0  # under asyncio, where a reply may begin before they end
@@ -57,10 +58,11 @@ class Pool:
 
     def __init__(self, reason: str, size: float, limit: float, is_watched: bool = True) -> None:
         """A watched one is in the worker's reports, and gets it replaced if it stays stuck."""
-        self.reason, self.queue, self.refused_at = reason, PoolQueue(size, limit, monotonic), -inf
+        self.reason, self.queue = reason, PoolQueue(size, limit, shared_clock())
+        self.refused_at = -inf
         self.unreported = 0  # refusals that the app answers for itself; nginx counts the rest
         if is_watched:
-            _pools.append(ref(self))
+            _pools.append(ref(self, _pools.remove))
 
     def waiting(self) -> int:
         with self.lock:
@@ -75,8 +77,10 @@ class Pool:
         handler = running_handler()
         if not (handler and handler.can_be_shed):
             return Ticket(is_committed=True)
-        is_committed = self.reason in handler.served_by or handler.stage != "working"
-        return Ticket(" ".join(handler.name()), is_committed, handler)
+        route = " ".join(handler.name())
+        if handler.stage != "working":  # in the route's own lane, it would starve new requests
+            return Ticket(f"{route} {handler.stage}", True, handler)
+        return Ticket(route, self in handler.served_by, handler)
 
     def enter(self, ticket: Ticket) -> bool:
         """Whether it has a place already. If not, `wait`. In any case, `leave` at the end."""
@@ -93,10 +97,13 @@ class Pool:
             self.queue.leave(ticket)
 
     def _outcome(self, ticket: Ticket) -> bool:
+        if ticket.is_admitted is None:
+            with self.lock:
+                self.queue.offer_spare(ticket)
         if not ticket.is_admitted:
             self.refused_at = monotonic()
         elif isinstance(handler := ticket.holder, Handler) and not ticket.is_committed:
-            handler.served_by += (self.reason,)
+            handler.served_by += (self,)
         return bool(ticket.is_admitted)
 
     def _sleep_time(self, ticket: Ticket, deadline: float) -> float | None:

@@ -101,7 +101,7 @@ class Settings(FromEnvironment):
     app_threads: int | None = setting(None, parsers.integer(4096))
     max_streams: int | None = setting(None, parsers.integer(65535))
     max_uploads: int | None = setting(None, parsers.integer(65535))
-    max_body_memory: int = setting(32 * 2**20, parsers.size)
+    max_body_memory: int | None = setting(None, parsers.size)
     worker_model: str = setting("gevent", parsers.choice("gevent", "threads"))
     script_name: str | None = setting(None, parsers.prefix)
     proxy_cors_origins: tuple[str, ...] = setting((), parsers.origins)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache, partial
+from math import inf
 from threading import Lock
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
@@ -214,13 +215,13 @@ class BaseTurn:
     @contextmanager
     def _waiting(self) -> Iterator[float]:
         """Gives the longest wait. Raises if the ticket was not admitted."""
-        pool, timeout = self.pool, self.pool.settings.db_pool_timeout
+        pool, timeout, began = self.pool, self.pool.settings.db_pool_timeout, monotonic()
         try:
             with pool._shared.waiting.track_inprogress(), Waiting("connection"):
-                yield timeout
+                yield timeout if self.ticket.is_committed else inf  # or the queue decides
             if not self.ticket.is_admitted:
                 self.queue.unreported += 1
-                if monotonic() - self.ticket.since >= timeout:
+                if monotonic() - began >= timeout:
                     raise pool._exhausted()
                 raise pool._unavailable("pool", None)  # `serve` logs the shedding once
         except BaseException:

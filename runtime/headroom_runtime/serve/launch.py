@@ -36,7 +36,7 @@ from headroom_runtime.worker.app.startup_hooks import put_off
 log = logging.getLogger("serve")
 
 SHOWN_OF_PLAN = ["max_in_flight", "app_threads", "worker_model", "max_streams", "max_uploads"]
-SHOWN_OF_PLAN += ["log_format", "cpus", "workers", "traces"]
+SHOWN_OF_PLAN += ["max_body_memory", "log_format", "cpus", "workers", "traces"]
 TMPDIR_UNUSED = (
     "TMPDIR is %s, but sockets and uploads go to %s. To be used, it must be a writable "
     "folder whose whole path has at most 56 letters, digits and marks from _./-"

@@ -98,7 +98,6 @@ class Request(Handler):
             yield partial(self.answer, error_head(502))
             return
         if is_repeat:  # its time went in the worker that died, so no queue may refuse it
-            self.served_by = ("threads",)
             for pause in state.attempts.begin_again(self.attempt):
                 yield partial(self.sleep, pause)
         elif may_start is False:
@@ -113,7 +112,7 @@ class Request(Handler):
             yield partial(self.answer, error_head(503, "" if is_repeat else refusal))
         else:
             self.is_admitted = self.must_be_counted = True
-            self.can_be_shed = state.plan.max_queue_time > 0
+            self.can_be_shed = state.plan.max_queue_time > 0 and not is_repeat
 
     def _wait_for_room(self) -> Generator[Step, None, str]:
         """Gives the limit that refuses it, if any."""
@@ -124,7 +123,7 @@ class Request(Handler):
                 yield partial(bodies.wait, ticket)
             if not ticket.is_admitted:
                 return "bodies"
-        for pause in limits.pauses():
+        for pause in limits.pauses(self.time_left()):
             if pause:
                 yield partial(self.sleep, pause)
             if not (refusal := limits.try_to_begin(self, self.route_limit)):
@@ -200,8 +199,7 @@ class Request(Handler):
             state.attempts.end(self.attempt)
         state.limits.end(self)
         if self.body_ticket:
-            state.bodies.leave(self.body_ticket)
-            self.body_ticket = None
+            self.leave_bodies()
         if self.account:
             state.ledger.close(self.account)
             state.metrics.observe_cost(self.account)
@@ -209,6 +207,10 @@ class Request(Handler):
             state.metrics.in_flight[0] -= 1
         if self.body_size >= LARGE_BODY and self.is_admitted:
             self.server.garbage.note(self, self.body_size)
+
+    def leave_bodies(self) -> None:
+        ticket, self.body_ticket = self.body_ticket, None
+        self.state.bodies.leave(ticket)
 
     def end_if_forked(self, error: BaseException | None = None) -> None:
         """For a child that comes back out of the handler that forked it."""

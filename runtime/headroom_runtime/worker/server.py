@@ -54,6 +54,7 @@ class Server:
         warm_up()
         django_routes.follow()
         self.monitor = Monitor(self.state, worker, self.stacks)
+        worker.watchdog.on_block = lambda: self.monitor.reports.blame(self.handler_on_the_loop())
         # What was imported lives for good; spare the collector from walking it again and again.
         gc.collect()
         gc.freeze()
@@ -128,6 +129,10 @@ class Server:
         for handler in handlers:
             if frame := frames.get(handler.thread or 0):
                 yield handler, "".join(traceback.format_stack(frame))
+
+    def handler_on_the_loop(self) -> Handler | None:
+        """Asked from the watchdog's thread, while the loop is blocked."""
+        return None
 
     def socket_of(self, connection: Any) -> Any:
         return connection.sock

@@ -1,11 +1,12 @@
 """All that a worker's requests share. Its `Server` makes one, before the app is imported."""
 
 from math import inf
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from headroom_runtime.admission.limits import Limits
 from headroom_runtime.admission.loop_queue import LoopQueue
+from headroom_runtime.admission.policy.allowance import Allowance
+from headroom_runtime.admission.policy.shedder import shared_clock
 from headroom_runtime.rundir import RunDir
 from headroom_runtime.telemetry.costs.accounts import Ledger
 from headroom_runtime.telemetry.metrics.requests import Metrics
@@ -24,9 +25,10 @@ class State:
         """`pool_class` is the kind of pool in which this worker's requests can wait."""
         self.run, self.plan = run, run.plan()
         self.max_queue_time = self.plan.max_queue_time or inf
+        Allowance.longest = self.plan.longest_wait  # for the app's pools too
         self.behind_after = min(BEHIND_AFTER, self.max_queue_time)
         self.limits = Limits(self.plan.max_in_flight)
-        self.queue = LoopQueue[Any](self.max_queue_time, monotonic, self.limits.counts)
+        self.queue = LoopQueue[Any](self.max_queue_time, shared_clock(), self.limits.counts)
         self.bodies = pool_class("bodies", self.plan.max_body_memory, self.max_queue_time)
         self.attempts = Attempts(run.attempts)
         self.start_measuring()

@@ -6,7 +6,9 @@ from random import Random
 import pytest
 
 from headroom_runtime.admission.limits import Limits, SharedCounts
+from headroom_runtime.admission.loop_queue import LoopQueue
 from headroom_runtime.admission.pools import Handler
+from headroom_runtime.admission.siblings import share_overload
 from headroom_runtime.rundir import COUNTS_ROW_SIZE
 from tests.support.projects import ROOT, run
 
@@ -33,3 +35,16 @@ def test_workers_share_one_limit_however_unevenly_they_fill_it(tmp_path, limit):
     assert sum(len(worker.running) for worker in workers) == limit
     workers[0].end(next(iter(workers[0].running)))
     assert workers[2].begin(Handler()) and not workers[1].begin(Handler())
+
+
+def test_a_worker_whose_queue_grows_sheds_once_another_does(tmp_path):
+    (shared := tmp_path / "counts").write_bytes(bytes(3 * COUNTS_ROW_SIZE))
+    workers = {Limits(9): LoopQueue(2, lambda: 5.0, lambda: (0, 0)) for _ in range(3)}
+    for slot, waited in enumerate([2.5, 1, 0.01]):
+        limits, queue = list(workers.items())[slot]
+        limits.shared = SharedCounts(shared, slot)
+        for waiter in "abc":
+            queue.join(waiter, waited)
+        queue.next()
+        share_overload(limits, queue)
+    assert [queue.shedder.is_shedding for queue in workers.values()] == [True, True, False]

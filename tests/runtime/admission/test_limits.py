@@ -60,6 +60,21 @@ def test_a_place_is_free_for_the_next_request_however_it_was_given_up(serve):
 
 
 @pytest.mark.threads
+def test_a_client_that_has_its_reply_finds_its_place_free(serve):
+    serve.start(MAX_IN_FLIGHT=1)
+    assert {serve.post("/then?wait=0.2", "").status for _ in range(6)} == {200}
+
+
+@pytest.mark.threads
+def test_large_bodies_are_not_refused_for_slow_handlers_while_there_is_memory(serve):
+    serve.start(WEB_CONCURRENCY=1)
+    paths = ["/then?wait=8", "/work?wait=5"] * 5
+    with ThreadPoolExecutor(len(paths)) as pool:
+        replies = pool.map(serve.post, paths, ["x" * 8_000_000] * len(paths))
+    assert {reply.status for reply in replies} == {200}
+
+
+@pytest.mark.threads
 def test_streams_are_counted_and_leave_room_for_other_requests(serve, framework):
     serve.start(MAX_STREAMS=2)
     events = {"Accept": "text/event-stream"}

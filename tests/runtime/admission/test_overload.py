@@ -44,6 +44,23 @@ def test_a_request_that_queued_too_long_is_refused_and_not_run(serve, limit, run
     in_flight(serve, 0)
 
 
+def test_those_whom_one_long_computation_held_up_are_served(serve):
+    serve.start(WEB_CONCURRENCY=1)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(serve.get, "/work?block=4")
+        in_flight(serve, 1)
+        assert set(asyncio.run(burst(serve.port, ["/echo/x"] * 50, over=1))) == {200}
+
+
+def test_the_log_names_the_route_that_blocked_the_loop_not_those_that_it_held_up(serve):
+    serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="500ms")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(serve.get, "/work?block=3")
+        in_flight(serve, 1)
+        assert 503 in asyncio.run(burst(serve.port, ["/echo/x"] * 400, over=5))
+    assert wait_for(lambda: serve.logged("shedding started"))[0]["route"] == "GET /work"
+
+
 @pytest.mark.threads
 def test_a_get_whose_client_left_while_it_queued_is_not_run_but_a_post_is(serve):
     serve.start(MAX_QUEUE_TIME=0, WEB_CONCURRENCY=1, APP_THREADS=1)

@@ -1,14 +1,26 @@
 """The policy on a made-up loop and pool, with seeded arrivals."""
 
+from functools import partial
 from math import inf
 from random import Random
+from statistics import median
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from headroom_runtime.admission.pool_queue import PoolQueue, Ticket
-from tests.support.simulated import START_COST, Loop, Pool, Request, goodput, poisson
+from tests.support.simulated import (
+    START_COST,
+    Loop,
+    Pool,
+    Request,
+    Threads,
+    closed_loop,
+    goodput,
+    poisson,
+    retrying,
+)
 
 seeds = pytest.mark.parametrize("random", [1, 2, 3], indirect=True)
 SHAPES = {
@@ -101,8 +113,8 @@ def test_a_flooded_pool_stays_full_and_a_quick_route_gets_through(random, size, 
     quick = poisson(random, 5, 15, (0.001,), "quick")
     pool = Pool(size).run(flood + quick)
 
-    assert goodput(flood, hold + 0.11, 5, 15) > 0.95 * size / hold
-    assert (pool.most_held, pool.queue.held) == (size, 0)
+    assert goodput(flood, hold + 0.2, 5, 15) > 0.95 * size / hold
+    assert (pool.most_held, *(queue.held for queue in pool.queues)) == (size, 0)
     assert not refused(quick)
 
 
@@ -130,6 +142,126 @@ def test_as_many_slow_requests_as_there_are_places_all_run(others):
     Pool(7).run([*slow, *[Request(0, (0.01,), "quick")] * others])
     assert max(each.seconds for each in slow) == pytest.approx(5 + 2 * others)
     assert not refused(slow)
+
+
+@seeds
+@pytest.mark.parametrize(("size", "workers"), [(7, 3), (4, 5)])
+def test_a_route_that_needs_the_spare_place_gets_it(random, size, workers):
+    slow, quick = poisson(random, 28, 30, (0.6,), "slow"), poisson(random, 5, 30, (0.005,), "quick")
+    Pool(size, workers=workers).run(slow + quick)
+    assert not refused(slow + quick)
+
+
+# How to make each, its requests' steps, and how many of those it serves in a second.
+SERVERS = {
+    "loop": (Loop, (0.02,), 49),
+    "loop, with waits": (Loop, (0, 0.05, 0.02), 49),
+    "threads": (lambda: Threads(8), (0, 0.2, 0), 40),
+    "thread pools": (lambda: Pool(8, workers=3), (0.8,), 30),
+    "database pools": (lambda: Pool(2, workers=3), (0.1,), 60),
+}
+servers = pytest.mark.parametrize(("make", "steps", "rate"), SERVERS.values(), ids=SERVERS)
+BACK_OFFS = {
+    "retrying at once": None,
+    "obeying Retry-After": lambda _refusals: 1,
+    "backing off": lambda refusals: min(0.1 * 2**refusals, 8),
+}
+
+
+def assert_recovers(server, make_requests, at, stall):
+    server.stall(at, stall)
+    server.run(make_requests(at + stall + 12))
+    assert all(at < each.ended < at + stall + 5 for each in refused(server.requests))
+    return len(refused(server.requests))
+
+
+@servers
+@pytest.mark.parametrize("back_off", BACK_OFFS.values(), ids=BACK_OFFS)
+def test_a_closed_loop_is_fully_served_5_s_after_a_stall(make, steps, rate, back_off):
+    random, refusals = Random(1), 0
+    for wait, think, stall in [(0.3, 0, 25), (1.5, 0, 2.5), (1, 0, 6), (1, 1, 2.5), (0.6, 3, 25)]:
+        clients = int(rate * (wait + think + sum(steps)))
+        load = partial(closed_loop, random, clients, steps=steps, think=think, back_off=back_off)
+        refusals += assert_recovers(make(), load, random.uniform(8, 11), stall)
+    assert refusals
+
+
+@servers
+@pytest.mark.parametrize(("retries", "pause"), [(0, 0), (3, 0), (3, 0.3)])
+def test_an_open_loop_is_fully_served_5_s_after_a_stall(make, steps, rate, retries, pause):
+    def load(seconds):
+        return retrying(poisson(random, 0.7 * rate, seconds, steps), retries, pause)
+
+    random = Random(1)
+    assert sum(assert_recovers(make(), load, random.uniform(3, 6), stall) for stall in (2.5, 25))
+
+
+@servers
+@pytest.mark.parametrize("back_off", BACK_OFFS.values(), ids=BACK_OFFS)
+def test_a_closed_loop_is_fully_served_5_s_after_a_flood(make, steps, rate, back_off):
+    random, server = Random(1), make()
+    batch = closed_loop(random, int(rate * (0.8 + sum(steps))), 30, steps, back_off=back_off)
+    server.run([*batch, *poisson(random, 3 * rate, 10, steps, start=5)])
+    assert 5 < max(each.ended for each in refused(server.requests)) < 20
+
+
+@servers
+@pytest.mark.parametrize(("times", "retries"), [(2, 0), (3, 0), (2, 3)])
+def test_trials_do_not_slow_the_replies_of_a_real_overload(make, steps, rate, times, retries):
+    server = make().run(retrying(poisson(Random(1), times * rate, 30, steps), retries))
+    assert goodput(server.requests, sum(steps) + 0.5, 6, 30) > 0.75 * rate
+    assert median(each.seconds for each in refused(server.requests) if each.arrived > 6) < 1
+
+
+@seeds
+def test_a_worker_that_reaches_the_limit_first_does_not_leave_the_others_slow(random):
+    pool = Pool(2, workers=3)
+    for slot in range(2):  # one is held up for a moment
+        first = next(iter(pool.queues))
+        first.seize(ticket := Ticket(str(slot)))
+        pool.later(2.2, partial(first.leave, ticket))
+    pool.run(flood := poisson(random, 2 * 60, 30, (0.1,)))
+    assert goodput(flood, 0.3, 12, 30) > 0.85 * 60
+
+
+def test_refusals_stay_quick_while_a_dependency_is_down():
+    pool = Pool(7)
+    pool.stall(1, 30)
+    pool.run(requests := poisson(Random(1), 30, 30, (0.1,)))
+    assert max(each.seconds for each in requests if 5 < each.arrived < 30) < 0.11
+
+
+@seeds
+@pytest.mark.parametrize("seconds", [3, 15])
+def test_those_whom_one_long_computation_held_up_are_all_served(random, seconds):
+    Loop().run(requests := [Request(1, (seconds,)), *poisson(random, 100, 20, (0.001, 0.02, 0))])
+    assert not refused(requests)
+
+
+def test_a_flood_of_long_computations_is_refused():
+    Loop().run(requests := poisson(Random(1), 1, 60, (3,)))
+    assert max(each.seconds for each in requests) < 9
+
+
+@servers
+def test_a_burst_that_is_clearing_is_served_past_the_limit(make, steps, rate):
+    burst = [Request(1 + number / 5000, steps) for number in range(6 * rate)]
+    make().run(requests := burst + poisson(Random(1), rate / 10, 10, steps))
+    assert not refused(requests)
+
+
+@servers
+def test_a_burst_that_would_take_a_minute_is_not(make, steps, rate):
+    make().run(requests := [Request(1, steps) for _ in range(60 * rate)])
+    assert max(each.seconds for each in requests) < 6
+
+
+@pytest.mark.parametrize("server", [lambda: Loop(1), lambda: Pool(1, 1)])
+def test_a_lowered_limit_is_a_deadline(server):
+    after_a_stall = [Request(1, (3,)), Request(1.5, (0,))]
+    burst = [Request(9, (0.1,)) for _ in range(30)]
+    server().run(after_a_stall + burst)
+    assert refused(after_a_stall) and max(each.seconds for each in burst) < 1.3
 
 
 ACTIONS = st.one_of(

@@ -3,6 +3,7 @@ import itertools
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import common
@@ -11,6 +12,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response, WebSocket
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, RedirectResponse, StreamingResponse
 from prometheus_client import Counter
+from starlette.background import BackgroundTask
 
 
 @asynccontextmanager
@@ -60,6 +62,46 @@ async def until_shutdown():
 @app.post("/partly-threaded")
 async def partly_threaded():
     await run_in_threadpool(common.identity)
+
+
+TWO_THREADS, FORGOTTEN = ThreadPoolExecutor(2), []
+
+
+@app.get("/executor/{how}")
+async def in_an_executor(how: str, wait: float = 0):
+    def job():
+        time.sleep(wait)
+        common.append("jobs", how)
+
+    loop = asyncio.get_running_loop()
+    match how:
+        case "to_thread":
+            await asyncio.to_thread(job)
+        case "own":
+            await loop.run_in_executor(TWO_THREADS, job)
+        case "wait_for":
+            await asyncio.wait_for(asyncio.to_thread(job), 60)
+        case "gather":
+            await asyncio.gather(asyncio.to_thread(job), asyncio.to_thread(job))
+        case "forgotten":
+            loop.run_in_executor(TWO_THREADS, job)
+            FORGOTTEN.append(asyncio.create_task(asyncio.to_thread(job)))
+            FORGOTTEN.append(asyncio.create_task(run_in_threadpool(job)))
+            await asyncio.sleep(0.5)
+        case "temporary":
+            with ThreadPoolExecutor(2) as executor:
+                jobs = [loop.run_in_executor(executor, job) for _ in range(5)]
+            await asyncio.gather(*jobs)
+
+
+@app.get("/sync-stream")
+def sync_stream(gap: float, count: int):
+    def events():
+        for index in range(count):
+            yield f"data: {index}\n\n"
+            time.sleep(gap)
+
+    return StreamingResponse(events(), media_type="text/event-stream")
 
 
 @app.api_route("/echo/{rest:path}", methods=METHODS)
@@ -126,6 +168,11 @@ async def download(mb: int):
 @app.post("/upload")
 async def upload(request: Request):
     return {"size": sum([len(chunk) async for chunk in request.stream()])}
+
+
+@app.post("/then")
+async def then(wait: float):
+    return Response("ok", background=BackgroundTask(asyncio.sleep, wait))
 
 
 @app.post("/unread")

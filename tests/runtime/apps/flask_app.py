@@ -104,6 +104,13 @@ def upload():
     return {"size": sum(map(len, iter(lambda: request.stream.read(2**16), b"")))}
 
 
+@app.post("/then")
+def then():
+    wait, reply = number("wait"), Response("ok")
+    reply.call_on_close(lambda: time.sleep(wait))
+    return reply
+
+
 @app.post("/unread")
 def unread():
     return "no", 401

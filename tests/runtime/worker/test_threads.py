@@ -3,12 +3,14 @@
 import asyncio
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+from flask import Flask
 
 from headroom_runtime.worker.wsgi.threads.route_guesser import RouteGuesser
 from tests.support.refusals import assert_refused, in_flight
-from tests.support.serving import burst, wait_for
+from tests.support.serving import burst, request, wait_for
 from tests.support.traffic import Traffic
 
 pytestmark = [
@@ -32,13 +34,28 @@ def test_probes_answer_and_bodies_are_refused_while_every_thread_is_busy(serve):
     in_flight(serve, 0)
 
 
-def test_a_route_that_floods_the_threads_leaves_some_for_the_others(serve):
+@pytest.mark.parametrize("quiet_request", ["GET /echo/x", "POST /work"])
+def test_a_route_that_floods_the_threads_leaves_some_for_the_others(serve, quiet_request):
     serve.start(WEB_CONCURRENCY=1, APP_THREADS=4, MAX_QUEUE_TIME="1s")
-    assert serve.get("/work").status == serve.get("/echo/x").status == 200
-    with Traffic(serve.port, "/echo/x", clients=1) as quiet:
-        statuses = Counter(asyncio.run(burst(serve.port, ["/work?wait=2.5"] * 40, over=1)))
+    ask = partial(request, serve.port, *quiet_request.split())
+    quiet = {ask().status}
+    with ThreadPoolExecutor() as pool:
+        flood = pool.submit(asyncio.run, burst(serve.port, ["/work?wait=2.5"] * 40, over=1))
+        while not flood.done():
+            quiet.add(ask().status)
+    statuses = Counter(flood.result())
     assert statuses[200] <= 4 and statuses[503] >= 36
-    assert quiet.failures == []
+    assert quiet == {200}
+
+
+def test_streams_do_not_use_up_the_threads(serve):
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=4)
+    assert serve.get("/work").status == 200
+    worker = serve.family("gunicorn")[-1]
+    threads = worker.num_threads()
+    assert set(asyncio.run(burst(serve.port, ["/stream?gap=1&count=5"] * 20))) == {200}
+    wait_for(lambda: worker.num_threads() == threads)
+    in_flight(serve, 0)
 
 
 def test_threads_that_never_end_get_their_worker_replaced(serve):
@@ -73,3 +90,14 @@ def test_paths_of_one_route_share_a_lane(framework):
     assert lanes.guess("/posts/hello") == lanes.guess("/posts/7") != lanes.guess("/posts/new")
     assert lanes.guess("/files/a/b") == lanes.guess("/files/c")
     assert len({lanes.guess(f"/scan/x{number}") for number in range(999)}) <= 16
+
+
+def test_a_catch_all_gets_only_what_no_other_route_matches(framework):
+    routes = ["/<path:page>", "/<name>/<slug>", "/books/<slug>", "/books/<int:n>", "/api/2/books"]
+    paths = ["/a/b/c", "/reports/x", "/books/dune", "/books/12345", "/api/2/books"]
+    app = Flask(__name__)
+    for route in routes:
+        app.add_url_rule(route, route)
+    lanes = RouteGuesser()
+    lanes.learn_flasks_routes()
+    assert list(map(lanes.guess, paths)) == routes

@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-import uvloop
 from anyio.to_thread import current_default_thread_limiter
 from starlette.types import Receive, Scope, Send
 from uvicorn.server import ServerState
@@ -22,6 +21,7 @@ from headroom_runtime.telemetry.costs.on_asyncio import TaskMeter, measure_execu
 from headroom_runtime.worker.app import forks
 from headroom_runtime.worker.asgi import jobs, thread_pool
 from headroom_runtime.worker.asgi.exchange import Exchange
+from headroom_runtime.worker.asgi.executors import QueueingLoop
 from headroom_runtime.worker.asgi.http.connection import Connection
 from headroom_runtime.worker.asgi.http.scope import knows_fastapi
 from headroom_runtime.worker.asgi.http.websockets import WebSockets
@@ -67,7 +67,8 @@ class AsgiServer(Server):
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self.worker.handle_exit)
         with ExitStack() as closing:
-            runner = closing.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
+            new_loop = partial(QueueingLoop, self.state)
+            runner = closing.enter_context(asyncio.Runner(loop_factory=new_loop))
             self.loop = runner.get_loop()
             serving = self.loop.create_task(self._serve())
             while not serving.done():
@@ -158,6 +159,9 @@ class AsgiServer(Server):
         on_threads = dict(super().stacks(handlers))
         yield from on_threads.items()
         yield from jobs.stacks_of(set(handlers) - on_threads.keys())
+
+    def handler_on_the_loop(self) -> Handler | None:
+        return jobs.handler_of(asyncio.current_task(self.loop))
 
     def socket_of(self, connection: Any) -> Any:
         return connection.transport.get_extra_info("socket")

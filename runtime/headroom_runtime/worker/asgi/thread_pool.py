@@ -1,5 +1,6 @@
 """Queue for anyio's threads, on which FastAPI runs `def` routes and dependencies."""
 
+import asyncio
 from collections.abc import Callable
 from functools import wraps
 from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, unwrap
@@ -10,12 +11,16 @@ import anyio.to_thread
 from starlette.exceptions import HTTPException
 
 from headroom_runtime.admission.async_pool import AsyncPool
+from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Handler, Pool
 from headroom_runtime.telemetry.costs.accounts import Waiting
 from headroom_runtime.telemetry.costs.on_asyncio import measured_job
+from headroom_runtime.worker.asgi import jobs
 from headroom_runtime.worker.asgi.exchange import Exchange
 from headroom_runtime.worker.proxy.heads import error_head
 from headroom_runtime.worker.state import State
+
+NO_THREAD = 503, "No thread became free in time", {"Retry-After": "1"}
 
 
 def install(state: State) -> None:
@@ -34,14 +39,10 @@ def install(state: State) -> None:
         pool.queue.size = to_thread.current_default_thread_limiter().total_tokens
         ticket = pool.ticket()
         exchange: Any = ticket.holder
-        # Before routing, an HTTPException would be taken for a crash.
-        ticket.is_committed = ticket.is_committed or "endpoint" not in exchange.scope
+        ticket.is_committed = ticket.is_committed or not is_routed(exchange)
         try:
             if not pool.enter(ticket):
-                with Waiting("thread"):
-                    is_admitted = await pool.wait(ticket)
-                if not is_admitted:
-                    raise await _refuse(exchange, pool)
+                await wait_for_thread(pool, ticket, asyncio.current_task())
             return await run_sync(measured_job(_noting_thread(func, exchange)), *args, **options)
         finally:
             pool.leave(ticket)
@@ -49,18 +50,38 @@ def install(state: State) -> None:
     to_thread.run_sync = run_in_turn
 
 
+def is_routed(exchange: Any) -> bool:
+    """Before that, or outside Starlette, an HTTPException would be taken for a crash."""
+    return "endpoint" in exchange.scope
+
+
+async def wait_for_thread(
+    pool: AsyncPool, ticket: Ticket, *tasks: asyncio.Task[Any] | None
+) -> None:
+    """A job whose refusal no client would hear of goes on, with no place."""
+    with Waiting("thread"):
+        if await pool.wait(ticket):
+            return
+    exchange: Any = ticket.holder
+    is_heard = all(each is exchange.task or jobs.is_awaited(each) for each in tasks)
+    if is_heard and not exchange.can_be_shed:  # another of its jobs has been refused
+        raise HTTPException(*NO_THREAD)
+    if is_heard and exchange.stage == "working" and pool not in exchange.served_by:
+        raise await _refuse(exchange, pool)
+
+
 async def _refuse(exchange: Exchange, pool: Pool) -> HTTPException:
     """A `def` route has not begun. An `async def` one may have, so the app answers for it."""
-    exchange.served_by += (pool.reason,)  # so that its clean-up is not refused too
+    exchange.can_be_shed = False  # so that its clean-up is not refused too
     if exchange.has_stored:
         return HTTPException(500, "No thread became free after part of the work was stored")
-    if exchange.stage == "working" and _is_plain_def(exchange.scope["endpoint"]):
+    if _is_plain_def(exchange.scope["endpoint"]):
         exchange.must_be_counted = False
         await exchange.answer(error_head(503, pool.reason))
         exchange.disconnected = True  # so that nothing more is sent
     else:
         pool.unreported += 1
-    return HTTPException(503, "No thread became free in time", {"Retry-After": "1"})
+    return HTTPException(*NO_THREAD)
 
 
 def _is_plain_def(endpoint: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from time import time
 from typing import Any
 
+from headroom_runtime.admission.pools import Pool
 from headroom_runtime.telemetry.libraries import Libraries
 from headroom_runtime.telemetry.profiles.profiler import Profiler
 from headroom_runtime.worker.app import hazards
@@ -15,6 +16,7 @@ from headroom_runtime.worker.state import State
 log = logging.getLogger("worker")
 
 LAST_SECONDS = 2.0  # before a request's timeout, in which it is watched for a hang-up
+LINGERING_AFTER = 1.0
 
 
 class Monitor:
@@ -56,6 +58,9 @@ class Monitor:
     def beat(self) -> None:
         self.reports.beat()
         self._look_at_imports()
+        bodies = self.state.bodies
+        if bodies.queue.queueing and self.recycler.memory() < self.state.plan.ample_memory:
+            _discount_lingering_bodies(bodies)
         if self.profiler and self.profiler.beat():  # twice a second, if metrics are on
             self.state.metrics.observe_worker(self.profiler.cpu, self.recycler.memory())
             _count_before_timeout(self.state.limits.running)
@@ -65,6 +70,15 @@ class Monitor:
             self.profiler.stop()
         if self.flush_traces:
             self.flush_traces()
+
+
+def _discount_lingering_bodies(bodies: Pool) -> None:
+    """What they take is in the worker's memory by now, and their handlers may go on for long."""
+    admitted_by = bodies.queue.clock() - LINGERING_AFTER
+    requests: list[Any] = bodies.holders()
+    for request in requests:
+        if request.stage != "working" or request.body_ticket.since < admitted_by:
+            request.leave_bodies()
 
 
 def _count_before_timeout(requests: Iterable[Any]) -> None:

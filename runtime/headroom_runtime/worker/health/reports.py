@@ -6,9 +6,11 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from math import inf
 from time import monotonic
 
 from headroom_runtime.admission.pools import Handler, all_pools
+from headroom_runtime.admission.siblings import share_overload
 from headroom_runtime.telemetry.metrics import files as names
 from headroom_runtime.worker.health.stuck import StuckWatch
 from headroom_runtime.worker.state import State
@@ -17,6 +19,7 @@ log = logging.getLogger("worker")
 
 Stacks = Callable[[list[Handler]], Iterable[tuple[Handler, str]]]
 MOST_STACKS = 5
+BLAME_FOR = 10.0
 
 
 class Reports:
@@ -29,6 +32,7 @@ class Reports:
         self.streaming: set[Handler] = set()
         # Whatever ended just before a beat is a fair sample of what has been using the loop.
         self.on_the_loop: deque[tuple[str, str]] = deque(maxlen=20)
+        self.blocker, self.blocked_at = ("", ""), -inf
         # The first refusal empties a queue, before `serve` asks how long it was.
         self.queue_lengths: deque[int] = deque(maxlen=10)
 
@@ -36,6 +40,7 @@ class Reports:
         state, pools = self.state, all_pools()
         state.queue.beat()
         state.limits.beat()
+        share_overload(state.limits, state.queue)
         self.queue_lengths.append(len(state.queue.waiting) + sum(pool.waiting() for pool in pools))
         if state.queue.waiting and state.metrics.last_observed:
             self.on_the_loop.append(state.metrics.last_observed)
@@ -45,6 +50,11 @@ class Reports:
         if (now := monotonic()) > self.next_review:
             self.next_review = now + 1
             self._review(now)
+
+    def blame(self, handler: Handler | None) -> None:
+        """For blocking the loop. By their numbers, the requests that it holds up would be named."""
+        if handler:
+            self.blocker, self.blocked_at = handler.name(), monotonic()
 
     def _review(self, now: float) -> None:
         state = self.state
@@ -72,6 +82,8 @@ class Reports:
         busy = Counter(each.name() for each in state.limits.running if each.stage != "streaming")
         if state.queue.must_join:
             busy = Counter(self.on_the_loop) or busy
+        if monotonic() - self.blocked_at < BLAME_FOR:
+            busy = Counter({self.blocker: max(*self.queue_lengths, busy.total())})
         unreported = {pool: pool.unreported for pool in all_pools()}  # threads go on counting
         refused = Counter[str]()
         for pool, count in unreported.items():

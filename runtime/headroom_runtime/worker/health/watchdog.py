@@ -33,6 +33,7 @@ class Watchdog:
     ) -> None:
         self.start_timeout, self.locate_start, self.give_up = start_timeout, locate_start, give_up
         self.has_started, self.is_wanted, self.last_beat = False, True, inf
+        self.on_block: Callable[[], None] = lambda: None
         self.thread, self.sleep = unpatched("_thread.get_ident")(), unpatched("time.sleep")
         unpatched("_thread.start_new_thread")(self._watch, ())
 
@@ -59,6 +60,7 @@ class Watchdog:
                 stack = "".join(traceback.format_stack(sys._current_frames()[self.thread], 15))
                 message = f"the event loop has been blocked for over {BLOCKED_AFTER:g} s"
                 report("warning", message, stack=stack)
+                self.on_block()
 
     def _watch_start(self) -> None:
         began, next_report, freezes = monotonic(), REPORT_START_EVERY, Freezes(LOOK_EVERY)

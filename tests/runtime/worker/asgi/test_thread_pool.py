@@ -1,4 +1,4 @@
-"""FastAPI's thread pool."""
+"""FastAPI's thread pool, and the executors."""
 
 import asyncio
 from collections import Counter
@@ -42,6 +42,34 @@ def test_only_a_handler_that_has_not_begun_is_said_not_to_have_run(serve):
     assert "X-Request-Refused" not in begun.headers
     assert (held.result().status, serve.lines_of("threaded")) == (200, ["3.0"])
     assert serve.metric("http_requests_refused_total", reason="threads") == 2
+
+
+def test_a_flood_of_jobs_for_an_executor_is_shed(serve):
+    serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="300ms")
+    refused = 0
+    for how in ("to_thread", "own", "wait_for", "gather"):
+        statuses = Counter(asyncio.run(burst(serve.port, [f"/executor/{how}?wait=1"] * 80)))
+        assert set(statuses) == {200, 503}
+        assert how == "gather" or serve.lines_of("jobs").count(how) == statuses[200]
+        refused += statuses[503]
+    assert len(serve.lines_of("jobs")) < 4 * 80 - refused + 64
+    wait_for(lambda: serve.metric("http_requests_refused_total", reason="threads") == refused)
+    assert serve.logged("shedding started")[0]["route"] == "GET /executor/{how}"
+    assert not serve.logged("Traceback")
+
+
+def test_a_job_is_not_refused_if_no_client_would_hear_of_it(serve):
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, MAX_QUEUE_TIME="50ms")
+    assert set(asyncio.run(burst(serve.port, ["/executor/forgotten?wait=0.1"] * 40))) == {200}
+    wait_for(lambda: len(serve.lines_of("jobs")) == 3 * 40)
+    assert serve.get("/executor/temporary?wait=0.1").status == 200
+    assert not serve.logged("Traceback")
+
+
+def test_streams_from_sync_generators_leave_threads_for_new_requests(serve):
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=4)
+    paths = ["/sync-stream?gap=0.1&count=6"] * 60
+    assert set(asyncio.run(burst(serve.port, paths, over=2))) == {200}
 
 
 def test_with_no_queue_limit_every_request_waits_for_its_thread(serve):

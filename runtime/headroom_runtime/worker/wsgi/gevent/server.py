@@ -72,6 +72,11 @@ class GeventServer(Server):
     def stacks(self, handlers: list[Any]) -> Iterator[tuple[Handler, str]]:
         return ((each, _stack_of(each.greenlet)) for each in handlers)
 
+    def handler_on_the_loop(self) -> Handler | None:
+        """Only the greenlet that is running has no saved frame."""
+        running: list[Any] = list(self.state.limits.running)
+        return next((each for each in running if not getattr(each.greenlet, "gr_frame", 1)), None)
+
     def abandon_loop(self) -> None:
         """A child gets a new loop when it first waits, so no other greenlet ever runs in it."""
         self.hub.loop.destroy()

@@ -6,44 +6,57 @@ from collections import deque
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from math import inf
+from itertools import count
+from math import ceil, inf
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from time import monotonic, process_time, thread_time, time
+from typing import Any
 
+from headroom_runtime.admission.loop_queue import BEAT, QUIET_AFTER
 from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Pool
+from headroom_runtime.worker.request import METHODS
 from headroom_runtime.worker.state import BEHIND_AFTER, State
 from headroom_runtime.worker.wsgi.threads.exchange import ThreadExchange
 from headroom_runtime.worker.wsgi.threads.route_guesser import RouteGuesser
 
-PATH = re.compile(rb"\S* ?([^ ?]*)")
+REQUEST_LINE = re.compile(rb"(\S*) ?([^ ?]*)")
 TOKEN = re.compile(rb"\r\nX-Request-ID: (\S+)\r\n(?:X-Request-Token: (\S+))?")
 WORK_IN_A_TURN, MOST_IN_A_TURN, SETTLE_EVERY = 0.01, 32, 0.02
 Job = tuple[ThreadExchange, Ticket, SimpleQueue[None]]
+Inbox = SimpleQueue[Job | None]
 
 
 class ThreadPool(Pool):
     def __init__(self, state: State, lock: Lock, routes: RouteGuesser) -> None:
         super().__init__("threads", state.plan.app_threads, state.max_queue_time)
         self.state, self.worker_lock, self.routes = state, lock, routes
-        self.inboxes = [SimpleQueue[Job | None]() for _ in range(state.plan.app_threads)]
+        self.inboxes: set[Inbox] = set()  # one for each thread
         # The last to finish works next, so that few threads open connections of their own.
-        self.idle = self.inboxes[::-1]
+        self.idle: list[Inbox] = []
+        self.placed: dict[Inbox, tuple[ThreadExchange, Ticket]] = {}
+        self.numbers = count(1)
         self.refused: deque[tuple[ThreadExchange, str]] = deque()
         self.batch, self.counted = 1, (0.0, 0)
         self.last_woken: SimpleQueue[None] | None = None
 
     def start(self) -> None:
-        for number, inbox in enumerate(self.inboxes, 1):
-            Thread(target=self._work, args=(inbox,), name=f"request-{number}").start()
+        for _ in range(self.state.plan.app_threads):
+            self._add_thread()
+
+    def _add_thread(self) -> None:
+        inbox = Inbox()
+        Thread(target=self._work, args=(inbox,), name=f"request-{next(self.numbers)}").start()
+        self.inboxes.add(inbox)
+        self.idle.append(inbox)
 
     def stop(self) -> None:
-        for inbox in self.inboxes:
+        for inbox in list(self.inboxes):
             inbox.put(None)
 
     def holders(self) -> list[object]:
-        return list(self.state.limits.running)
+        return [request for request, _ticket in self.placed.values()]
 
     def join(self, request: ThreadExchange) -> None:
         with self.worker_lock:
@@ -83,11 +96,29 @@ class ThreadPool(Pool):
         cost = (self.counted[0] - last_cpu) / max(ended - last_ended, 1)
         fitting = int(WORK_IN_A_TURN / max(cost, 1e-6))
         self.batch = max(min(fitting, ended - last_ended, MOST_IN_A_TURN), 1)
+        # While the GIL is short, more threads would only compete for it.
+        loop_queue = self.state.queue
+        if self.queue.queueing and loop_queue.clock() - loop_queue.pacer.long_turn_at > QUIET_AFTER:
+            with suppress(RuntimeError):  # no more threads can be started
+                self._replace_streams()
+
+    def _replace_streams(self) -> None:
+        """A stream or a slow download keeps its thread, but gives its place to a new one."""
+        plan, began_by = self.state.plan, self.queue.clock() - BEAT
+        most_threads = plan.app_threads + ceil(plan.max_streams / plan.workers)
+        for inbox, (request, ticket) in list(self.placed.items()):
+            is_stream = request.stage == "streaming" and ticket.since < began_by
+            if is_stream and len(self.inboxes) < most_threads:
+                self._add_thread()
+                del self.placed[inbox]
+                self.queue.leave(ticket)
 
     def _enter(self, request: ThreadExchange, is_committed: bool = False) -> None:
-        found = PATH.match(request.connection.ahead)
-        path = found[1].decode("latin-1").removeprefix(self.state.plan.script_name) if found else ""
-        ticket, request.in_pool_since = Ticket(self.routes.guess(path), is_committed), monotonic()
+        line: Any = REQUEST_LINE.match(request.connection.ahead)
+        method, path = line[1].decode("latin-1"), line[2].decode("latin-1")
+        route = self.routes.guess(path.removeprefix(self.state.plan.script_name))
+        ticket = Ticket(f"{method if method in METHODS else 'other'} {route}", is_committed)
+        request.in_pool_since = monotonic()
         ticket.wake = partial(self._decided, request, ticket)
         self.queue.enter(ticket)
 
@@ -95,7 +126,9 @@ class ThreadPool(Pool):
         ticket.wake = None
         if self._outcome(ticket):
             self.last_woken = SimpleQueue()
-            self.idle.pop().put((request, ticket, self.last_woken))
+            inbox = self.idle.pop()
+            self.placed[inbox] = request, ticket
+            inbox.put((request, ticket, self.last_woken))
         else:
             self.state.limits.unstarted += 1
             self.refused.append((request, self.reason))
@@ -109,7 +142,7 @@ class ThreadPool(Pool):
         request.release()
         request.connection.refuse(reason)
 
-    def _work(self, inbox: SimpleQueue[Job | None]) -> None:
+    def _work(self, inbox: Inbox) -> None:
         while job := inbox.get():
             request, ticket, has_begun = job
             has_begun.put(None)
@@ -121,5 +154,7 @@ class ThreadPool(Pool):
                 logging.getLogger("worker").exception("cannot serve a request")
             del job, request  # or an idle thread would keep its last request in memory
             with self.worker_lock:
+                if not self.placed.pop(inbox, None):
+                    return self.inboxes.remove(inbox)
                 self.idle.append(inbox)
                 self.queue.leave(ticket)

@@ -25,6 +25,7 @@ class ThreadServer(Server):
     def run(self) -> None:
         try:
             self.pool.start()
+            self.routes.learn_flasks_routes()
             self.open()
             try:
                 self._serve()
@@ -61,4 +62,4 @@ class ThreadServer(Server):
         Connection(self, sock).open()
 
     def has_work(self) -> bool:
-        return self.pool.queue.held > len(self.left_behind)
+        return len(self.pool.inboxes) - len(self.pool.idle) > len(self.left_behind)

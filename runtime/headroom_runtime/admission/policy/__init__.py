@@ -1,0 +1,1 @@
+"""The pure rules that the queues follow."""

@@ -1,0 +1,130 @@
+"""The one rule of overload: who in a queue goes next, and who has waited too long.
+
+A long queue is not yet overload, so nothing is refused until a request has waited the whole limit.
+From then on only a short wait is allowed. But clients that are refused come back, so refusals
+cannot show that they are still needed. A trial can: it refuses nobody, and sees if the queue grows.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from itertools import count
+from math import ceil, inf
+from time import monotonic, time
+from typing import Generic, TypeVar
+
+from headroom_runtime.admission.policy.allowance import Allowance
+
+Waiter = TypeVar("Waiter")
+
+SHORT_WAIT = 0.1
+CALM_AFTER = 1.0  # with no refusal
+# Trials are at the same moments everywhere. nginx would steer requests away from a worker that
+# held one alone, and its queue would seem stable.
+TRIAL_EVERY, LONGEST_TRIAL, TRIAL_OF_LIMIT = 3.0, 1.5, 0.75
+CHANCE = 0.1  # an excess of arrivals, as a share of starts, that is too small to mean anything
+ROUGHLY = 1.25  # a trial gives only a rough measure of how fast requests start
+# Clients that pause for longer than a trial look like overload, so now and then growth is ignored.
+IGNORE_GROWTH_EVERY = 20
+
+
+def shared_clock() -> Callable[[], float]:
+    """It never jumps, and agrees with the one on other machines."""
+    offset = time() - monotonic()
+    return lambda: monotonic() + offset
+
+
+class Shedder(Generic[Waiter]):
+    def __init__(self, limit: float) -> None:
+        self.limit, self.allowance = limit, Allowance(limit)
+        # Oldest first, each with when it came and how many had started by then.
+        self.waiting = OrderedDict[Waiter, tuple[float, int]]()
+        self.starts = 0
+        self.is_shedding = self.is_on_trial = False
+        self.overloaded_at = self._refused_at = -inf  # the first is when it last found so
+        self._steps: Iterator[float] = iter(())
+        self._next_step = inf
+
+    def join(self, waiter: Waiter, since: float, now: float) -> None:
+        self.review(now)
+        self.waiting[waiter] = since, self.starts
+        self.allowance.note_join(len(self.waiting), now)
+
+    def next_up(self) -> Waiter:
+        """In a trial the newest goes first, so that those who are served are served quickly."""
+        return next(reversed(self.waiting) if self.is_on_trial else iter(self.waiting))
+
+    def start(self, waiter: Waiter, now: float) -> None:
+        self.starts += 1
+        self.allowance.note_start(now - self.waiting.pop(waiter)[0], now)
+
+    def overdue(self, now: float) -> Waiter | None:
+        self.review(now)
+        oldest = next(iter(self.waiting), None)
+        return oldest if oldest is not None and now >= self.deadline(oldest) else None
+
+    def refuse(self, waiter: Waiter, now: float) -> None:
+        if not self.is_shedding:
+            self._shed(now)
+        del self.waiting[waiter]
+        self._refused_at = now
+
+    def deadline(self, waiter: Waiter) -> float:
+        """When to ask again who is `overdue`."""
+        since = self.waiting[waiter][0]
+        if not self.is_shedding:
+            return self.allowance.deadline(since, len(self.waiting))
+        short = since + min(SHORT_WAIT, self.limit)
+        return max(short, self._next_step) if self.is_on_trial else short
+
+    def longest_wait(self, now: float) -> float:
+        return now - next(iter(self.waiting.values()))[0] if self.waiting else 0
+
+    def follow(self, now: float) -> None:
+        """Another worker is overloaded. nginx sends it the excess, so this one would never know."""
+        if not self.is_shedding and self.longest_wait(now) > SHORT_WAIT:
+            arriving, starting = self._rates(now)
+            if arriving > starting * (1 + CHANCE):
+                self._shed(now)
+
+    def review(self, now: float) -> None:
+        while self._next_step <= now:
+            self._next_step = next(self._steps, inf)
+        if self.is_shedding and not self.is_on_trial and now > self._refused_at + CALM_AFTER:
+            self.is_shedding, self._next_step = False, inf
+
+    def _rates(self, now: float) -> tuple[float, float]:
+        """Arrivals and starts a second, for as long as the oldest has waited."""
+        since, starts = next(iter(self.waiting.values()))
+        seconds = max(now - since, SHORT_WAIT)
+        return len(self.waiting) / seconds, (self.starts - starts) / seconds
+
+    def _shed(self, now: float) -> None:
+        self.is_shedding, self.overloaded_at, self._refused_at = True, now, now
+        self._steps = self._trials(ceil(now / TRIAL_EVERY), *self._rates(now))
+        self._next_step = next(self._steps)
+
+    def _trials(self, first: int, demand: float, old_capacity: float) -> Iterator[float]:
+        """Yields each time at which to go on. At the given rates, the full limit failed."""
+        seconds = min(self.limit * TRIAL_OF_LIMIT, LONGEST_TRIAL)
+        for number in count(first):
+            began, starts = number * TRIAL_EVERY, self.starts
+            yield began
+            if began > self._refused_at + CALM_AFTER:
+                break
+            if self.starts == starts:  # a dependency is down, so a quick refusal is better
+                continue
+            self.is_on_trial, starts = True, self.starts
+            yield began + seconds / 2  # until then, clients that backed off are coming back
+            queued = len(self.waiting)
+            yield began + seconds
+            self.is_on_trial = False
+            capacity, growth = (self.starts - starts) / seconds, len(self.waiting) - queued
+            excess = demand - capacity
+            was_a_stall = excess < capacity * CHANCE or capacity > old_capacity * ROUGHLY
+            has_eased = growth / (seconds / 2) < excess / 2
+            is_stable = was_a_stall or has_eased or number % IGNORE_GROWTH_EVERY == 0
+            if is_stable and len(self.waiting) <= capacity * self.limit * ROUGHLY:
+                self.allowance.grant(seconds, began + seconds)
+                break
+            self.overloaded_at = self._refused_at = began + seconds
+        self.is_shedding = False
