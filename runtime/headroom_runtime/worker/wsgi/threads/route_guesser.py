@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from zlib import crc32
 
-from headroom_runtime.worker.app.warm_up import instances
+from headroom_runtime.telemetry.heap import instances
 
 UNKNOWN_LANES = 16
 LONGEST_PATH = 256
