@@ -7,6 +7,7 @@ from importlib import metadata
 from packaging.specifiers import SpecifierSet
 
 KNOWN: dict[str, str] = {
+    "alembic": ">=1.18",
     "fastapi": "<1",
     "psycopg": ">=3.3.11,<3.4",
     "sqlalchemy": ">=2.1,<2.2",

@@ -42,7 +42,9 @@ class Fetcher:
             # Its listeners may name the tenant, or add a filter to every query.
             with Session(engine) as session, session.begin():
                 event.listen(session, "do_orm_execute", self._execute_for_columns)  # it runs last
-                return _rows(session.execute(statement, values))
+                # SQLAlchemy 2.0 would otherwise make an insert one that only a session can run.
+                raw = {"dml_strategy": "raw"} if getattr(statement, "is_insert", False) else {}
+                return _rows(session.execute(statement, values, execution_options=raw))
         # A listener may add to the transaction or call it off, and so may an unreadable type.
         has_listeners = engine._has_events or engine.dialect.dispatch.do_execute
         options = {ALONE: not (has_listeners or _may_fail_to_read_a_write(statement))}

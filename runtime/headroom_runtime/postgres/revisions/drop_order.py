@@ -5,13 +5,17 @@ from functools import cache
 from alembic.autogenerate import comparators
 from alembic.autogenerate.api import AutogenContext
 from alembic.operations.ops import DropTableOp, UpgradeOps
-from alembic.util import DispatchPriority
 from sqlalchemy import MetaData, Table
+
+from headroom_runtime.config.versions import is_known
 
 
 @cache
 def install() -> None:
-    comparators.dispatch_for("schema", priority=DispatchPriority.LAST)(_drop_tables_last)
+    if is_known("alembic", "ordering the drops in a new migration"):
+        from alembic.util import DispatchPriority
+
+        comparators.dispatch_for("schema", priority=DispatchPriority.LAST)(_drop_tables_last)
 
 
 def _drop_tables_last(context: AutogenContext, upgrade: UpgradeOps, _schemas: object) -> None:

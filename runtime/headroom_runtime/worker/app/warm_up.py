@@ -30,6 +30,9 @@ def warm_up() -> None:
 
 
 def _build_routes(app: Any) -> None:
-    for route in sys.modules["fastapi.routing"].iter_route_contexts(app.routes):
-        with suppress(OSError, TypeError):  # FastAPI reads this, for its error messages
+    # An older FastAPI has built them already.
+    for route in getattr(sys.modules["fastapi.routing"], "iter_route_contexts", iter)(app.routes):
+        with suppress(
+            AttributeError, OSError, TypeError
+        ):  # FastAPI reads this, for its error messages
             inspect.getsourcelines(route.endpoint)
