@@ -16,12 +16,13 @@ from headroom_runtime.control.adoption.packages.requirements import Requirements
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.tooling.uv import public_index
 from tests.support.files import wheel, write
-from tests.support.projects import commit, contents
+from tests.support.projects import commit, contents, git
 
 PROJECT = '[project]\nname = "{}"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = {}\n'
 APP = PROJECT.format("old", ["six"])
 UV_INDEX = '[[tool.uv.index]]\nname = "ours"\nurl = "HOST/private"\n'
 POETRY_INDEX = '[[tool.poetry.source]]\nname = "ours"\nurl = "HOST/private"\n'
+WHEEL = "wheels/six-0.1-py3-none-any.whl"
 LOGIN = "Basic " + base64.b64encode(b"ada:sword/fish").decode()
 
 
@@ -95,6 +96,16 @@ def listed(text):
             "pyproject.toml": APP + POETRY_INDEX + 'priority = "explicit"\n'
             '[tool.poetry.dependencies]\nSix = { source = "ours" }'
         },
+        {
+            "pyproject.toml": POETRY_INDEX + 'priority = "explicit"\n'
+            '[tool.poetry.dependencies]\nSix = { version = "^0.1", source = "ours" }'
+        },
+        {"pyproject.toml": POETRY_INDEX + '[tool.poetry.dependencies]\nsix = "*"'},
+        {
+            "Pipfile": '[[source]]\nname = "pypi"\nurl = "PUBLIC"\n'
+            '[[source]]\nname = "ours"\nurl = "HOST/private"\n'
+            '[packages]\nsix = { version = "*", index = "ours" }'
+        },
     ],
 )
 def test_an_index_carries_over_and_comes_before_the_public_one(add, files):
@@ -116,6 +127,12 @@ def test_pips_own_settings_count_and_uvs_default_does_not_beat_them(add):
         (listed("wheels/six-0.1-py3-none-any.whl"), "wheels/six-0.1-py3-none-any.whl", True),
         (listed("six @ TOP/old/wheels/six-0.1-py3-none-any.whl"), "wheels/six-0.1-py3", True),
         (listed("six @ TOP/shared%20wheels/six-0.1-py3-none-any.whl"), "../shared wheels", False),
+        (
+            {"pyproject.toml": f'[tool.poetry.dependencies]\nsix.path = "{WHEEL}"'},
+            "wheels/six-0.1-py3",
+            True,
+        ),
+        ({"Pipfile": f'[packages]\nsix.file = "{WHEEL}"'}, "wheels/six-0.1-py3", True),
         (
             listed("-c pins.txt\nidna") | {"pins.txt": "six @ ./wheels/six-0.1-py3-none-any.whl"},
             "wheels/six-0.1-py3",
@@ -144,6 +161,32 @@ def test_a_source_in_git_carries_over(add, tmp_path):
     digest = commit(write(tmp_path / "fork", {"pyproject.toml": PROJECT.format("six", [])}))
     source = f'[tool.uv.sources]\nsix = {{ git = "TOP/fork", rev = "{digest}" }}'
     assert add({"pyproject.toml": APP + source}).endswith(f"/fork?rev={digest}#{digest}")
+
+
+@pytest.mark.parametrize("manager", ["poetry", "pipenv"])
+def test_a_branch_stays_at_its_locked_commit(add, tmp_path, manager):
+    fork = write(tmp_path / "fork", {"pyproject.toml": PROJECT.format("six", [])})
+    digest = commit(fork)
+    git(fork, "checkout", "--quiet", "-b", "ours")
+    commit(write(fork, {"later": ""}))
+    files = {
+        "poetry": {
+            "pyproject.toml": '[tool.poetry.dependencies]\nsix = {git="TOP/fork", branch="ours"}',
+            "poetry.lock": '[[package]]\nname = "six"\nversion = "1"\n[package.source]\n'
+            f'type = "git"\nurl = "TOP/fork"\nresolved_reference = "{digest}"',
+        },
+        "pipenv": {
+            "Pipfile": '[packages]\nsix = { git = "git+TOP/fork", ref = "ours" }',
+            "Pipfile.lock": f'{{"default": {{"six": {{"ref": "{digest}"}}}}}}',
+        },
+    }
+    assert add(files[manager]).endswith(f"#{digest}")
+
+
+def test_poetrys_url_and_its_conditions_carry_over(add):
+    url = "HOST/private/six/six-0.1-py3-none-any.whl"
+    entries = f'{{url = "{url}", python = ">=3.11"}}, {{version = "1.16.0", python = "<3.11"}}'
+    assert add({"pyproject.toml": f"[tool.poetry.dependencies]\nsix = [{entries}]"}) == url
 
 
 @pytest.mark.parametrize(

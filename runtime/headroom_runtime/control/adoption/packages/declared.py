@@ -28,7 +28,8 @@ PIP_FILES = (
     "$XDG_CONFIG_HOME/pip/pip.conf",
     "$PIP_CONFIG_FILE",
 )
-SCRIPTS = ("*Dockerfile*", "*/Dockerfile*", "Makefile", "*.sh", "*/*.sh", "*.y*ml", ".env*")
+SCRIPTS = ["*Dockerfile*", "*/Dockerfile*", "Makefile", "*.sh", "*/*.sh", "*.y*ml", ".env*"]
+SCRIPTS += [".github/workflows/*", "Procfile*", "*.service", "*/*.service", "supervisor*.conf"]
 INDEX_OPTION = re.compile(
     r"(--|global\.)(extra-index-url|index-url|default-index|find-links)|pip3? install.* -[if] "
     r"|\b(PIP|UV)_((EXTRA_)?INDEX_URL|(DEFAULT_)?INDEX|FIND_LINKS)\b"
@@ -36,6 +37,11 @@ INDEX_OPTION = re.compile(
 PLACE_KEYS = {"git", "index", "path", "url", "workspace"}
 SOURCE_KEYS = PLACE_KEYS | {"branch", "editable", "lfs", "marker", "rev", "subdirectory", "tag"}
 UV_KEY_FOR = {"develop": "editable", "file": "url", "ref": "rev", "source": "index"}
+
+
+def deployment_files(source: Path) -> list[Path]:
+    """Those that build, configure or start the app."""
+    return [file for pattern in SCRIPTS for file in sorted(source.glob(pattern)) if file.is_file()]
 
 
 @dataclass
@@ -82,11 +88,10 @@ class DeclaredSources:
 
     def options_in_scripts(self) -> Iterator[tuple[Path, str]]:
         """The lines of its build that give an installer an index."""
-        for pattern in (*SCRIPTS, ".github/workflows/*"):
-            for file in filter(Path.is_file, self.source.glob(pattern)):
-                for line in file.read_text("utf-8", "replace").splitlines():
-                    if option := INDEX_OPTION.search(line.partition("#")[0]):
-                        yield file, option.string[option.start() :]
+        for file in deployment_files(self.source):
+            for line in file.read_text("utf-8", "replace").splitlines():
+                if option := INDEX_OPTION.search(line.partition("#")[0]):
+                    yield file, option.string[option.start() :]
 
     def _add(self, entry: dict[str, Any], origin: str, **facts: Any) -> None:
         facts.setdefault("folder", self.source)
@@ -134,6 +139,14 @@ class DeclaredSources:
             self._add(each, "pyproject.toml", is_default=is_default, is_explicit=is_explicit)
         self._read_sources(poetry.get("dependencies", {}), self.source)
 
+    def take_entries(self, entries: list[tuple[str, dict[str, Any]]]) -> None:
+        """Poetry's or Pipenv's, once they have their markers and their locked commits."""
+        packages: dict[str, Any] = {}
+        for name, entry in entries:
+            self.sources.pop(name_of(name), None)
+            packages.setdefault(name, []).append(entry)
+        self._read_sources(packages, self.source)
+
     def _read_sources(self, packages: dict[str, Any], folder: Path) -> None:
         for name, given in packages.items():
             entries = given if isinstance(given, list) else [given]
@@ -150,8 +163,12 @@ class DeclaredSources:
         source = {key: value for key, value in entry.items() if key in SOURCE_KEYS}
         if source.pop("workspace", False):
             source |= {"path": self._member(name), "editable": True}
+        if "url" in source and "://" not in source["url"]:  # their `file` may be either
+            source["path"] = source.pop("url")
+        if "git" in source:
+            source["git"] = source["git"].removeprefix("git+")
         if "path" in source:
-            source["path"] = str(folder / source["path"])
+            source["path"] = str(folder / source["path"] / source.pop("subdirectory", ""))
         else:
             source.pop("editable", None)
         return source

@@ -8,10 +8,11 @@ from functools import partial
 from importlib.metadata import requires
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from headroom_runtime.control.adoption.packages.declared import DeclaredSources
+from headroom_runtime.control.adoption.packages.managers import Managed, read_pipenv, read_poetry
 from headroom_runtime.control.adoption.packages.origins import Origins
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import read_toml
@@ -44,15 +45,44 @@ class Requirements:
         pyproject = toml_or_empty(source / "pyproject.toml")
         project = pyproject.get("project", {})
         self.python: str = project.get("requires-python", "")
+        self.left_out: list[str] = []
+        self.locked: dict[str, str] = {}
+        standard = project.get("dependencies", [])
         if (listed := source / "requirements.txt").exists():
             self._read(listed, self.wanted, ())
+        # An empty requirements.txt, or one with only `.`, leaves it to the project's own file.
+        if self.wanted:
+            self.file = listed.name
+        elif table(pyproject, "tool.poetry.dependencies") or (source / "poetry.lock").exists():
+            self.file, self.wanted = "pyproject.toml", list(standard)
+            self._take(read_poetry(source, standard), "poetry.lock")
+        elif (source / "Pipfile").exists() and not standard:
+            self.file = "Pipfile"
+            self._take(read_pipenv(source), "Pipfile.lock")
         else:
-            self.wanted += project.get("dependencies", [])
+            self.file, self.wanted = "pyproject.toml", list(standard)
         # uv would take these from elsewhere only if the project itself depends on them.
         keys = ("tool.uv.constraint-dependencies", "tool.uv.override-dependencies")
         indirect = [*self.constraints, *(line for key in keys for line in table(pyproject, key))]
         self.wanted += filter(self._names_its_source, indirect)
         self.constraints = [line for line in self.constraints if not self._names_its_source(line)]
+
+    def _take(self, managed: Managed, lock_file: str) -> None:
+        self.wanted += managed.requirements()
+        self.python, self.left_out = self.python or managed.python, managed.left_out
+        self.declared.take_entries(managed.entries)
+        self.locked = managed.constraints()
+        for line in self.wanted:
+            try:
+                need = Requirement(line)
+            except InvalidRequirement:
+                raise ConfigError(
+                    f"{self.file}: what it asks of {name_of(line)} is not valid"
+                ) from None
+            versions = managed.locked.get(name_of(line), [])
+            if versions and not any(need.specifier.contains(x, prereleases=True) for x in versions):
+                raise ConfigError(f"{lock_file} is out of date for {need.name}; lock it again")
+        self.file += f", at the versions in {lock_file}" if self.locked else ""
 
     def _names_its_source(self, line: str) -> bool:
         return bool(DIRECT.fullmatch(line)) or name_of(line) in self.declared.sources
@@ -95,7 +125,7 @@ class Requirements:
     def add_to(self, root: Path, origins: Origins) -> None:
         origins.write(set(map(name_of, self.wanted)))
         if not self.wanted:
-            print("It has no requirements.txt, so add what it imports with `uv add`")
+            print("No list of its dependencies was found, so add what it imports with `uv add`")
             return
         settings = read_toml(root / "pyproject.toml")
         bounds = table(settings, "tool.uv.constraint-dependencies")
@@ -112,7 +142,8 @@ class Requirements:
         with tempfile.TemporaryDirectory() as folder:
             wanted, constraints = Path(folder, "wanted.txt"), Path(folder, "constraints.txt")
             wanted.write_text("\n".join(lines), "utf-8")
-            kept = (line for line in self.constraints if name_of(line) not in ours)
+            locked = (name + versions for name, versions in self.locked.items())
+            kept = (line for line in (*self.constraints, *locked) if name_of(line) not in ours)
             constraints.write_text("\n".join(kept), "utf-8")
             files = ("-r", str(wanted), "-c", str(constraints))
             add = partial(uv, root, "add", "--no-sync", "--no-workspace", *files)
@@ -123,8 +154,14 @@ class Requirements:
                     print(concession, end="")
                     return
         print(complaint, file=sys.stderr)
-        if re.search(r"depends on Python ?>", " ".join(complaint.split())):
-            raise ConfigError("nothing was changed; generate a project with a newer python_version")
+        said = " ".join(complaint.split())
+        if minors := re.findall(r"(?:depends on|does not satisfy) Python ?>=?3\.(\d+)", said):
+            newer = f"python_version=3.{min(map(int, minors))}"
+            raise ConfigError(f"nothing was changed; generate a project with {newer} or later")
+        if "headroom-runtime[postgres]" in said:
+            raise ConfigError(
+                "nothing was changed; raise that pin, or generate a project with database=none"
+            )
         if origins.indexes or origins.remote:
             logins = ", ".join([*origins.logins, "~/.netrc"])
             raise ConfigError(
@@ -132,7 +169,8 @@ class Requirements:
                 "indexes that has that name. Check that they can be reached, and that uv has their "
                 f"logins, from {logins} or git's credential helper"
             )
-        raise ConfigError("nothing was changed; loosen that requirement, then try again")
+        also = " or update that package in its lock file" if self.locked else ""
+        raise ConfigError(f"nothing was changed; loosen that requirement{also}, then try again")
 
 
 def _relocated(line: str, origins: Origins) -> str:
@@ -168,6 +206,8 @@ def _loosen_example(dependencies: list[str], root: Path) -> Iterator[str]:
     """Each step asks less for the example's sake, and says what it gave up."""
     yield ""
     bare = {name_of(each): re.split(r"[^\w.\[\]-]", each)[0] for each in dependencies}
+    if "pydantic-settings" in bare:
+        bare["pydantic-settings"] += ">=2"  # before that, the name was another package's
     if loosened := sorted(bare.keys() & (EXAMPLE_ONLY | ANY_VERSION)):
         uv(root, "remove", "--frozen", *loosened)
         uv(root, "add", "--frozen", *(bare[name] for name in loosened))
