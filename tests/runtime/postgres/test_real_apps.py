@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from headroom_runtime.worker.app import hazards
+from headroom_runtime.worker.app.hazards import known
 from tests.runtime.postgres.conftest import PASSWORD
+from tests.support.files import write
 from tests.support.projects import (
     QUICK_SYNC,
     ROOT,
@@ -90,10 +91,21 @@ def test_a_launcher_that_imports_ssl_breaks_no_call_and_socket_io_is_warned_of(r
         ("dj_database_url.config(conn_max_age=600)", "Django's"),
         ("io = SocketIO(app)", "Socket.IO"),
         ("from nicegui import ui", "NiceGUI"),
+        ("@app.get('/')\ndef home():\n    a = 1\n\n    return asyncio.run(b(a))", "views"),
+        ("@app.get('/')\ndef home():\n    pass\nif __name__:\n    asyncio.run(b())", None),
+        ("app.secret_key = os.urandom(24)", "a"),
+        ("app.secret_key = os.getenv('KEY') or os.urandom(24)", None),
+        ("jobs = BackgroundScheduler()", "every"),
+        ("BlockingScheduler().start()", None),
+        ("gr.mount_gradio_app(app, demo, '/')", "Gradio"),
+        ("app = mcp.streamable_http_app()", "the"),
+        ("app = mcp.streamable_http_app(stateless_http=True)", None),
+        ("from slowapi import Limiter\nLimiter(storage_uri='memory://')", "the"),
+        ("from slowapi import Limiter\nLimiter(storage_uri=REDIS_URL)", None),
     ],
 )
 def test_what_is_recognised_in_an_app_that_has_not_run(text, found):
-    harms = [each.harm.split()[0] for each in hazards.in_text(hazards.HAZARDS, text)]
+    harms = [each.harm.split()[0] for each in known.in_text(known.HAZARDS, text)]
     assert harms == [found] * bool(found)
 
 
@@ -126,6 +138,26 @@ def test_an_existing_app_gets_from_adopt_to_a_capacity_with_no_edit(
         assert_overlapping_requests_succeed(project, tmp_path, libpq)
     ruff = [sys.executable, "-m", "ruff", "check", "loadtest/locustfile.py"]
     assert subprocess.run(ruff, cwd=project).returncode == 0
+
+
+def test_migrations_and_queries_work_on_an_apps_older_alembic_and_sqlalchemy(tmp_path):
+    project = generate_uncompiled(tmp_path, framework="flask", database="postgres")
+    run(QUICK_SYNC, project)
+    pins = "alembic==1.16.5\nsqlalchemy==2.0.30"
+    old = write(tmp_path / "old", {"app.py": "import flask\napp = flask.Flask(__name__)"})
+    adopt = [project / ".venv/bin/adopt", old, "app:app"]
+    for pin in ("alembic==1.13.1", "sqlalchemy==1.4.54"):
+        write(old, {"requirements.txt": pin})
+        refusal = run(adopt, project, check=False)
+        assert refusal.returncode == 2 and "raise that pin" in refusal.stdout
+
+    write(old, {"requirements.txt": pins})
+    run(adopt, project)
+
+    migrate = [".venv/bin/python", "-m", "headroom_runtime.postgres", "--scratch"]
+    assert "up to date" in run([*migrate, ".venv/bin/migrate"], project).stdout
+    run(["make", "test"], project)
+    assert set(pins.split()) <= set(run(["uv", "pip", "freeze"], project).stdout.split())
 
 
 def assert_overlapping_requests_succeed(project, tmp_path, libpq):

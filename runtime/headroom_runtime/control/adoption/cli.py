@@ -11,11 +11,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from headroom_runtime.config import parsers
-from headroom_runtime.control.adoption import first_start, image
+from headroom_runtime.control.adoption import image
 from headroom_runtime.control.adoption.files import AppFiles
 from headroom_runtime.control.adoption.packages.origins import Origins
 from headroom_runtime.control.adoption.packages.requirements import Requirements
 from headroom_runtime.control.adoption.sensitive import has_secret_in_code
+from headroom_runtime.control.adoption.settings.first_start import FirstStart
+from headroom_runtime.control.adoption.settings.gunicorn_files import GunicornFiles
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import Project, find_project
 from headroom_runtime.tooling.programs import exit_on_errors
@@ -36,32 +38,36 @@ def main() -> None:
     parser.add_argument("app", help="as gunicorn or uvicorn names it: app:app, or app.main:app")
     arguments = parser.parse_args()
     with exit_on_errors("adopt: "):
-        adopt(arguments.folder.resolve(), arguments.app, find_project())
+        first_start = adopt(arguments.folder.resolve(), arguments.app, find_project())
         print("Starting it once, on a private port", flush=True)
-        has_started = first_start.start_once()
-    if has_started:
+        works = first_start.run()
+    if works:
         print("It starts. Next: `make dev`; or `make scenario` for a load test, and `make find`.")
     else:
         print("Next: fix what is shown above, with its own settings in .env; then `make dev`.")
 
 
-def adopt(source: Path, app: str, project: Project) -> None:
+def adopt(source: Path, app: str, project: Project) -> FirstStart:
     root = project.root
     if not source.is_dir() or root.is_relative_to(source):
         raise ConfigError(f"{source} must be the app's folder, and must not hold this project")
     files = AppFiles(source)
-    entries = {_entry(file) for file in files.wanted}
+    home = _entry_of_app(app, files.wanted)
+    gunicorn = GunicornFiles(source, files.wanted, app)
+    to_copy = [file for file in files.wanted if file not in gunicorn.left_behind]
+    entries = {_entry(file) for file in to_copy}
     taken = {entry for entry in entries if os.path.lexists(root / entry)}
-    if (home := _entry_of_app(app, files.wanted)) in taken:
+    if home in taken:
         raise ConfigError(f"{home} exists here already; move it away, then try again")
     requirements = Requirements(source)
     frameworks = set(map(name_of, requirements.wanted)) & set(FRAMEWORKS.values())
     if frameworks and FRAMEWORKS[project.interface] not in frameworks:
         raise ConfigError(f"it needs a project generated with framework={frameworks.pop()}")
     requirements.check_python(root)
-    wanted = [file for file in files.wanted if _entry(file) not in taken]
+    wanted = [file for file in to_copy if _entry(file) not in taken]
     code = {x: (source / x).read_text("utf-8", "replace") for x in wanted if x.suffix == ".py"}
     origins = Origins(requirements.declared, root, wanted)
+    first_start = FirstStart(source, "\n".join([*requirements.wanted, *code.values()]))
 
     with restoring(root, *EDITED) as undo:
         for entry in entries - taken:
@@ -77,7 +83,7 @@ def adopt(source: Path, app: str, project: Project) -> None:
         image.keep_out({path for path in private if not (root / path).exists()}, root)
         out_of_reach = origins.outside | image.install_from(origins.inside, root)
         _name_as_the_app(app, root / "pyproject.toml")
-        first_start.set_defaults_from_source(project, [*requirements.wanted, *code.values()])
+        first_start.set_from_source()
         # uv would keep a public package that is installed already at the same version.
         again = ["--reinstall"] if origins.has_indexes else []
         sync(root, "its requirements cannot be installed here", "--no-dev", "--inexact", *again)
@@ -85,7 +91,10 @@ def adopt(source: Path, app: str, project: Project) -> None:
         undo.pop_all()
 
     print(f"`serve` now runs {app}")
+    _mention("Dependencies were added from", [requirements.file] if requirements.wanted else [])
+    _mention("Not added, as a plain install for production leaves them out", requirements.left_out)
     _mention("Copied", entries - taken)
+    _mention("Not copied, as `serve` does not read it", gunicorn.left_behind)
     _mention("Not copied, as the name is in use here", taken)
     _mention("Not copied, as it is a link to a folder or a repository of its own", files.folders)
     _mention("Not copied, as it is a link to a file that is not copied", files.links)
@@ -98,6 +107,9 @@ def adopt(source: Path, app: str, project: Project) -> None:
     _mention("`make image` will fail, as its build cannot reach the packages in", out_of_reach)
     probes = [file for file, text in code.items() if PROBE.search(text)]
     _mention("`serve` answers /healthz and /readyz itself, which hides those in", probes)
+    for line in gunicorn.carry_over():
+        print(line)
+    return first_start
 
 
 def _name_as_the_app(app: str, pyproject: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from headroom_runtime.admission.pools import Pool
 from headroom_runtime.telemetry.libraries import Libraries
 from headroom_runtime.telemetry.profiles.profiler import Profiler
-from headroom_runtime.worker.app import hazards
+from headroom_runtime.worker.app.hazards.watch import HazardWatch
 from headroom_runtime.worker.health.recycling import Recycler
 from headroom_runtime.worker.health.reports import Reports, Stacks
 from headroom_runtime.worker.state import State
@@ -27,8 +27,7 @@ class Monitor:
         self.libraries = Libraries(None) if plan.measures_costs else None
         if plan.traces:
             self._start_traces(is_first)
-        possible = hazards.possible(plan.worker_model == "gevent", plan.workers)
-        self.hazards = hazards.HazardWatch(possible if is_first else [])
+        self.hazards = HazardWatch(plan, worker.slot, worker.generation.path)
         self._look_at_imports()
         limits = plan.max_worker_memory, worker.max_requests
         self.recycler = Recycler(worker.generation, worker.slot, *limits)

@@ -167,6 +167,8 @@ def test_a_folder_that_is_not_entered_is_named(adopt, tmp_path, in_git):
         ({"app.py": "", "requirements.txt": "-r base.txt"}, "old", "app:app", "base.txt"),
         ({"app.py": "", "requirements.txt": "flask==0.0.77"}, "old", "app:app", "flask==0.0.77"),
         ({"app.py": "", "pyproject.toml": NEWER_PYTHON}, "old", "app:app", "python_version=3.19"),
+        ({"app.py": "", "requirements.txt": "django[argon2]==6.1"}, "old", "app:app", "n=3.12"),
+        ({"app.py": "", "gunicorn.conf.py": "workers ="}, "old", "app:app", "gunicorn.conf.py"),
     ],
 )
 def test_a_refusal_names_its_cause_and_changes_nothing(
@@ -177,6 +179,12 @@ def test_a_refusal_names_its_cause_and_changes_nothing(
     result = adopt(tmp_path / folder, app)
     assert result.returncode == 2 and complaint in result.stdout
     assert contents(tmp_path) == before
+
+
+def test_an_app_on_pydantic_1_takes_the_examples_place(adopt, tmp_path):
+    old = write(tmp_path / "old", {"app.py": "", "requirements.txt": "pydantic<2"})
+    result = adopt(old, "app:app")
+    assert result.returncode == 0 and "no room for the example's" in result.stdout
 
 
 def test_a_link_that_leads_nowhere_is_a_name_in_use(adopt, tmp_path):
