@@ -112,7 +112,7 @@ def libraries(shared_folder):
     with locked(f"{folder}.lock"):
         if not (folder / "ready").exists():
             names = "django psycopg2-binary python-socketio requests opentelemetry-distro"
-            names += " django-environ numpy threadpoolctl boto3"
+            names += " django-environ boto3 numpy scikit-learn threadpoolctl"
             names += " flask-sock flask-socketio"
             install = ["uv", "pip", "install", "--python", sys.executable, "--target", folder]
             run([*install, *names.split(), "opentelemetry-instrumentation-requests"], ROOT)

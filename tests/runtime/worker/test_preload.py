@@ -17,6 +17,14 @@ OWN_TRACES = """
 from opentelemetry.sdk.trace import TracerProvider
 provider = TracerProvider()
 """
+OPENMP = """
+import flask, numpy, sklearn.cluster
+def in_parallel():
+    return {"centres": len(sklearn.cluster.KMeans(3).fit(numpy.eye(999)).cluster_centers_)}
+in_parallel()
+app = flask.Flask(__name__)
+app.get("/")(in_parallel)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +172,13 @@ def test_what_the_import_made_is_still_found(serve):
         serve.start(PRELOAD="true", OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
         wait_for(lambda: serve.logged("the app sets up OpenTelemetry itself"))
         serve.stop()
+
+
+@only_flask
+def test_openmp_works_after_the_import_has_used_it(serve, shared_folder):
+    serve.release(1, OPENMP)
+    serve.environ |= {"PYTHONPATH": str(libraries(shared_folder)), "OMP_NUM_THREADS": "2"}
+    assert serve.start(PRELOAD="true", APP_MODULE="release:app").get("/").json() == {"centres": 3}
 
 
 @only_flask

@@ -1,7 +1,9 @@
-"""A fork copies no thread. This mends the standard library's users of them, and names the rest."""
+"""A fork copies no thread. This mends the pools that can be mended, and names the other threads."""
 
+import ctypes
 import logging
 import queue
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -11,14 +13,16 @@ from headroom_runtime.telemetry.heap import instances
 
 log = logging.getLogger("worker")
 
-SURVIVES_A_FORK = {"jemalloc_bg_thd"}
+# An import alone starts these, and nothing waits for them.
+CLEANERS = {"jemalloc_bg_thd", "polars-ooc-clea"}
+OMP_PAUSE_HARD = 2
 NO_POOL = (
     "PRELOAD cannot share a multiprocessing.Pool, as workers would get each other's results; "
     "make it at its first use, or use a ProcessPoolExecutor"
 )
 LEFT_BEHIND = (
-    "under PRELOAD, these threads of the import run only in gunicorn's master: %s. If each worker "
-    "needs them, start them in the lifespan or at their first use, or unset PRELOAD"
+    "under PRELOAD, these threads of the import run only in gunicorn's master: %s. A request that "
+    "waits for them will hang. If so, start them after the import, or unset PRELOAD"
 )
 
 
@@ -37,6 +41,7 @@ class Threads:
                 if each._thread and isinstance(each.queue, queue.Queue | queue.SimpleQueue)
             ]
         self.at_fork: set[str] = set()
+        _end_openmp_threads()
 
     def before_fork(self) -> None:
         for listener in self.log_listeners:
@@ -67,6 +72,15 @@ class Threads:
             log.warning(LEFT_BEHIND, ", ".join(sorted(missing)))
 
 
+def _end_openmp_threads() -> None:
+    """In a fork, GNU's OpenMP would wait for ever for them. Each wheel may bring its own copy."""
+    with suppress(OSError):
+        mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")
+        for path in set(re.findall(r"/.*/libgomp[^/\n]*$", mapped, re.MULTILINE)):
+            with suppress(OSError, AttributeError):  # it came with GCC 9
+                ctypes.CDLL(path).omp_pause_resource_all(OMP_PAUSE_HARD)
+
+
 def _python_threads() -> set[str]:
     return {each.name for each in threading.enumerate() if each is not threading.main_thread()}
 
@@ -79,4 +93,4 @@ def _native_threads() -> set[str]:
             if task.name not in pythons:
                 names.add((task / "comm").read_text(errors="replace").strip())
         names.discard(Path("/proc/self/comm").read_text(errors="replace").strip())
-    return names - SURVIVES_A_FORK
+    return names - CLEANERS
