@@ -2,6 +2,7 @@
 
 import atexit
 import logging.handlers
+import multiprocessing
 import os
 import queue
 import random
@@ -52,7 +53,7 @@ words = Path(folder.name, "words").open("rb", 0)  # noqa: SIM115
 words.read(2)
 first_word = []
 
-processes = ProcessPoolExecutor(1)
+processes = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
 threads = ThreadPoolExecutor(2)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import queue
 import re
 import sys
@@ -87,10 +88,11 @@ def _python_threads() -> set[str]:
 
 def _native_threads() -> set[str]:
     """Those that a library has named, such as Polars' pool. Only Linux shows them."""
-    pythons, names = {str(each.native_id) for each in threading.enumerate()}, set()
-    with suppress(OSError):
-        for task in Path("/proc/self/task").iterdir():
-            if task.name not in pythons:
+    names = set()
+    for task in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # it has just ended
+            if task.name != str(os.getpid()):
                 names.add((task / "comm").read_text(errors="replace").strip())
-        names.discard(Path("/proc/self/comm").read_text(errors="replace").strip())
-    return names - CLEANERS
+    # The others have the start of the program's name or, from Python 3.14 on, of a Python thread's.
+    usual = [Path(sys.executable).name, *(each.name for each in instances("threading", "Thread"))]
+    return {name for name in names - CLEANERS if not any(x.startswith(name) for x in usual)}
