@@ -221,6 +221,8 @@ class SlotWorker(Worker):  # type: ignore[misc]
 
     def init_signals(self) -> None:
         super().init_signals()
+        if self.preloaded:
+            self.preloaded.restore_handlers()
         _allow_stop()
         faulthandler.enable()  # a segfault, or the master's SIGABRT, then shows where it struck
 

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import queue
 import random
+import signal
 import subprocess
 import tempfile
 import threading
@@ -23,6 +24,7 @@ from headroom_runtime.outbound import client
 
 common.append("imports", os.getpid())
 atexit.register(lambda: common.append("shutdowns", os.getpid()))
+signal.signal(signal.SIGUSR2, lambda *_: common.append("signals", os.getpid()))
 subprocess.run(["true"], check=True)
 print("printed at import")
 

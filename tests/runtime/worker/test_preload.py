@@ -1,5 +1,6 @@
 """PRELOAD: one import serves every worker, and each still has what it would have without it."""
 
+import signal
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
@@ -105,6 +106,12 @@ def test_random_numbers_differ_unless_they_were_seeded(service):
 def test_each_worker_has_its_own_executors(service):
     for pid, result in from_each_worker(service, "/hand_over").items():
         assert result == [pid, pid]
+
+
+def test_the_apps_own_signal_handler_runs_in_a_worker(service):
+    worker = service.family("gunicorn")[1]
+    worker.send_signal(signal.SIGUSR2)
+    assert wait_for(lambda: service.lines_of("signals")) == [str(worker.pid)]
 
 
 def test_a_reload_loads_new_code_and_a_broken_one_leaves_the_old_even_for_a_new_worker(service):

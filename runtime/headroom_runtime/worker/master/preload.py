@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,8 @@ from headroom_runtime.worker.master.threads import Threads
 
 log = logging.getLogger("worker")
 
+# gunicorn resets these in a worker, but leaves them to the app.
+APPS_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 HANGS_UP = (
     "the import left a connection open to %s. Under PRELOAD each worker finds it closed, and must "
     "open its own, as a pool does by itself"
@@ -35,8 +38,10 @@ class Preloaded:
     def importing(self) -> Iterator[None]:
         # Before the handlers of the app's libraries, which may use a connection.
         os.register_at_fork(after_in_child=self._detach)
+        masters = _handlers()
         with self.seeds.noting_unseeded():
             yield
+        self.handlers = {number: x for number, x in _handlers().items() if x != masters[number]}
         self.threads = Threads(are_greenlets=self.run.plan().worker_model == "gevent")
         self.pools = heap.instances("headroom_runtime.postgres.pool", "BasePool")
         self.engines, self.gauges = descriptors.pooled_engines(), ImportedGauges()
@@ -80,6 +85,10 @@ class Preloaded:
             for engine in self.engines:  # the master's threads may have connected since
                 engine.dispose(close=False)
 
+    def restore_handlers(self) -> None:
+        for number, handler in self.handlers.items():
+            signal.signal(number, handler)
+
     def enter_worker(self, is_first: bool) -> None:
         self.state.start_measuring()
         self.gauges.restore()
@@ -90,6 +99,10 @@ class Preloaded:
         if is_first:
             self.threads.warn_of_missing()
         self.threads.after_fork()
+
+
+def _handlers() -> dict[int, Any]:
+    return {number: signal.getsignal(number) for number in APPS_SIGNALS}
 
 
 def _take_over_temporary_files() -> list[Path]:
