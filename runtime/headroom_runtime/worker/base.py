@@ -193,7 +193,7 @@ class SlotWorker(Worker):  # type: ignore[misc]
         self.tmp.close()
         faulthandler.unregister(signal.SIGWINCH)
         master.init_signals()  # the app may have set handlers of its own
-        preloaded.follow(master, self.drain_deadline)
+        preloaded.follow(master, self.stop_deadline)
         SlotWorker.preloaded = preloaded
 
     def _prepare_process(self) -> None:

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import time
 from typing import Any
 
 from headroom_runtime.config.parsers import join_endpoint
@@ -52,8 +53,9 @@ class Preloaded:
             names = {join_endpoint(*x[:2]) if isinstance(x, tuple) else str(x) for x in peers}
             log.info(HANGS_UP, ", ".join(sorted(names)))
 
-    def follow(self, master: Any, drain_deadline: Callable[[], float]) -> None:
+    def follow(self, master: Any, stop_deadline: Callable[[], float | None]) -> None:
         spawn_worker, halt = master.spawn_worker, master.halt
+        graceful_timeout = self.run.plan().graceful_timeout
 
         def spawn() -> None:
             self.threads.before_fork()
@@ -65,7 +67,7 @@ class Preloaded:
             self.threads.after_fork()
 
         def halt_and_leave(reason: str | None = None, exit_status: int = 0) -> None:
-            deadline = drain_deadline()
+            deadline = stop_deadline() or time() + graceful_timeout
             try:
                 halt(reason, exit_status)
             finally:
