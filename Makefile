@@ -54,7 +54,7 @@ bench: tools ## speed, beside the textbook stack [ARGS="--framework flask --runs
 bench-ordinary: tools ## healthy workloads, beside the stock servers [ARGS="--only crashes --model gevent"]
 	@.venv/bin/python -m benchmarks.ordinary $(ARGS)
 
-bench-overload: tools ## three times its capacity, in five shapes [ARGS="--only def --runs 1"]
+bench-overload: tools ## three times its capacity in many shapes, and the recovery [ARGS="--only def --runs 1"]
 	@.venv/bin/python -m benchmarks.overload $(ARGS)
 
 bench-generator: tools ## the load tool, beside stock Locust and vegeta, which needs Go [ARGS=speed]

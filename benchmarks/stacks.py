@@ -21,6 +21,7 @@ import psutil
 ROOT = Path(__file__).parent.parent
 RELEASE = "91f3994"  # the last released commit
 FRAMEWORKS = ("flask", "fastapi")
+MODELS = {"gevent": "flask", "threads": "flask", "asgi": "fastapi"}  # each with its framework
 TEXTBOOK_WORKER = {"flask": "gevent", "fastapi": "uvicorn_worker.UvicornWorker"}
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 

@@ -42,8 +42,8 @@ async def work() -> dict[str, str]:
 
 
 @app.get("/after")
-async def after() -> dict[str, str]:
-    await asyncio.sleep(0.05)
+async def after(wait: float = 0.05) -> dict[str, str]:
+    await asyncio.sleep(wait)
     burn_cpu(0.01)
     return HELLO
 
@@ -56,6 +56,13 @@ def on_a_thread(seconds: float) -> dict[str, str]:
 
 @app.get("/quick")
 def quick() -> dict[str, str]:
+    return HELLO
+
+
+@app.get("/to_thread/{seconds}")
+@app.get("/quick_to_thread")
+async def in_the_executor(seconds: float = 0) -> dict[str, str]:
+    await asyncio.to_thread(time.sleep, seconds)
     return HELLO
 
 

@@ -42,7 +42,7 @@ def work() -> dict[str, str]:
 
 @app.get("/after")
 def after() -> dict[str, str]:
-    time.sleep(0.05)
+    time.sleep(request.args.get("wait", 0.05, float))
     burn_cpu(0.01)
     return HELLO
 

@@ -15,8 +15,17 @@ from benchmarks.compare import judge, option_parser
 from benchmarks.database import seeded_database
 from benchmarks.ordinary.client import Reply
 from benchmarks.ordinary.memory import Peaks
-from benchmarks.ordinary.workloads import MODELS, WORKLOADS, Workload
-from benchmarks.stacks import FRAMEWORKS, LOAD_CORE, Service, Stack, generate, ours, textbook
+from benchmarks.ordinary.workloads import WORKLOADS, Workload
+from benchmarks.stacks import (
+    FRAMEWORKS,
+    LOAD_CORE,
+    MODELS,
+    Service,
+    Stack,
+    generate,
+    ours,
+    textbook,
+)
 
 MOST_MEMORY = 1.3  # as a multiple of stock's
 SAMPLE_EVERY = 0.05

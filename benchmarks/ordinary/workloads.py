@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from benchmarks.apps.work import DOWNLOAD_SIZE, EVENT
 from benchmarks.ordinary.client import Call, Reply, in_a_pool, on_time, send
 from benchmarks.ordinary.memory import gunicorn_of
-from benchmarks.stacks import LOAD_CORE, SERVER_CORE, Stack
+from benchmarks.stacks import LOAD_CORE, MODELS, SERVER_CORE, Stack
 from benchmarks.timetable import at_random, evenly
 
-MODELS = {"gevent": "flask", "threads": "flask", "asgi": "fastapi"}
 MB = 10**6
 
 

@@ -10,12 +10,14 @@ from statistics import median
 
 import uvloop
 
-from benchmarks import bounds
 from benchmarks.compare import judge, option_parser
-from benchmarks.database import BUDGET, seeded_database
+from benchmarks.database import seeded_database
+from benchmarks.overload import bounds, recovery
+from benchmarks.overload.shapes import SHAPES, Shape
 from benchmarks.stacks import (
     FRAMEWORKS,
     LOAD_CORE,
+    MODELS,
     Service,
     Stack,
     generate,
@@ -24,35 +26,12 @@ from benchmarks.stacks import (
     released_template,
     textbook,
 )
-from benchmarks.timetable import GIVE_UP_AFTER, Reply, at_random, evenly, offer
+from benchmarks.timetable import GIVE_UP_AFTER, Reply, at_random, evenly, offer, probe
 from benchmarks.wrk import Workload, run_wrk
 
 RELEASE = "50dfc05"  # version 0.1.0, the baseline for the small reply
 SECONDS = 12
 SETTLING_SECONDS = 5  # not counted: the queue is still filling, which would flatter every stack
-THREADS = 3 * 40
-
-
-@dataclass(frozen=True)
-class Shape:
-    name: str
-    path: str
-    within: float
-    least: float | None  # as a share of capacity; None: what RELEASE answers
-    capacity: float | None = None  # where a pool sets it; otherwise it is measured
-    neighbour: str | None = None  # a quick route that uses the same pool
-    frameworks: tuple[str, ...] = FRAMEWORKS
-
-
-SHAPES = {
-    "work": Shape("2 ms of CPU, then a 20 ms wait", "/work", 0.5, 0.85),
-    "after": Shape("a 50 ms wait, then 10 ms of CPU", "/after", 1, 0.8),
-    "def": Shape(
-        "a def route of 500 ms", "/def/0.5", 1.5, 0.85, THREADS / 0.5, "/quick", ("fastapi",)
-    ),
-    "query": Shape("a 100 ms query", "/slow?seconds=0.1", 1, 0.85, BUDGET / 0.1, "/books/500"),
-    "small": Shape("a small JSON reply", "/hello", GIVE_UP_AFTER, None),
-}
 
 
 @dataclass(frozen=True)
@@ -82,8 +61,10 @@ async def overload(stack: Stack, shape: Shape, capacity: float) -> Outcome:
         return median(reply.seconds for reply in await offer(stack.url, shape.path, evenly(10, 1)))
 
     before, memory = await usual(), [stack.memory_mb()]
-    load = asyncio.create_task(offer(stack.url, shape.path, evenly(3 * capacity, SECONDS)))
-    probes = asyncio.create_task(offer(stack.url, "/healthz", evenly(5, SECONDS)))
+    load = asyncio.create_task(
+        offer(stack.url, shape.path, evenly(shape.times * capacity, SECONDS), shape.retries)
+    )
+    probes = asyncio.create_task(probe(stack.url, evenly(5, SECONDS)))
     beside = evenly(10, SECONDS) if shape.neighbour else [0]
     neighbour = asyncio.create_task(offer(stack.url, shape.neighbour or "/healthz", beside))
     ended = asyncio.create_task(asyncio.sleep(SECONDS + 2))
@@ -98,7 +79,7 @@ async def overload(stack: Stack, shape: Shape, capacity: float) -> Outcome:
         sum(each <= shape.within for each in answered) / (SECONDS - SETTLING_SECONDS) / capacity,
         sorted(answered)[int(len(answered) * 0.99)] if answered else GIVE_UP_AFTER,
         sum(not (r.status == 200 or (r.status == 503 and r.retry_after)) for r in replies),
-        max(probe.seconds if probe.status == 200 else GIVE_UP_AFTER for probe in await probes),
+        max(each.seconds if each.status == 200 else GIVE_UP_AFTER for each in await probes),
         max(memory) - memory[0],
         after - before,
         share_answered(await neighbour),
@@ -143,13 +124,13 @@ def assess(service: Service, stack: Stack, shape: Shape, runs: int) -> list[bool
         return combine([getattr(outcome, name) for outcome in outcomes])
 
     share, least = over_runs(median, "share"), shape.least or 1
-    probe, lag = over_runs(max, "slowest_probe"), over_runs(median, "lag_after")
+    slowest, lag = over_runs(max, "slowest_probe"), over_runs(median, "lag_after")
     lost, growth = over_runs(sum, "lost"), over_runs(max, "growth_mb")
     of = f"capacity within {shape.within:g} s" if shape.least else f"what {RELEASE} answers"
     met = [
         judge(f"{share:.0%} of {of} (at least {least:.0%})", share >= least),
         judge(f"{lost} were neither answered nor refused (none)", not lost),
-        judge(f"the slowest probe took {probe:.2f} s (at most 1)", probe <= 1),
+        judge(f"the slowest probe took {slowest:.2f} s (at most 1)", slowest <= 1),
         judge(f"memory grew by {growth:.0f} MiB (at most 200)", growth <= 200),
         judge(f"{lag * 1000:+.0f} ms of latency 2 s later (at most 10)", lag <= 0.01),
     ]
@@ -159,33 +140,38 @@ def assess(service: Service, stack: Stack, shape: Shape, runs: int) -> list[bool
     timetable = at_random(0.8 * over_runs(median, "capacity"), SECONDS, seed=1)
     calm = uvloop.run(offer(once_idle(stack).url, shape.path, timetable))
     failed = sum(reply.status != 200 for reply in calm)
-    return [*met, judge(f"{failed} of {len(calm)} failed at 80% of capacity (none)", not failed)]
+    met.append(judge(f"{failed} of {len(calm)} failed at 80% of capacity (none)", not failed))
+    if shape.seconds:
+        met += recovery.measure(stack, shape, over_runs(median, "capacity"))
+    return met
 
 
 def main() -> int:
     parser = option_parser(__doc__)
     parser.add_argument("--only", choices=[*SHAPES, "bounds"], action="append")
+    parser.add_argument("--model", choices=MODELS, action="append", dest="models")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--textbook", action="store_true", help="add a run of the textbook stack")
     options = parser.parse_args()
     parts = options.only or [*SHAPES, "bounds"]
     met: list[bool] = []
     os.sched_setaffinity(0, {LOAD_CORE})
-    for framework in options.frameworks or FRAMEWORKS:
-        with generate(framework, database="postgres") as bare, seeded_database(bare) as settings:
+    for model in options.models or MODELS:
+        if (framework := MODELS[model]) not in (options.frameworks or FRAMEWORKS):
+            continue
+        with generate(framework, database="postgres") as bare, seeded_database(bare) as database:
             books = replace(bare, app=f"apps.{framework}_books:app")
-            for key in (part for part in parts if part in SHAPES):
+            settings = database | ({"WORKER_MODEL": model} if model == "threads" else {})
+            for key in (part for part in parts if part in SHAPES and model in SHAPES[part].models):
                 shape, service = SHAPES[key], books if key == "query" else bare
-                if framework not in shape.frameworks:
-                    continue
-                print(f"{framework}, {shape.name}")
+                print(f"{model}, {shape.name}")
                 if options.textbook and key != "query":
-                    with textbook(service) as stack:
+                    with textbook(service, threads=32 if model == "threads" else 0) as stack:
                         run_once("textbook", stack, shape)
                 with ours(service, settings) as stack:
                     met += assess(service, stack, shape, options.runs)
-        if "bounds" in parts:
-            print(f"{framework}, streams and uploads")
+        if "bounds" in parts and model != "threads":
+            print(f"{model}, streams and uploads")
             with generate(framework) as service:
                 met += bounds.measure(service)
     return 0 if all(met) else 1

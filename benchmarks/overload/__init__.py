@@ -1,0 +1,1 @@
+"""More load than a service can take, and its recovery."""
