@@ -86,7 +86,7 @@ def adopt(source: Path, app: str, project: Project) -> FirstStart:
         first_start.set_from_source()
         # uv would keep a public package that is installed already at the same version.
         again = ["--reinstall"] if origins.has_indexes else []
-        sync(root, "its requirements cannot be installed here", "--no-dev", "--inexact", *again)
+        sync(root, requirements.cannot_install, "--no-dev", "--inexact", *again)
         _set_aside(root / "loadtest/locustfile.py")
         undo.pop_all()
 

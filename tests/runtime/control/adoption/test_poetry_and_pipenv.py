@@ -112,6 +112,15 @@ def test_the_locked_versions_are_installed_but_not_those_of_other_groups(tmp_pat
     assert USED.items() <= {each["name"]: each["version"] for each in packages}.items()
 
 
+def test_a_locked_version_that_no_longer_builds_is_blamed_on_the_lock_file(tmp_path):
+    new = write(tmp_path / "new", {"pyproject.toml": PROJECT})
+    lock = pipenv_lock(default={"markupsafe": "1.0"})
+    files = {"Pipfile": '[packages]\nmarkupsafe = "*"', "Pipfile.lock": lock}
+    read = Requirements(write(tmp_path / "old", files))
+    with pytest.raises(ConfigError, match="lock file is too old"):
+        read.add_to(new, Origins(read.declared, new, []))
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [

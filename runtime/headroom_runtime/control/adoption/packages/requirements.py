@@ -84,6 +84,11 @@ class Requirements:
                 raise ConfigError(f"{lock_file} is out of date for {need.name}; lock it again")
         self.file += f", at the versions in {lock_file}" if self.locked else ""
 
+    @property
+    def cannot_install(self) -> str:
+        hint = ". If its lock file is too old for this Python, update it or move it away"
+        return f"its requirements cannot be installed here{hint if self.locked else ''}"
+
     def _names_its_source(self, line: str) -> bool:
         return bool(DIRECT.fullmatch(line)) or name_of(line) in self.declared.sources
 
@@ -158,6 +163,8 @@ class Requirements:
         if minors := re.findall(r"(?:depends on|does not satisfy) Python ?>=?3\.(\d+)", said):
             newer = f"python_version=3.{min(map(int, minors))}"
             raise ConfigError(f"nothing was changed; generate a project with {newer} or later")
+        if "Build failures" in said:
+            raise ConfigError(f"nothing was changed, as {self.cannot_install}")
         if "headroom-runtime[postgres]" in said:
             raise ConfigError(
                 "nothing was changed; raise that pin, or generate a project with database=none"
