@@ -35,6 +35,7 @@ def fastapi():
 """
 
 
+@pytest.mark.either_framework
 @pytest.mark.parametrize("kind", ["postgres", "sqlite"])
 def test_the_workers_that_lose_start_again(serve, empty, framework, kind):
     postgres = f"postgresql+psycopg://postgres@/{empty.name}?host={empty.folder}&port={empty.port}"

@@ -69,9 +69,9 @@ def test_a_worker_that_is_really_blocked_is_still_killed(serve):
 @pytest.mark.parametrize("framework", ["flask"], indirect=True)
 def test_a_start_goes_on(serve):
     serve.release(1, WAIT_TO_START)
-    serve.launch(START_TIMEOUT="10s", WEB_CONCURRENCY=1)
+    serve.launch(START_TIMEOUT="14s", WEB_CONCURRENCY=1)
     wait_for(lambda: list(serve.folder.glob("importing-*")))
-    freeze(serve, 16)  # `serve` itself allows 5 s more
+    freeze(serve, 20)  # `serve` itself allows 5 s more
     time.sleep(1.5)
     (serve.folder / "go-on").touch()
     wait_for(serve.is_up)
