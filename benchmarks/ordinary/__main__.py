@@ -79,7 +79,7 @@ def run(
     """Stock's and then ours, each freshly started."""
     apps = ("textbook", "books") if workload.uses_database else ("ordinary", "ordinary")
     plain, own = (replace(service, app=f"apps.{service.framework}_{app}:app") for app in apps)
-    settings = database | {"WEB_CONCURRENCY": str(workload.workers)}
+    settings = database | {"WEB_CONCURRENCY": str(workload.workers), "GRACEFUL_TIMEOUT": "2s"}
     threads = workload.threads if model == "threads" else 0
     if threads:
         settings |= {"WORKER_MODEL": "threads", "APP_THREADS": str(threads)}

@@ -91,8 +91,8 @@ async def one_long_computation(stack: Stack) -> list[Reply]:
 
 async def slow_and_quick_queries(stack: Stack) -> list[Reply]:
     slow, quick = await asyncio.gather(
-        on_time(stack, Call("/slow?seconds=0.6"), evenly(28, 15)),
-        on_time(stack, Call("/quick"), evenly(5, 15)),
+        on_time(stack, Call("/slow?seconds=0.6"), evenly(28, 25)),
+        on_time(stack, Call("/quick"), evenly(5, 25)),
     )
     return slow + quick
 
@@ -122,19 +122,26 @@ WORKLOADS = {
     "stall": Workload("the same, across a stall of 2.5 s", batch_across_a_stall),
     "bursts": Workload("bursts of 300 requests", bursts),
     # On threads each stream holds one, so a service that has 400 has the threads for them.
-    "sync-streams": Workload("400 streams from a sync generator", sync_streams, True, threads=160),
-    "async-streams": Workload(
-        "400 streams from an async generator", async_streams, True, models=("asgi",)
+    "sync-streams": Workload(
+        "400 streams from a sync generator", sync_streams, mostly_waits=True, threads=160
     ),
-    "late-event": Workload("streams whose first event takes 33 s", late_first_event, True),
-    "uploads": Workload("200 slow uploads of 1 MB", slow_uploads, True),
-    "downloads": Workload("30 slow downloads of 8 MB", slow_downloads, True),
-    "background": Workload("8 MB uploads with a 15 s background task", background_tasks, True),
+    "async-streams": Workload(
+        "400 streams from an async generator", async_streams, mostly_waits=True, models=("asgi",)
+    ),
+    "late-event": Workload(
+        "streams whose first event takes 33 s", late_first_event, mostly_waits=True
+    ),
+    "uploads": Workload("200 slow uploads of 1 MB", slow_uploads, mostly_waits=True),
+    "downloads": Workload("30 slow downloads of 8 MB", slow_downloads, mostly_waits=True),
+    "background": Workload(
+        "8 MB uploads with a 15 s background task", background_tasks, mostly_waits=True
+    ),
     "computation": Workload("one 3 s computation beside 100/s", one_long_computation),
     "queries": Workload(
         "28/s of 0.6 s queries beside 5/s of quick ones",
         slow_and_quick_queries,
-        True,
+        mostly_waits=True,
+        workers=5,
         uses_database=True,
     ),
     "crashes": Workload("2 MB of JSON that crashes 400 times", crashes, workers=1),
