@@ -39,7 +39,9 @@ class LoopQueue(Generic[Waiter]):
         if shedder.limit < inf:
             longest = SHORT_WAIT if shedder.is_shedding else shedder.limit
             waited = min(shedder.longest_wait(now), longest)
-            shedder.allowance.note_stall(self.pacer.note_turn(now, *self.counts(), waited), now)
+            late = self.pacer.note_turn(now, *self.counts(), waited)
+            if not shedder.is_shedding:
+                shedder.allowance.note_stall(late, now)
         self.must_join = bool(self.waiting) or shedder.is_shedding
 
     def next(self) -> tuple[Waiter, bool] | None:

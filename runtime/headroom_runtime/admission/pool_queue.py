@@ -64,6 +64,7 @@ class PoolQueue:
         if ticket.is_committed:
             lane.committed.append(ticket)
         else:
+            lane.shedder.review(ticket.since)  # the lane may have been idle
             lane.shedder.join(ticket, ticket.since, ticket.since)
         self.queueing[lane] = None
         self.settle()

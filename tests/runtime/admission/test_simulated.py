@@ -61,6 +61,13 @@ def test_an_overloaded_loop_answers_quickly_takes_short_turns_and_recovers(rando
 
 
 @seeds
+def test_a_long_turn_in_an_overload_is_not_taken_for_calm(random):
+    flood = poisson(random, 100, 20, (0, 0.5, 0.03))
+    Loop().run([*flood, Request(7, (1.2,)), Request(12.3, (1.2,))])
+    assert max(each.seconds for each in flood if each.arrived > 6 and not each.is_refused) < 2.5
+
+
+@seeds
 @shapes
 def test_a_loop_at_80_percent_refuses_nothing(random, steps):
     Loop().run(requests := poisson(random, 0.8 * capacity(steps), 20, steps))
@@ -238,9 +245,10 @@ def test_those_whom_one_long_computation_held_up_are_all_served(random, seconds)
     assert not refused(requests)
 
 
-def test_a_flood_of_long_computations_is_refused():
-    Loop().run(requests := poisson(Random(1), 1, 60, (3,)))
-    assert max(each.seconds for each in requests) < 9
+@pytest.mark.parametrize("seconds", [0.7, 1.5, 2.2, 3, 5])
+def test_a_flood_of_long_computations_is_refused(seconds):
+    Loop().run(requests := poisson(Random(1), 3 / seconds, 90, (seconds,)))
+    assert max(each.seconds for each in requests) < 4 + 2 * seconds
 
 
 @servers

@@ -42,12 +42,14 @@ class Shedder(Generic[Waiter]):
         self.is_shedding = self.is_on_trial = False
         self.overloaded_at = self._refused_at = -inf  # the first is when it last found so
         self._steps: Iterator[float] = iter(())
-        self._next_step = inf
+        self._next_step = self._trial_began = inf
 
     def join(self, waiter: Waiter, since: float, now: float) -> None:
-        self.review(now)
         self.waiting[waiter] = since, self.starts
         self.allowance.note_join(len(self.waiting), now)
+        is_calm = self.is_shedding and not self.is_on_trial and now > self._refused_at + CALM_AFTER
+        if is_calm and self.longest_wait(now) < SHORT_WAIT:  # or the loop was too busy to refuse
+            self.is_shedding, self._next_step = False, inf
 
     def next_up(self) -> Waiter:
         """In a trial the newest goes first, so that those who are served are served quickly."""
@@ -74,7 +76,8 @@ class Shedder(Generic[Waiter]):
         if not self.is_shedding:
             return self.allowance.deadline(since, len(self.waiting))
         short = since + min(SHORT_WAIT, self.limit)
-        return max(short, self._next_step) if self.is_on_trial else short
+        is_held = self.is_on_trial and short > self._trial_began
+        return max(short, self._next_step) if is_held else short
 
     def longest_wait(self, now: float) -> float:
         return now - next(iter(self.waiting.values()))[0] if self.waiting else 0
@@ -87,10 +90,9 @@ class Shedder(Generic[Waiter]):
                 self._shed(now)
 
     def review(self, now: float) -> None:
+        """Begin and end the trials that are due."""
         while self._next_step <= now:
             self._next_step = next(self._steps, inf)
-        if self.is_shedding and not self.is_on_trial and now > self._refused_at + CALM_AFTER:
-            self.is_shedding, self._next_step = False, inf
 
     def _rates(self, now: float) -> tuple[float, float]:
         """Arrivals and starts a second, for as long as the oldest has waited."""
@@ -109,11 +111,9 @@ class Shedder(Generic[Waiter]):
         for number in count(first):
             began, starts = number * TRIAL_EVERY, self.starts
             yield began
-            if began > self._refused_at + CALM_AFTER:
-                break
-            if self.starts == starts:  # a dependency is down, so a quick refusal is better
-                continue
-            self.is_on_trial, starts = True, self.starts
+            if self.starts == starts and began < self._refused_at + CALM_AFTER:
+                continue  # a dependency is down, so a quick refusal is better
+            self.is_on_trial, self._trial_began, starts = True, began, self.starts
             yield began + seconds / 2  # until then, clients that backed off are coming back
             queued = len(self.waiting)
             yield began + seconds
