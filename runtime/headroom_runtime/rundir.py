@@ -37,6 +37,7 @@ class Generation:
         self.shared_socket = path / "shared.sock"
         self.boot_failed = path / "boot-failed"
         self.boot_error = path / "boot-error"
+        self.heartbeat = path / "heartbeat"  # any worker that is well dates it
         self.replacing_lock = path / "replacing.lock"
         self.counts = path.with_suffix(".counts")  # see admission/limits.py
 
@@ -71,6 +72,7 @@ class Generation:
         self.path.mkdir(exist_ok=True)
         self.boot_failed.unlink(missing_ok=True)
         self.boot_error.write_text("")
+        self.heartbeat.touch()
         for stale in (*self.path.glob("pid*"), *self.path.glob("*.successor")):
             stale.unlink(missing_ok=True)
         for slot in range(workers):
@@ -81,6 +83,7 @@ class RunDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.live = path / "live"  # links to the generation that nginx uses
+        self.alive = path / "alive"  # while it exists, nginx answers health checks itself
         self.closing = path / "closing"  # while it exists, each reply ends its connection
         self.draining = path / "draining"  # /readyz is 503; it is dated when requests end
         self.shedding = path / "shedding"  # while it exists, the workers report their queues

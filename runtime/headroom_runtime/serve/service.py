@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from math import inf
 
 from headroom_runtime.config.parsers import join_endpoint
 from headroom_runtime.errors import ServiceError
@@ -28,6 +29,7 @@ TICK, LOOK_EVERY = 0.05, 0.5  # while something is under way, and otherwise
 # A worker ends its own start at START_TIMEOUT, and says where it was. This is for a stuck master.
 START_TIMEOUT_MARGIN = 5
 TIME_TO_LOG = 0.5
+LONGEST_SILENCE = 1.0  # of the workers' heartbeat
 
 
 class Service:
@@ -99,8 +101,19 @@ class Service:
             self.nginx_worker_died.clear()
             self._follow(self._reset_nginx_counts(), self.supervisor.watch)
         live = self.live
+        self._note_heartbeat()
         if live and live.boot_failed.exists() and not (self.source_changed or self._serving(live)):
             raise ServiceError("no worker is left, and the app no longer starts; see above")
+
+    def _note_heartbeat(self) -> None:
+        silence = inf
+        with suppress(OSError):
+            silence = time.time() - self.live.heartbeat.stat().st_mtime if self.live else inf
+        if silence > LONGEST_SILENCE:
+            self.run.alive.unlink(missing_ok=True)
+        else:
+            with suppress(OSError):  # with a full disk, the workers answer
+                self.run.alive.touch()
 
     def _give_up(self, fault: str) -> None:
         log.error("stopping: %s", fault)

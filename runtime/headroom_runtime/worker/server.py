@@ -5,10 +5,12 @@ A subclass for each kind of worker runs the loop, and calls `beat` and waits at 
 
 import gc
 import logging
+import os
 import socket
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from time import monotonic, time
 from typing import Any
 
@@ -64,6 +66,7 @@ class Server:
         self.listeners = worker.take_slot()
         for listener in self.listeners:
             listener.setblocking(False)
+        worker.watchdog.on_alive = self._show_alive
         self.unwatched = dict.fromkeys(self.listeners, 0)
         forks.in_each_child(self._become_child)
 
@@ -116,6 +119,11 @@ class Server:
         self.worker.watchdog.stand_down()
         self.monitor.stop()
         limit_exit(self.deadline, self.left_behind)
+
+    def _show_alive(self) -> None:
+        if not self.state.is_draining:
+            with suppress(OSError):  # the folder has been deleted, which `serve` reports
+                os.utime(self.worker.generation.heartbeat)
 
     def _become_child(self) -> None:
         if not self.state.is_forked_child:

@@ -4,6 +4,7 @@ import socket
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -116,12 +117,31 @@ def test_10000_connections_are_all_answered_and_the_next_request_is_served(serve
 @pytest.mark.threads
 def test_a_probe_overtakes_the_queue(serve):
     serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME=0)
+    next(serve.temp.glob("*/blue/heartbeat")).unlink()  # so that nginx asks the worker
+    wait_for(lambda: not list(serve.temp.glob("*/alive")))
     with ThreadPoolExecutor() as pool:
         queue = pool.submit(asyncio.run, burst(serve.port, ["/work?block=0.01"] * 400))
         wait_for(lambda: serve.metric("http_requests_in_flight") > 150)
         assert serve.get("/healthz").status == 200
         assert serve.metric("http_requests_in_flight") > 50
     assert set(queue.result()) == {200}
+
+
+def test_probes_pass_while_a_loop_is_busy_but_not_once_it_has_hung(serve):
+    def passes(path):
+        with socket.create_connection(("127.0.0.1", serve.port), 3) as client, suppress(OSError):
+            client.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+            return b" 200 " in client.recv(99)
+
+    serve.start(WEB_CONCURRENCY=1)
+    wait_for(lambda: list(serve.temp.glob("*/alive")))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(serve.get, "/work?block=14")
+        in_flight(serve, 1)
+        assert passes("/healthz") and passes("/readyz")
+        wait_for(lambda: not passes("/healthz"), timeout=12)
+        assert not passes("/readyz")
+    assert passes("/healthz")
 
 
 @pytest.mark.either_framework

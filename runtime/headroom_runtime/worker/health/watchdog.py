@@ -15,6 +15,7 @@ from headroom_runtime.telemetry.unpatched import unpatched
 BLOCKED_AFTER = 1.0
 LOOK_EVERY = BLOCKED_AFTER / 4
 REPORT_START_EVERY = 30
+ALIVE_FOR = 5.0  # after a beat: a loop that is overloaded takes long turns, but has not hung
 
 
 def report(level: str, message: str, **extra: str) -> None:
@@ -34,6 +35,7 @@ class Watchdog:
         self.start_timeout, self.locate_start, self.give_up = start_timeout, locate_start, give_up
         self.has_started, self.is_wanted, self.last_beat = False, True, inf
         self.on_block: Callable[[], None] = lambda: None
+        self.on_alive: Callable[[], None] = lambda: None
         self.thread, self.sleep = unpatched("_thread.get_ident")(), unpatched("time.sleep")
         unpatched("_thread.start_new_thread")(self._watch, ())
 
@@ -55,6 +57,8 @@ class Watchdog:
             beat, now = self.last_beat, monotonic()
             if freezes.since_last_look():
                 resumed = now
+            if beat <= now < beat + ALIVE_FOR:
+                self.on_alive()
             if beat != reported and now - max(beat, resumed) > BLOCKED_AFTER:
                 reported = beat
                 stack = "".join(traceback.format_stack(sys._current_frames()[self.thread], 15))
