@@ -33,9 +33,16 @@ def attributes(thing: object) -> dict[str, Any]:
     return {}
 
 
+def _file_of(module: object) -> Any:
+    with suppress(AttributeError):
+        return object.__getattribute__(module, "__dict__").get("__file__")
+    return None
+
+
 def own_modules() -> dict[str, ModuleType]:
     """Those that are loaded, by file."""
-    files = {attributes(each).get("__file__"): each for each in list(sys.modules.values())}
+    # A copy of each one's variables would touch, and so unshare, a preloaded worker's pages.
+    files = {_file_of(each): each for each in list(sys.modules.values())}
     return {file: module for file, module in files.items() if file and is_own(file)}
 
 
