@@ -20,3 +20,10 @@ A request whose client hung up (499) has neither failed nor succeeded. */}}
 sum by (namespace, job) {{ include "service.increase" (list (print $requests `,status=~"5.."}`) (last .)) }}
 / sum by (namespace, job) {{ include "service.increase" (list (print $requests `,status!="499"}`) (last .)) }}
 {{- end }}
+
+{{/* Matchers that leave out slo.excludeRoutes. Grafana would expand a `$` or a `[[` in a route. */}}
+{{- define "service.notExcluded" -}}
+{{- range (.Values.slo).excludeRoutes -}}
+,route!={{ quote . | replace "$" `\x24` | replace "[" `\x5b` }}
+{{- end }}
+{{- end }}

@@ -6,6 +6,13 @@
 {{- $dashboard := .Files.Get "dashboard.json" | fromJson }}
 {{- $_ := set $dashboard "title" $place }}
 {{- $_ := set $dashboard "uid" (sha256sum $place | trunc 16) }}
+{{- range $panel := $dashboard.panels }}
+{{- if hasSuffix "budget left" $panel.title }}
+{{- range $panel.targets }}
+{{- $_ := set . "expr" (replace `job="$job"` (print `job="$job"` (include "service.notExcluded" $)) .expr) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- range $variable := $dashboard.templating.list }}
 {{- with get $ours $variable.name }}
 {{- $_ := mergeOverwrite $variable (dict "type" "constant" "query" . "hide" 2 "current" (dict "text" . "value" .)) }}

@@ -1,6 +1,7 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $name := include "service.fullname" . }}
-{{- $ours := printf `namespace="%s",job="%s-metrics"` .Release.Namespace $name -}}
+{{- $ours := printf `namespace="%s",job="%s-metrics"` .Release.Namespace $name }}
+{{- $judged := print $ours (include "service.notExcluded" .) -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -57,7 +58,7 @@ spec:
         - alert: ServiceSlow
           expr: |
             histogram_quantile(0.99, sum by (namespace, job, le) (
-              rate(http_request_duration_seconds_bucket{ {{- $ours }}}[5m])
+              rate(http_request_duration_seconds_bucket{ {{- $judged }}}[5m])
             )) > {{ .Values.prometheusRule.maxP99Seconds }}
           for: 10m
           labels: {severity: warning}
@@ -74,10 +75,10 @@ spec:
         {{- range $window := list "5m" "30m" "1h" "6h" "3d" }}
         - record: service:error_budget:burn_rate{{ $window }}
           expr: |
-            {{- include "service.errorRatio" (list $ours $window) | nindent 12 }}
+            {{- include "service.errorRatio" (list $judged $window) | nindent 12 }}
             / {{ $slo.errors }}
-        {{- $bucket := printf `http_request_duration_seconds_bucket{%s,le=~"%s"}` $ours $slo.bucket }}
-        {{- $count := printf `http_request_duration_seconds_count{%s}` $ours }}
+        {{- $bucket := printf `http_request_duration_seconds_bucket{%s,le=~"%s"}` $judged $slo.bucket }}
+        {{- $count := printf `http_request_duration_seconds_count{%s}` $judged }}
         # Pods that began under another slo.p99 have no such bucket, and are left out.
         - record: service:latency_budget:burn_rate{{ $window }}
           expr: |

@@ -60,6 +60,7 @@ CASES = {
         [UP, *served(200, 100), *served(499, 9000), refused(504, 5)],
         ["ServiceErrors"],
     ),
+    "a deploy ends streams": ([UP, *served(200, 100), refused(444, 100)], []),
     "the app fails": ([UP, *served(200, 1000), *served(500, 20)], ["ServiceErrors"]),
     "only nginx answers": ([UP, refused(502, 100)], ["ServiceErrors"]),
     "a few are refused": ([UP, *served(200, 1000), refused(503, 5)], ["ServiceOverloaded"]),
@@ -165,3 +166,51 @@ def test_a_whole_number_of_seconds_finds_its_bucket_in_either_spelling(chart, tm
     values = {"prometheusRule": {"enabled": True}, "slo": {"p99": "2000ms"}}
     rules, slow = chart.one("PrometheusRule", **values)["spec"], history((1, 0, 1), bucket=bucket)
     assert_firing(rules, tmp_path, slow, ["LatencyBudgetBurnsFast"], ".*Budget.*", every="2m")
+
+
+ODD_ROUTE = "/a.b/{id}/<int:n>/^(?P<x>\\d+)$job[[job]]\"} or %s # {{ é }}\n'`"
+
+
+def slow_and_failing(route):
+    labels = f"route={json.dumps(route, ensure_ascii=False)},status="
+    return [
+        series(f"{APP}_count", "0+500x60", f'{labels}"200"'),
+        series(f"{APP}_count", "0+500x60", f'{labels}"500"'),
+        series(f"{APP}_bucket", "0x60", f'{labels}"200",le="0.25"'),
+        series(f"{APP}_bucket", "0+500x60", f'{labels}"200",le="2.5"'),
+        series(f"{APP}_bucket", "0+500x60", f'{labels}"200",le="+Inf"'),
+    ]
+
+
+OBJECTIVE_ALERTS = ["ErrorBudgetBurnsFast", "LatencyBudgetBurnsFast", "ServiceSlow"]
+EXCLUSIONS = {
+    "both are listed": ([*slow_and_failing(ODD_ROUTE), *slow_and_failing("/a.b")], []),
+    "a route is no pattern": (slow_and_failing("/aXb"), OBJECTIVE_ALERTS),
+    "nginx's errors have no route": ([refused(504, 500)], ["ErrorBudgetBurnsFast"]),
+}
+
+
+@pytest.mark.parametrize("case", EXCLUSIONS)
+def test_the_objective_leaves_out_exactly_the_listed_routes(chart, tmp_path, case):
+    on, slo = {"enabled": True}, {"excludeRoutes": [ODD_ROUTE, "/a.b"]}
+    rules = chart.one("PrometheusRule", prometheusRule=on, slo=slo)["spec"]
+    inputs, alerts = EXCLUSIONS[case]
+    inputs = [UP, *served(200, 1000), *inputs]
+    assert_firing(rules, tmp_path, inputs, [*alerts, "ServiceErrors"], among=".*")
+
+    (text,) = chart.one("ConfigMap", grafanaDashboard=on, slo=slo)["data"].values()
+    dashboard = json.loads(text)
+    panels = {each["title"]: each["targets"][0]["expr"] for each in dashboard["panels"]}
+    for budget in ("Error", "Latency"):
+        query = panels[f"{budget} budget left"]
+        for each in dashboard["templating"]["list"]:
+            for spelling in (f"${each['name']}", f"[[{each['name']}]]"):
+                query = query.replace(spelling, str(each["query"]))
+        is_spent = f"{budget}BudgetBurnsFast" in alerts
+        query = f"count(({query}) {'< 0' if is_spent else '== 1'})"
+        assert_result(rules, tmp_path, inputs, query, ["{}"], "15m", "1m")
+
+
+@pytest.mark.parametrize("routes", [[""], "/a", [1]])
+def test_routes_to_leave_out_are_a_list_of_names(chart, routes):
+    assert "excludeRoutes" in chart.refusal(slo={"excludeRoutes": routes})

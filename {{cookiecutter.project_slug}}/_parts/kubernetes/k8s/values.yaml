@@ -46,6 +46,7 @@ existingSecrets: []
 slo:
   p99: "250ms"
   maxErrors: "0.1%"
+  excludeRoutes: [] # each as in the metrics' `route` label, such as "/reports"
 
 # Other processes, with the server's image and settings; see docs/jobs.md.
 workers: {} # {mail: {command: [job, "{{ cookiecutter.__package }}.jobs:send_mail"], replicaCount: 1}}
