@@ -92,6 +92,34 @@ def test_the_apps_own_headers_are_never_doubled(serve, setting):
     assert not_a_preflight.json()["method"] == "OPTIONS"
 
 
+VARYING = """
+from fastapi import FastAPI, Request, Response
+app = FastAPI()
+@app.get("/")
+def page(request: Request, vary: str = ""):
+    headers = {"ETag": '"1"'} | ({"Vary": vary} if vary else {})
+    if request.headers.get("If-None-Match") == '"1"':
+        return Response(status_code=304, headers=headers)
+    return Response("x" * 5000, headers=headers, media_type="text/plain")
+"""
+
+
+@pytest.mark.parametrize("setting", [LISTED, ""])
+def test_a_304_leaves_a_cache_with_the_vary_of_its_200(serve, setting):
+    def vary(reply):
+        lines = reply.headers.get_all("Vary", [])
+        return {name.strip() for line in lines for name in line.split(",")}
+
+    (serve.folder / "own.py").write_text(VARYING)
+    serve.start(APP_MODULE="own:app", WEB_CONCURRENCY=1, PROXY_CORS_ORIGINS=setting)
+    for own in ("", "Cookie", "Origin", "Accept-Encoding"):
+        for headers in ({"Accept-Encoding": "gzip", "Origin": LISTED}, {}):
+            whole = serve.get(f"/?vary={own}", headers)
+            again = serve.get(f"/?vary={own}", headers | {"If-None-Match": whole.headers["ETag"]})
+            assert again.status == 304 and "Accept-Encoding" in vary(whole)
+            assert vary(again) in (vary(whole), set())  # with none, a cache keeps what it has
+
+
 def test_origins_are_read_as_a_browser_sends_them_and_others_are_refused(framework):
     typed = "HTTPS://App.Example.com:443/, http://localhost:5173 http://[::1]:80"
     sent = ("https://app.example.com", "http://localhost:5173", "http://[::1]")
