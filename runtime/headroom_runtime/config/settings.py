@@ -93,6 +93,7 @@ class Settings(FromEnvironment):
     trusted_headers: tuple[str, ...] = setting(("for", "proto"), parsers.forwarded_headers)
     tls_cert_file: str | None = setting(None, parsers.file)
     tls_key_file: str | None = setting(None, parsers.file)
+    http2_cleartext: bool = setting(False, parsers.boolean)
     log_level: str = setting("info", parsers.choice(*LOG_LEVELS))
     log_format: str | None = setting(None, parsers.choice("json", "text"))
     access_log: bool = setting(True, parsers.boolean)

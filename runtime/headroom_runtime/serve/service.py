@@ -237,7 +237,7 @@ class Service:
             if unfinished_reload and program not in supervisor.stopping:
                 supervisor.kill(program)
         yield from _pause(let_go_time / 2)
-        if self.nginx.tls_files and delay:
+        if (self.nginx.tls_files or self.settings.http2_cleartext) and delay:
             supervisor.reload("nginx")  # the only way to send GOAWAY to HTTP/2 clients
         yield from _pause(let_go_time / 2)
 

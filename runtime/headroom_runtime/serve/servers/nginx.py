@@ -37,6 +37,11 @@ class Nginx:
         self.version = tuple(map(int, found.groups())) if found else ()
         if self.version < OLDEST_VERSION:
             raise ConfigError(f"nginx 1.20 or later is needed, and {program} says {banner!r}")
+        if settings.http2_cleartext and self.version < HTTP2_DIRECTIVE:
+            raise ConfigError(
+                "HTTP2_CLEARTEXT: only nginx 1.25.1 or later serves it beside HTTP/1.1, "
+                f"and {program} says {banner.strip()!r}; install a newer one, or unset this"
+            )
         tls = {"crt": settings.tls_cert_file, "key": settings.tls_key_file}
         self.tls_files = {name: Path(path) for name, path in tls.items() if path}
         self.templates = {
@@ -103,6 +108,8 @@ class Nginx:
         if self.tls_files:
             listen += " ssl; http2 on" if self.version >= HTTP2_DIRECTIVE else " ssl http2"
             listen += "; include tls.conf"
+        elif settings.http2_cleartext:
+            listen += "; http2 on"
         live, proxies = run.generation(run.live.name), settings.trusted_proxies
         origins = settings.proxy_cors_origins
         custom = b"\n".join(self.reloadable_files().values())
