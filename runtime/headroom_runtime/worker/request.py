@@ -227,10 +227,8 @@ class Request(Handler):
         return (self.written_at or self.arrived) + self._time_for_calls() - now
 
     def _time_for_calls(self) -> float:
-        plan = self.state.plan
-        return (
-            plan.stream_time_for_calls if self.header("x-request-stream") else plan.time_for_calls
-        )
+        plan, asks_for_stream = self.state.plan, self.header("x-request-stream")
+        return plan.stream_time_for_calls if asks_for_stream else plan.time_for_calls
 
     def may_be_thinking(self) -> bool:
         if not (self.stream or self.header("x-request-stream")):

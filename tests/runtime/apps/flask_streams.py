@@ -1,3 +1,4 @@
+import os
 import time
 
 import common
@@ -8,8 +9,9 @@ from flask_socketio import SocketIO, disconnect
 
 from headroom_runtime.outbound import client
 
+MODE = "threading" if os.environ.get("WORKER_MODEL") == "threads" else "gevent"
 app = Flask(__name__)
-sockets, socketio = Sock(app), SocketIO(app, async_mode="threading")
+sockets, socketio = Sock(app), SocketIO(app, async_mode=MODE)
 
 
 def play(steps):

@@ -1,6 +1,10 @@
 import pytest
 
-from headroom_runtime.serve.monitoring.nginx_errors import status_of_cut_off, without_secrets
+from headroom_runtime.serve.monitoring.nginx_errors import (
+    CROSSED_CLOSE,
+    status_of_cut_off,
+    without_secrets,
+)
 
 CONTEXT = (
     ', client: ::1, server: , request: "GET /a/b?x=SECRET", upstream: SECRET HTTP/1.1", '
@@ -40,3 +44,9 @@ def test_a_line_keeps_its_cause_and_path_and_no_secret_wherever_it_is_cut(cause)
 )
 def test_only_a_failure_after_the_headers_is_a_cut_off(cause, status):
     assert status_of_cut_off(f"*7 {cause}{CONTEXT}") == status
+
+
+def test_only_a_websockets_broken_pipe_is_no_error():
+    cause = "*7 send() failed (32: Broken pipe) while"
+    assert CROSSED_CLOSE.match(f"{cause} proxying upgraded connection{CONTEXT}")
+    assert not CROSSED_CLOSE.match(f"{cause} sending request to upstream{CONTEXT}")

@@ -14,7 +14,7 @@ from headroom_runtime.serve.monitoring import nginx_errors
 NOTICE = re.compile(r"headroom-cut (\d{3}) (\S+)")  # from worker/streams/watch.py
 # logging.conf ends the line of each reply that may be incomplete with its connection's number.
 MARK = '*"}\n'
-MARKED_LINE = re.compile(r'^(\{"time":.*,"client":"[^" ]*) (\d+)\*"\}$', re.MULTILINE)
+MARKED_LINE = re.compile(r'(?m)^(\{"time":.*"logger":"access",.*,"client":"[^" ]*) (\d+)\*"\}$')
 ERRORS_FOLLOW_WITHIN = 5.0
 MOST_REMEMBERED = 2**16  # with no access log, nothing asks for them
 PATH_COMPARED = 100  # each log shortens a long path in its own way

@@ -203,6 +203,8 @@ class Relay:
             if message.startswith("*"):  # the number of a connection
                 if level == "error" and not self.cut_offs.note_error(message):
                     return None
+                if level == "error" and nginx_errors.CROSSED_CLOSE.match(message):
+                    level = "info"
                 message = nginx_errors.without_secrets(message)
             return json_line(level, "nginx", message)
         if match := SUPERVISOR_LINE.match(line):

@@ -15,6 +15,8 @@ CUT_OFF = re.compile(
     r"\*\d+ (upstream timed out|upstream prematurely closed|(?:readv|recv)\(\) failed)"
     r"[^,]* while (?:reading upstream|sending to client), "
 )
+# The app has closed a WebSocket while the client's last frames were on their way.
+CROSSED_CLOSE = re.compile(r"\*\d+ \w+\(\) failed \([^,]*\) while proxying upgraded connection, ")
 
 
 def without_secrets(message: str) -> str:

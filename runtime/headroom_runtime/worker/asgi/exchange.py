@@ -19,12 +19,7 @@ from headroom_runtime.worker.streams.watch import TIME_TO_NOTICE
 
 log = logging.getLogger("worker")
 
-# The functions that take a reply's pieces from the app's generator.
-STREAM_READERS = {
-    ("starlette.responses", "stream_response"),
-    ("starlette.concurrency", "_next"),
-    ("fastapi.routing", "_producer"),
-}
+GENERATOR_ON_A_THREAD = ("starlette.concurrency", "_next")
 
 
 class Exchange(Reply):
@@ -103,10 +98,10 @@ class Exchange(Reply):
             self.server.loop.call_later(TIME_TO_NOTICE, self.server.tasks_left_behind.add, task)
 
     def time_left(self) -> float:
-        """A stream's generator may start before the reply's head has passed the middleware."""
+        """A stream's thread may begin a call before the reply's head has passed the middleware."""
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
         callers = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame in frames)
-        return super().time_left() if STREAM_READERS.isdisjoint(callers) else inf
+        return inf if GENERATOR_ON_A_THREAD in callers else super().time_left()
 
     def lone_traceparent(self) -> str | None:
         has_more = b"baggage" in self.forwarded or b"tracestate" in self.forwarded

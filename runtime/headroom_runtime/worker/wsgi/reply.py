@@ -132,7 +132,6 @@ class Reply(Request):
             return
         if not self.is_head_sent:  # or nginx would send the request to another worker
             self.keep_nginx_waiting()
-        self.disconnected = True
         end_output(self.sock)
 
     def _send_at_once(self, data: bytes) -> bool:

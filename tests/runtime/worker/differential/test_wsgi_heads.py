@@ -25,7 +25,7 @@ def test_the_same_headers_are_kept_and_the_body_is_framed_alike(method, status, 
     theirs = Response(Mock(method=method, version=(1, 1)), None, None)
     theirs.start_response(status, headers)
     ours = Reply()
-    ours.method, ours.route = method, Mock()
+    ours.method, ours.note_route = method, Mock()
     ours.start_response(status, headers)
 
     _, *lines = ours.head.text.decode("latin-1").split("\r\n")

@@ -32,9 +32,7 @@ def start(serve, framework, shared_folder, **settings):
 @pytest.fixture(scope="module")
 def short(project, framework, shared_folder, tmp_path_factory):
     serve = Serve(project, framework, tmp_path_factory.mktemp("short"))
-    yield start(
-        serve, framework, shared_folder, REQUEST_TIMEOUT=2, STREAM_TIMEOUT=6, MAX_STREAMS=99
-    )
+    yield start(serve, framework, shared_folder, REQUEST_TIMEOUT=3, STREAM_TIMEOUT=8)
     serve.close()
 
 
@@ -67,17 +65,17 @@ def outcomes(serve, cases):
 
 def test_a_stream_may_think_for_longer_than_a_plain_request(short):
     streams = [
-        ("GET /sync?think=3.5&count=2", {}),
-        ("POST /async?think=3.5&count=2", {"Accept": "application/json"}),
-        ("POST /sync?think=3.5&count=2&type=application/x-ndjson", {"Accept": "*/*"}),
-        ("GET /async?gap=3.5&count=2", ASKS),  # longer in all than STREAM_TIMEOUT
-        ("POST /async?before=3.5&count=2", ASKS),
-        ("POST /sync?before=3.5&count=2", {"Accept": "application/x-ndjson"}),
-        ("POST /own-location?before=3.5&count=2", {}),
+        ("GET /sync?think=4.5&count=2", {}),
+        ("POST /async?think=4.5&count=2", {"Accept": "application/json"}),
+        ("POST /sync?think=4.5&count=2&type=application/x-ndjson", {"Accept": "*/*"}),
+        ("GET /async?gap=4.5&count=2", ASKS),  # longer in all than STREAM_TIMEOUT
+        ("POST /async?before=4.5&count=2", ASKS),
+        ("POST /sync?before=4.5&count=2", {"Accept": "application/x-ndjson"}),
+        ("POST /own-location?before=4.5&count=2", {}),
     ]
     plain = [
-        ("GET /async?before=3.5&count=2&type=text/plain", {"X-Request-Stream": "1"}),
-        ("GET /async?gap=3.5&count=2&type=text/plain", {}),
+        ("GET /async?before=4.5&count=2&type=text/plain", {"X-Request-Stream": "1"}),
+        ("GET /async?gap=4.5&count=2&type=text/plain", {}),
     ]
     assert outcomes(short, streams + plain) == [TWO_EVENTS] * len(streams) + [504, "cut"]
     assert {access_line(short, line) for line, _ in streams} == {(200, False)}
@@ -91,7 +89,11 @@ def test_a_stream_that_is_cut_is_logged_and_counted_as_cut(short):
 
     wait_for(lambda: short.metric("http_requests_in_flight") == 0)
     replied, failed, timed_out = counts()
-    cases = [("GET /sync?think=9", {}), ("GET /async?gap=9", ASKS), ("GET /async?count=1&fail", {})]
+    cases = [
+        ("GET /sync?think=11", {}),
+        ("GET /async?gap=11", ASKS),
+        ("GET /async?count=1&fail", {}),
+    ]
     assert outcomes(short, cases) == ["cut"] * 3
     assert [access_line(short, line) for line, _ in cases] == [(504, True)] * 2 + [(502, True)]
     wait_for(lambda: short.metric("http_requests_in_flight") == 0)
@@ -109,7 +111,11 @@ def test_latency_ends_at_the_first_event(short):
 
 
 def test_a_streams_calls_are_not_under_the_request_timeout(short, framework):
-    with Stub(lambda call: (time.sleep(3), call.reply(body=b"late"))) as model:
+    def answer_late(call):
+        time.sleep(0 if call.path == "/at-once" else 4)
+        call.reply(body=b"late")
+
+    with Stub(answer_late) as model:
         cases = [
             (f"GET /relay?url={model.url}", {}),
             (f"GET /relay?before=1&url={model.url}", ASKS),
@@ -117,6 +123,8 @@ def test_a_streams_calls_are_not_under_the_request_timeout(short, framework):
         if framework == "fastapi":
             paths = ("/declared", "/wrapped/declared", "/wrapped/relay", "/wrapped/relay-sync")
             cases += [(f"GET {path}?url={model.url}", {}) for path in paths]
+        for line, _ in cases:  # first calls import and set up much, which blocks the loop
+            outcome(short, f"{line}/at-once", ASKS)
         bodies = outcomes(short, cases)
     assert all("late" in str(body) for body in bodies), bodies
 
@@ -125,7 +133,7 @@ def test_a_websocket_may_be_quiet_and_closes_without_an_error(short, framework):
     logged, url = len(short.logs()), f"ws://127.0.0.1:{short.port}"
     with connect(f"{url}/ws", ping_interval=None) as socket:
         wait_for(lambda: short.metric("http_websockets_open") == 1)
-        time.sleep(3)
+        time.sleep(4)
         socket.send("hello")
         assert socket.recv(10) == "hello"
     closed_by_the_app = [("/ws", ["bye"])]
@@ -166,6 +174,8 @@ def test_a_drain_ends_subscriptions_and_finishes_answers(serve, framework, share
     with ThreadPoolExecutor(10) as pool, ExitStack() as stack:
         sockets = [stack.enter_context(connect(f"ws://127.0.0.1:{serve.port}/ws")) for _ in "ab"]
         sockets[0].send("sleep")
+        if framework == "flask":  # this starts Socket.IO's own endless task
+            assert serve.get("/socket.io/?EIO=4&transport=polling").status == 200
         replies = [pool.submit(outcome, serve, line) for line in endless + finite]
         wait_for(lambda: serve.metric("http_streams_open") >= len(endless) + 1)
         serve.process.send_signal(number)
@@ -185,9 +195,12 @@ def test_a_drain_ends_subscriptions_and_finishes_answers(serve, framework, share
             == serve.metric("proxy_errors_total", status="444")
             == 3
         )
-        assert serve.metric(f"{DURATION}_count", status="200") == len(finite)
+        assert serve.metric(f"{DURATION}_count", status="200") == len(finite) + (
+            framework == "flask"
+        )
 
 
+@pytest.mark.either_framework
 def test_a_reply_that_outlasts_a_stop_is_logged_as_cut(serve, framework, shared_folder):
     start(serve, framework, shared_folder, GRACEFUL_TIMEOUT=2)
     lines = ["POST /async?gap=0.1", "GET /async?gap=0.1&type=text/plain"]

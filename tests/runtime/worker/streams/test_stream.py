@@ -1,7 +1,13 @@
+from time import time
+from types import SimpleNamespace
+
 import pytest
 
+from headroom_runtime.admission.limits import Limits
+from headroom_runtime.worker.health.stuck import StuckWatch
 from headroom_runtime.worker.proxy.event_stream import Stream
 from headroom_runtime.worker.proxy.heads import make_head
+from headroom_runtime.worker.request import Request
 from headroom_runtime.worker.streams.drain import share_of_drain
 
 
@@ -52,3 +58,13 @@ def test_the_share_of_a_drain(method, age, size, longest_finished, share):
 def test_which_replies_are_event_streams(method, kind, more, expected):
     head = make_head(method, b"200 OK", [(b"Content-Type", kind), *more])
     assert head.is_event_stream == expected
+
+
+@pytest.mark.parametrize(("silent_for", "is_stuck"), [(60, False), (600, True)])
+def test_a_stream_whose_client_has_left_is_not_stuck_while_it_may_be_thinking(silent_for, is_stuck):
+    request, limits = Request(), Limits(max_in_flight=1)
+    request.state = SimpleNamespace(plan=SimpleNamespace(stream_timeout=300))
+    request.stream, request.has_client = Stream(0, time() - silent_for), lambda: False
+    assert limits.begin(request)
+    watch = StuckWatch(limits, stuck_after=30)
+    assert [bool(watch.look(now)) for now in (0, 31)] == [False, is_stuck]

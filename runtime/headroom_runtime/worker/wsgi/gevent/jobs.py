@@ -34,5 +34,8 @@ class Jobs:
         return [*self.requests, *spawned]
 
     def _note_spawn(self, greenlet: Greenlet) -> None:
+        # Socket.IO's greenlets run for ever. On real threads it marks them as daemons.
+        if type(greenlet).__module__.startswith("engineio."):
+            return
         if (current := getcurrent()) in self.requests or current in self.spawned:
             self.spawned.add(greenlet)

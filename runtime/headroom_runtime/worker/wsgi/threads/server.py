@@ -47,9 +47,8 @@ class ThreadServer(Server):
                 for key, _events in self.selector.select(min(self.pool.turn(), left)):
                     key.data()
         with self.lock:
-            for _handler, stack in self.stacks(
-                [h for h in running if h.thread not in self.left_behind]
-            ):
+            awaited = [each for each in running if each.thread not in self.left_behind]
+            for _handler, stack in self.stacks(awaited):
                 self.report_cut_off("a request", stack=stack)
 
     def watch(self, listener: socket.socket) -> None:
