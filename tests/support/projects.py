@@ -113,7 +113,7 @@ def libraries(shared_folder):
         if not (folder / "ready").exists():
             names = "django psycopg2-binary python-socketio requests opentelemetry-distro"
             names += " django-environ boto3 numpy scikit-learn threadpoolctl"
-            names += " flask-sock flask-socketio"
+            names += " flask-sock flask-socketio sse-starlette"
             install = ["uv", "pip", "install", "--python", sys.executable, "--target", folder]
             run([*install, *names.split(), "opentelemetry-instrumentation-requests"], ROOT)
             (folder / "ready").touch()

@@ -3,6 +3,7 @@ import time
 
 import common
 import events
+import sse_starlette
 from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse
@@ -43,6 +44,11 @@ async def stream(request: Request, before: float = 0, type: str = "text/event-st
     query, player = request.query_params, play if request.url.path == "/sync" else play_async
     after = BackgroundTask(clean_up) if "after" in query else None
     return StreamingResponse(player(events.script(query)), media_type=type, background=after)
+
+
+@app.get("/library")
+async def library():
+    return sse_starlette.EventSourceResponse(play_async([0.1, "event"]))
 
 
 @app.get("/relay")

@@ -18,7 +18,14 @@ TASK_LIBRARIES = ("asyncio.", "anyio.")
 
 def started_by_requests() -> dict[asyncio.Task[Any], str]:
     """Each with its request's id, which a task inherits. The lifespan's tasks have none."""
-    return dict(_tasks_with(request_id, asyncio.all_tasks()))
+    started = _tasks_with(request_id, asyncio.all_tasks())
+    return {task: its_id for task, its_id in started if not _waits_for_uvicorn(task)}
+
+
+def _waits_for_uvicorn(task: asyncio.Task[Any]) -> bool:
+    """sse-starlette's first stream starts a task that runs until uvicorn's own server stops."""
+    frame = next(awaiting(task.get_coro()), None)
+    return bool(frame and frame.f_globals.get("__package__") == "sse_starlette")
 
 
 def stacks_of(wanted: set[Handler]) -> Iterator[tuple[Handler, str]]:

@@ -121,9 +121,9 @@ class Reply(Request):
             end_output(self.sock)
 
     def keep_nginx_waiting(self) -> None:
-        """The head goes too, if it is still waiting for the first piece of the body."""
+        """A head that still waits for the body goes alone, or nginx would hold it back too."""
         assert self.head
-        if self._send_at_once(self.unsent_head(self.head, self.closes) + heads.HEARTBEAT):
+        if self._send_at_once(self.unsent_head(self.head, self.closes) or heads.HEARTBEAT):
             self.written_at = time()
 
     def cut(self) -> None:

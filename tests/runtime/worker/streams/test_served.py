@@ -5,6 +5,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from urllib.request import urlopen
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.threads
 
 DURATION = "http_request_duration_seconds"
 ASKS = {"Accept": "application/json, text/event-stream"}
+STARTS_AN_ENDLESS_TASK = {"flask": "/socket.io/?EIO=4&transport=polling", "fastapi": "/library"}
 TWO_EVENTS = b"data: 0\n\ndata: 1\n\n"
 
 
@@ -25,8 +27,8 @@ def start(serve, framework, shared_folder, **settings):
     (serve.folder / "nginx/custom/own.conf").write_text(
         "location = /own-location { include stream.conf; }"
     )
-    more = {"PYTHONPATH": libraries(shared_folder)} if framework == "flask" else {}
-    return serve.start(APP_MODULE=f"{framework}_streams:app", WEB_CONCURRENCY=1, **more, **settings)
+    settings["PYTHONPATH"] = libraries(shared_folder)
+    return serve.start(APP_MODULE=f"{framework}_streams:app", WEB_CONCURRENCY=1, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +104,13 @@ def test_a_stream_that_is_cut_is_logged_and_counted_as_cut(short):
     assert causes == {name(line) for line, _ in cases[:2]}
 
 
+def test_the_headers_do_not_wait_for_a_late_first_event(short):
+    with urlopen(f"http://127.0.0.1:{short.port}/async?think=5&count=1", timeout=30) as reply:
+        counted = short.metric(f"{DURATION}_count")
+        assert reply.read() == b"data: 0\n\n"
+    wait_for(lambda: short.metric(f"{DURATION}_count") == counted + 1, 15)
+
+
 def test_latency_ends_at_the_first_event(short):
     began = time.monotonic()
     assert outcome(short, "GET /answer?comment&think=1&gap=1&count=2").endswith(TWO_EVENTS)
@@ -174,8 +183,7 @@ def test_a_drain_ends_subscriptions_and_finishes_answers(serve, framework, share
     with ThreadPoolExecutor(10) as pool, ExitStack() as stack:
         sockets = [stack.enter_context(connect(f"ws://127.0.0.1:{serve.port}/ws")) for _ in "ab"]
         sockets[0].send("sleep")
-        if framework == "flask":  # this starts Socket.IO's own endless task
-            assert serve.get("/socket.io/?EIO=4&transport=polling").status == 200
+        assert serve.get(STARTS_AN_ENDLESS_TASK[framework]).status == 200
         replies = [pool.submit(outcome, serve, line) for line in endless + finite]
         wait_for(lambda: serve.metric("http_streams_open") >= len(endless) + 1)
         serve.process.send_signal(number)
@@ -195,9 +203,7 @@ def test_a_drain_ends_subscriptions_and_finishes_answers(serve, framework, share
             == serve.metric("proxy_errors_total", status="444")
             == 3
         )
-        assert serve.metric(f"{DURATION}_count", status="200") == len(finite) + (
-            framework == "flask"
-        )
+        assert serve.metric(f"{DURATION}_count", status="200") == len(finite) + 1
 
 
 @pytest.mark.either_framework
@@ -210,3 +216,14 @@ def test_a_reply_that_outlasts_a_stop_is_logged_as_cut(serve, framework, shared_
         assert serve.stop() == 0
     assert [each.result() for each in replies] == ["cut"] * 2
     assert [access_line(serve, line) for line in lines] == [(502, True)] * 2
+
+
+@pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+def test_a_worn_worker_does_not_wait_for_its_subscriptions(serve, framework, shared_folder):
+    start(serve, framework, shared_folder, GRACEFUL_TIMEOUT=9, GUNICORN_CMD_ARGS="--max-requests 2")
+    worker = serve.family("gunicorn")[1]
+    assert serve.get(STARTS_AN_ENDLESS_TASK[framework]).status == 200
+    assert outcome(serve, "GET /async?gap=0.1") == "cut"
+    wait_for(lambda: not worker.is_running())
+    assert access_line(serve, "GET /async?gap=0.1") == (444, True)
+    assert serve.logged("GRACEFUL_TIMEOUT is over") == []
