@@ -30,7 +30,7 @@ INSTEAD = {
     "threads": "use WORKER_MODEL and APP_THREADS",
     "worker_connections|backlog": "use MAX_IN_FLIGHT",
     "timeout": "use REQUEST_TIMEOUT",
-    "graceful_timeout": "use GRACEFUL_TIMEOUT, which the chart sets too",
+    "graceful_timeout": "use GRACEFUL_TIMEOUT",
     "keepalive": "use CLIENT_IDLE_TIMEOUT",
     "preload_app": "use PRELOAD",
     "bind|reuse_port": "use BIND_ADDRESS and PORT",
