@@ -4,6 +4,7 @@ import contextvars
 import ctypes
 import gc
 import itertools
+import linecache
 import multiprocessing
 import os
 import signal
@@ -52,6 +53,10 @@ def leave_a_cycle(_):
 
 def stop_automatic_collections(_):
     gc.disable()
+
+
+def sources_read(_):
+    return {"files": list(linecache.cache)}
 
 
 def fatal(_):

@@ -26,6 +26,14 @@ def test_what_failed_requests_held_is_freed(serve, framework):
     wait_for(lambda: first not in fail(bytes(MOST_BYTES_LEFT)))
 
 
+@pytest.mark.parametrize("framework", ["fastapi"], indirect=True)
+def test_the_search_for_schedulers_does_not_parse_the_frameworks_router(serve):
+    """The syntax tree of FastAPI's router alone would leave a worker half as large again."""
+    serve.start(APP_MODULE="fastapi_harm:app", WEB_CONCURRENCY=1)
+    files = serve.get("/do/sources_read").json()["files"]
+    assert not [file for file in files if file.endswith("/routing.py")]
+
+
 class Request:
     pass
 

@@ -23,6 +23,8 @@ from headroom_runtime.worker.app.hazards.own_code import (
 )
 
 SCHEDULING_PACKAGE = re.compile(r"sched|cron|rocketry|aioclock")
+# They run the lifespan and hold the app's functions, and parsing them would cost a worker 15 MiB.
+FRAMEWORKS = ("fastapi", "starlette", "uvicorn")
 HANDLES = (("asyncio", "Handle"), ("uvloop.loop", "Handle"), ("uvloop.loop", "TimerHandle"))
 # From a loop's variables to a job, as in self.jobs[0].function.
 MOST_STEPS_TO_A_JOB = 4
@@ -46,6 +48,8 @@ def running() -> list[str]:
         if is_own(call.code.co_filename):
             if function := _looping(call, sources):
                 found.add(sources.place(function))
+        elif package in FRAMEWORKS:
+            continue
         elif SCHEDULING_PACKAGE.search(package) or _repeats_the_apps_function(call, sources):
             found.add(package)
     return sorted(found)
