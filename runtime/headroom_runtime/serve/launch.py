@@ -105,6 +105,9 @@ def _serve(
     settings, plan = nginx.settings, nginx.plan
     given = project.environ()
     os.environ.update(native_threads.sizes(given, plan.native_threads))
+    if plan.worker_model == "threads":
+        # Or glibc gives each thread a heap, which keeps megabytes after one large body.
+        os.environ["MALLOC_ARENA_MAX"] = given.get("MALLOC_ARENA_MAX") or "2"
     _tune_for_children(plan)
     output = Output(plan.log_format)
     logs.configure(plan.log_level, output)

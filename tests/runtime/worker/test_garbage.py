@@ -1,4 +1,4 @@
-"""What failed requests leave in reference cycles does not pile up."""
+"""A worker keeps no memory that it does not need, such as what failed requests leave behind."""
 
 import gc
 
@@ -32,6 +32,14 @@ def test_the_search_for_schedulers_does_not_parse_the_frameworks_router(serve):
     serve.start(APP_MODULE="fastapi_harm:app", WEB_CONCURRENCY=1)
     files = serve.get("/do/sources_read").json()["files"]
     assert not [file for file in files if file.endswith("/routing.py")]
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("framework", ["threads"], indirect=True)
+@pytest.mark.parametrize(("given", "used"), [("", "2"), ("7", "7")])
+def test_threads_share_two_heaps_unless_the_user_says_otherwise(serve, given, used):
+    worker = serve.start(WEB_CONCURRENCY=1, MALLOC_ARENA_MAX=given).family("gunicorn")[1]
+    assert worker.environ()["MALLOC_ARENA_MAX"] == used
 
 
 class Request:
