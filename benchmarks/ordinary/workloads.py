@@ -121,10 +121,7 @@ WORKLOADS = {
     "batch": Workload("64 clients in a closed loop", batch),
     "stall": Workload("the same, across a stall of 2.5 s", batch_across_a_stall),
     "bursts": Workload("bursts of 300 requests", bursts),
-    # On threads each stream holds one, so a service that has 400 has the threads for them.
-    "sync-streams": Workload(
-        "400 streams from a sync generator", sync_streams, mostly_waits=True, threads=160
-    ),
+    "sync-streams": Workload("400 streams from a sync generator", sync_streams, mostly_waits=True),
     "async-streams": Workload(
         "400 streams from an async generator", async_streams, mostly_waits=True, models=("asgi",)
     ),

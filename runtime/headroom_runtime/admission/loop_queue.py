@@ -22,6 +22,7 @@ class LoopQueue(Generic[Waiter]):
         self.shedder, self.pacer = Shedder[Waiter](limit), Pacer(clock())
         self.waiting = self.shedder.waiting
         self.must_join = False  # even for a request that has only just arrived
+        self.looked_at = inf
 
     def join(self, waiter: Waiter, waited: float) -> None:
         now = self.clock()
@@ -34,19 +35,17 @@ class LoopQueue(Generic[Waiter]):
         self.pacer.expect_turn(self.clock() + (PAUSE if self.waiting else BEAT))
 
     def turn(self) -> None:
-        now, shedder = self.clock(), self.shedder
+        now, shedder = self._look(), self.shedder
         shedder.review(now)
         if shedder.limit < inf:
             longest = SHORT_WAIT if shedder.is_shedding else shedder.limit
             waited = min(shedder.longest_wait(now), longest)
-            late = self.pacer.note_turn(now, *self.counts(), waited)
-            if not shedder.is_shedding:
-                shedder.allowance.note_stall(late, now)
+            self.pacer.note_turn(now, *self.counts(), waited)
         self.must_join = bool(self.waiting) or shedder.is_shedding
 
     def next(self) -> tuple[Waiter, bool] | None:
         """The next in the queue and whether it may start, unless it has to go on waiting."""
-        now, shedder = self.clock(), self.shedder
+        now, shedder = self._look(), self.shedder
         if (waiter := shedder.overdue(now)) is not None:
             shedder.refuse(waiter, now)
             return waiter, False
@@ -66,6 +65,14 @@ class LoopQueue(Generic[Waiter]):
         seconds = 0 if self._may_start(now) else PAUSE
         self.pacer.expect_turn(now + seconds)
         return seconds
+
+    def _look(self) -> float:
+        """At the clock. Beats come often, so a long gap is a stall, wherever in a turn it fell."""
+        now = self.clock()
+        if not self.shedder.is_shedding:
+            self.shedder.allowance.note_stall(now - self.looked_at, now)
+        self.looked_at = now
+        return now
 
     def _may_start(self, now: float) -> bool:
         if self.pacer.credit >= 1:

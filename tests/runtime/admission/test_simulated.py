@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from headroom_runtime.admission.loop_queue import LoopQueue
 from headroom_runtime.admission.pool_queue import PoolQueue, Ticket
 from tests.support.simulated import (
     START_COST,
@@ -243,6 +244,15 @@ def test_refusals_stay_quick_while_a_dependency_is_down():
 def test_those_whom_one_long_computation_held_up_are_all_served(random, seconds):
     Loop().run(requests := [Request(1, (seconds,)), *poisson(random, 100, 20, (0.001, 0.02, 0))])
     assert not refused(requests)
+
+
+def test_a_stall_in_the_middle_of_a_turn_is_allowed_for_too():
+    now = 0.0
+    queue = LoopQueue(2, lambda: now, lambda: (0, 0))
+    queue.join("held up", 0.3)
+    queue.turn()
+    now += 2.5  # gevent runs handlers between two calls of `next`
+    assert queue.next() == ("held up", True)
 
 
 @pytest.mark.parametrize("seconds", [0.7, 1.5, 2.2, 3, 5])

@@ -24,8 +24,8 @@ class Pacer:
     def expect_turn(self, at: float) -> None:
         self._due_at = min(self._due_at, at)
 
-    def note_turn(self, now: float, started: int, ended: int, waited: float) -> float:
-        """Gives how late the turn is. The counts are totals, and `waited` is the longest wait."""
+    def note_turn(self, now: float, started: int, ended: int, waited: float) -> None:
+        """The loop has come round. The counts are totals, and `waited` is the longest wait."""
         elapsed = now - self._seen_at
         late = min(max(now - self._due_at, 0), elapsed)
         # One handler alone, or a pause of many seconds, says nothing of what requests cost.
@@ -43,4 +43,3 @@ class Pacer:
             burst = max(BURST, waited * BURST_OF_WAIT) * rate
             self.credit = min(self.credit + earned, max(burst, 2))
         self._seen_at, self._due_at, self._started, self._ended = now, inf, started, ended
-        return late
