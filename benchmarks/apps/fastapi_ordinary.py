@@ -52,6 +52,11 @@ def crash(document: dict[str, Any]) -> str:
     return str(document["missing"])
 
 
+@app.get("/crash-late")
+def crash_late() -> str:
+    return work.load_and_fail()
+
+
 @app.get("/matrices")
 def matrices() -> dict[str, float]:
     return work.multiply_matrices()

@@ -43,6 +43,11 @@ def crash() -> str:
     return str(document["missing"])
 
 
+@app.get("/crash-late")
+def crash_late() -> str:
+    return work.load_and_fail()
+
+
 @app.get("/matrices")
 def matrices() -> dict[str, float]:
     return work.multiply_matrices()

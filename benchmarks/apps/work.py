@@ -44,3 +44,9 @@ def multiply_matrices() -> dict[str, float]:
     for _ in range(12):
         product = product @ factor
     return {"sum": float(product.sum())}
+
+
+def load_and_fail() -> str:
+    """The error's traceback keeps the 2 MB alive."""
+    document = {"rows": "x" * 2 * 10**6}
+    return document["missing"]

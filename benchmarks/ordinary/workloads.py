@@ -109,6 +109,14 @@ async def crashes(stack: Stack) -> list[Reply]:
     return [passed_on, *await _large_bodies(stack, "/crash", 500)]
 
 
+async def crashes_in_a_crowd(stack: Stack) -> list[Reply]:
+    healthy, failing = await asyncio.gather(
+        in_a_pool(stack, Call("/wait"), 100, 8),
+        on_time(stack, Call("/crash-late", status=500), evenly(20, 8)),
+    )
+    return healthy + failing
+
+
 async def caught_database_errors(stack: Stack) -> list[Reply]:
     return await _large_bodies(stack, "/duplicate", 409)
 
@@ -128,7 +136,7 @@ WORKLOADS = {
     "late-event": Workload(
         "streams whose first event takes 33 s", late_first_event, mostly_waits=True
     ),
-    "uploads": Workload("200 slow uploads of 1 MB", slow_uploads, mostly_waits=True),
+    "uploads": Workload("200 slow uploads of 1 MB", slow_uploads),
     "downloads": Workload("30 slow downloads of 8 MB", slow_downloads, mostly_waits=True),
     "background": Workload(
         "8 MB uploads with a 15 s background task", background_tasks, mostly_waits=True
@@ -142,6 +150,7 @@ WORKLOADS = {
         uses_database=True,
     ),
     "crashes": Workload("2 MB of JSON that crashes 400 times", crashes, workers=1),
+    "crowd": Workload("20 crashes a second beside 100 callers", crashes_in_a_crowd, workers=1),
     "database-errors": Workload(
         "2 MB of JSON with a caught database error, 400 times",
         caught_database_errors,

@@ -137,12 +137,13 @@ def assess(service: Service, stack: Stack, shape: Shape, runs: int) -> list[bool
     if shape.neighbour:
         others = over_runs(min, "neighbour_share")
         met.append(judge(f"{others:.0%} of a quick route succeeded (at least 95%)", others >= 0.95))
-    timetable = at_random(0.8 * over_runs(median, "capacity"), SECONDS, seed=1)
+    capacity = over_runs(median, "capacity") if shape.least else capacity_of(stack, shape)
+    timetable = at_random(0.8 * capacity, SECONDS, seed=1)
     calm = uvloop.run(offer(once_idle(stack).url, shape.path, timetable))
     failed = sum(reply.status != 200 for reply in calm)
     met.append(judge(f"{failed} of {len(calm)} failed at 80% of capacity (none)", not failed))
     if shape.seconds:
-        met += recovery.measure(stack, shape, over_runs(median, "capacity"))
+        met += recovery.measure(stack, shape, capacity)
     return met
 
 
@@ -164,6 +165,8 @@ def main() -> int:
             settings = database | ({"WORKER_MODEL": model} if model == "threads" else {})
             for key in (part for part in parts if part in SHAPES and model in SHAPES[part].models):
                 shape, service = SHAPES[key], books if key == "query" else bare
+                if model == "threads" and not shape.least:  # RELEASE has no threads
+                    shape = replace(shape, least=0.6)
                 print(f"{model}, {shape.name}")
                 if options.textbook and key != "query":
                     with textbook(service, threads=32 if model == "threads" else 0) as stack:

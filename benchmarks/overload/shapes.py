@@ -29,7 +29,8 @@ class Shape:
 SHAPES = {
     "work": Shape("2 ms of CPU, then a 20 ms wait", "/work", 0.5, 0.85, seconds=0.02),
     "after": Shape("a 50 ms wait, then 10 ms of CPU", "/after", 1, 0.8),
-    "late": Shape("a 500 ms wait, then 10 ms of CPU", "/after?wait=0.5", 1.5, 0.8, 95),
+    # The pacer leaves the loop partly idle here. wrk would need many more connections to fill it.
+    "late": Shape("a 500 ms wait, then 10 ms of CPU", "/after?wait=0.5", 1.5, 0.5, 95),
     "def": Shape(
         "a def route of 500 ms",
         "/def/0.5",
@@ -52,6 +53,6 @@ SHAPES = {
     "query": Shape(
         "a 100 ms query", "/slow?seconds=0.1", 1, 0.85, BUDGET / 0.1, "/books/500", seconds=0.1
     ),
-    "storm": Shape("a retry storm on the second", "/after", 1, 0.8, times=2, retries=3),
+    "storm": Shape("the 50 ms wait, in a retry storm", "/after", 1, 0.8, times=2, retries=3),
     "small": Shape("a small JSON reply", "/hello", GIVE_UP_AFTER, None),
 }
