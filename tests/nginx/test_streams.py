@@ -69,6 +69,16 @@ def test_a_slow_client_of_a_middling_download_holds_no_handler(running):
     assert len(download.read()) == 15 * 2**20 - 1
 
 
+@pytest.mark.threads
+def test_a_file_is_not_copied_for_a_slow_client(serve):
+    with (serve.folder / "common.py").open("a") as file:  # which /file sends
+        file.write("#" * 15 * 2**20)
+    _, download = open_reply(serve.start(), "/file")
+    time.sleep(1)
+    assert serve.metric("http_requests_in_flight") == 1
+    assert download.read() == (serve.folder / "common.py").read_bytes()
+
+
 @pytest.mark.either_framework
 def test_no_gap_between_posts_meets_a_closing_connection(serve):
     """nginx closes an idle upstream connection after 1 s; stock workers do after 2 s or 5 s."""

@@ -9,6 +9,7 @@ from http import HTTPStatus
 BODILESS = (101, 204, 304)
 LARGEST_HEAD = 2**15  # nginx's proxy_buffer_size; it answers a larger one with 502
 SMALL_BODY = 2**16  # worth copying, to send it with its head in one write
+LARGE_FILE = 2**18  # more than nginx's proxy_buffers hold
 LAST_CHUNK = b"0\r\n\r\n"
 # A leading zero of the next chunk's size. It resets nginx's timeout, and no client gets it.
 HEARTBEAT = b"0"
@@ -49,8 +50,10 @@ def make_head(method: str, status: bytes, headers: Iterable[tuple[bytes, bytes]]
     is_chunked = says_chunked or (length is None and has_body)
     if is_chunked and not says_chunked:
         lines.append(b"transfer-encoding: chunked")
-    if length is None and b"x-accel-buffering" not in given:
-        lines.append(b"x-accel-buffering: no")  # it is a stream, which nginx must not hold back
+    # nginx must not hold a stream back. A copy of a file would fill TMPDIR, and save no memory.
+    is_streamed = length is None or (length > LARGE_FILE and b"last-modified" in given)
+    if is_streamed and b"x-accel-buffering" not in given:
+        lines.append(b"x-accel-buffering: no")
     text = b"\r\n".join([*lines, b"", b""])
     is_too_large = len(text) > LARGEST_HEAD
     is_events = (

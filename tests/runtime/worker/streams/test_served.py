@@ -138,6 +138,15 @@ def test_a_streams_calls_are_not_under_the_request_timeout(short, framework):
     assert all("late" in str(body) for body in bodies), bodies
 
 
+@pytest.mark.parametrize("framework", ["threads"], indirect=True)
+def test_websockets_do_not_use_up_the_threads(serve, framework, shared_folder):
+    start(serve, framework, shared_folder, APP_THREADS=2, MAX_QUEUE_TIME="8s")
+    with ExitStack() as held:
+        for _ in range(4):
+            held.enter_context(connect(f"ws://127.0.0.1:{serve.port}/ws"))
+        assert outcome(serve, "GET /sync?count=2") == TWO_EVENTS
+
+
 def test_a_websocket_may_be_quiet_and_closes_without_an_error(short, framework):
     logged, url = len(short.logs()), f"ws://127.0.0.1:{short.port}"
     with connect(f"{url}/ws", ping_interval=None) as socket:

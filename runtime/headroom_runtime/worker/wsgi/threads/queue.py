@@ -103,12 +103,12 @@ class ThreadPool(Pool):
                 self._replace_streams()
 
     def _replace_streams(self) -> None:
-        """A stream or a slow download keeps its thread, but gives its place to a new one."""
+        """A stream, a WebSocket or a slow download keeps its thread, but gives up its place."""
         plan, began_by = self.state.plan, self.queue.clock() - BEAT
         most_threads = plan.app_threads + ceil(plan.max_streams / plan.workers)
         for inbox, (request, ticket) in list(self.placed.items()):
-            is_stream = request.stage == "streaming" and ticket.since < began_by
-            if is_stream and len(self.inboxes) < most_threads:
+            is_stream = request.stage == "streaming" or request.is_websocket
+            if is_stream and ticket.since < began_by and len(self.inboxes) < most_threads:
                 self._add_thread()
                 del self.placed[inbox]
                 self.queue.leave(ticket)
