@@ -83,6 +83,9 @@ async def in_an_executor(how: str, wait: float = 0):
             await asyncio.wait_for(asyncio.to_thread(job), 60)
         case "gather":
             await asyncio.gather(asyncio.to_thread(job), asyncio.to_thread(job))
+        case "group":
+            async with asyncio.TaskGroup() as group:
+                group.create_task(asyncio.to_thread(job))
         case "forgotten":
             loop.run_in_executor(TWO_THREADS, job)
             FORGOTTEN.append(asyncio.create_task(asyncio.to_thread(job)))

@@ -52,7 +52,8 @@ class Exchange(Reply):
                 raise RuntimeError("the app returned before the end of its reply")
         except BaseException as error:  # `sys.exit()` in a handler ends its request, not the worker
             self.end_if_forked(error)
-            if not self.is_interrupted:
+            is_a_refusal = self.lacks_thread and isinstance(error, ExceptionGroup)
+            if not (self.is_interrupted or is_a_refusal):
                 log.exception("the app raised an exception")
             if self.withheld:
                 self.withheld.messages = [] if self.status else in_place_of_success(error)

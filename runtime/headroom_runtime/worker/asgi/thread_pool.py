@@ -81,6 +81,7 @@ async def _refuse(exchange: Exchange, pool: Pool) -> HTTPException:
         exchange.disconnected = True  # so that nothing more is sent
     else:
         pool.unreported += 1
+        exchange.lacks_thread = True
     return HTTPException(*NO_THREAD)
 
 

@@ -45,14 +45,16 @@ def test_only_a_handler_that_has_not_begun_is_said_not_to_have_run(serve):
 
 
 def test_a_flood_of_jobs_for_an_executor_is_shed(serve):
+    with (serve.folder / "fastapi_app.py").open("a") as app:  # it runs each handler in a new task
+        app.write("app.middleware('http')(lambda request, call_next: call_next(request))\n")
     serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="300ms")
     refused = 0
-    for how in ("to_thread", "own", "wait_for", "gather"):
+    for how in ("to_thread", "own", "wait_for", "group", "gather"):
         statuses = Counter(asyncio.run(burst(serve.port, [f"/executor/{how}?wait=1"] * 80)))
         assert set(statuses) == {200, 503}
         assert how == "gather" or serve.lines_of("jobs").count(how) == statuses[200]
         refused += statuses[503]
-    assert len(serve.lines_of("jobs")) < 4 * 80 - refused + 64
+    assert len(serve.lines_of("jobs")) < 5 * 80 - refused + 64
     wait_for(lambda: serve.metric("http_requests_refused_total", reason="threads") == refused)
     assert serve.logged("shedding started")[0]["route"] == "GET /executor/{how}"
     assert not serve.logged("Traceback")

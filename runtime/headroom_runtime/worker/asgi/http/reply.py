@@ -31,6 +31,7 @@ class Reply(Request):
     # The reply.
     is_complete = False  # the app has said that it is done
     failure_status = 500
+    lacks_thread = False  # its app was told so, by an exception
     withheld: WithheldMessages | None = None  # if a transaction was open when a success began
 
     def wake(self) -> None:
@@ -78,6 +79,9 @@ class Reply(Request):
         if not 200 <= status < 600:  # after a 1xx, nginx would wait for the real reply
             raise ValueError(f"{status} cannot be the status of a whole reply")
         pairs = [*map(tuple, headers)]
+        if status == 500 and self.lacks_thread and not self.has_stored:
+            # A task group or an `except Exception` has turned the refusal into a crash.
+            status, pairs = 503, [*pairs, (b"retry-after", b"1")]
         try:
             head = _head(self.method, status, *pairs)
         except Exception:  # they cannot be hashed, or one is invalid
