@@ -23,9 +23,7 @@ PATH_COMPARED = 100  # each log shortens a long path in its own way
 class CutOffs:
     def __init__(self, counts: Counter[str]) -> None:
         self.counts = counts
-        self.statuses: dict[
-            str | tuple[str, str], str
-        ] = {}  # by request id, or connection and path
+        self.statuses = dict[str | tuple[str, str], str]()  # by request id, or connection and path
         self.expected_errors, self.expected_until = 0, 0.0
 
     def note_notice(self, status: str, request_id: str) -> None:

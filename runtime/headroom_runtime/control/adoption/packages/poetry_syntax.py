@@ -11,8 +11,11 @@ KEYS = ("version", "extras", "python", "platform", "markers")
 
 
 def translated(name: str, entry: dict[str, Any], locked: list[str]) -> dict[str, Any]:
-    from poetry.core.constraints.version import Version, VersionUnion
-    from poetry.core.factory import Factory
+    from poetry.core.constraints.version import (  # type: ignore[import-not-found]
+        Version,
+        VersionUnion,
+    )
+    from poetry.core.factory import Factory  # type: ignore[import-not-found]
 
     dependency = Factory.create_dependency(name, {x: entry[x] for x in KEYS if x in entry})
     allowed = dependency.constraint
