@@ -232,6 +232,13 @@ def test_a_worker_that_reaches_the_limit_first_does_not_leave_the_others_slow(ra
     assert goodput(flood, 0.3, 12, 30) > 0.85 * 60
 
 
+def test_a_slow_moment_at_the_start_of_an_overload_does_not_pass_it_off_as_a_stall():
+    pool = Pool(7)
+    pool.stall(2.5, 0.7)
+    pool.run(flood := poisson(Random(1), 2.2 * 70, 30, (0.1,)))
+    assert goodput(flood, 0.3, 5, 30) > 0.97 * 70
+
+
 def test_refusals_stay_quick_while_a_dependency_is_down():
     pool = Pool(7)
     pool.stall(1, 30)

@@ -6,7 +6,7 @@ That is so after a stall, for as long as the queue gets no worse, and in a burst
 from math import inf
 
 LOWEST_LIMIT = 2.0  # one that has been lowered from the default is meant as a deadline
-SHORTEST_STALL = 0.25  # of the limit
+SHORTEST_STALL = 0.5  # of the limit
 LOOK_EVERY = 1.0  # and no oftener, as those whom a stall held up arrive in any order
 
 

@@ -22,6 +22,7 @@ CALM_AFTER = 1.0  # with no refusal
 # held one alone, and its queue would seem stable.
 TRIAL_EVERY, LONGEST_TRIAL, TRIAL_OF_LIMIT = 3.0, 1.5, 0.75
 CHANCE = 0.1  # an excess of arrivals, as a share of starts, that is too small to mean anything
+BUNCHING = 0.75  # the excess that clients in step can make, if a stall falls just then
 ROUGHLY = 1.25  # a trial gives only a rough measure of how fast requests start
 # Clients that pause for longer than a trial look like overload, so now and then growth is ignored.
 IGNORE_GROWTH_EVERY = 20
@@ -97,8 +98,9 @@ class Shedder(Generic[Waiter]):
     def _rates(self, now: float) -> tuple[float, float]:
         """Arrivals and starts a second, for as long as the oldest has waited."""
         since, starts = next(iter(self.waiting.values()))
-        seconds = max(now - since, SHORT_WAIT)
-        return len(self.waiting) / seconds, (self.starts - starts) / seconds
+        newest, _ = next(reversed(self.waiting.values()))  # a busy loop has yet to see later ones
+        arriving = len(self.waiting) / max(newest - since, (now - since) / ROUGHLY, SHORT_WAIT)
+        return arriving, (self.starts - starts) / max(now - since, SHORT_WAIT)
 
     def _shed(self, now: float) -> None:
         self.is_shedding, self.overloaded_at, self._refused_at = True, now, now
@@ -120,7 +122,8 @@ class Shedder(Generic[Waiter]):
             self.is_on_trial = False
             capacity, growth = (self.starts - starts) / seconds, len(self.waiting) - queued
             excess = demand - capacity
-            was_a_stall = excess < capacity * CHANCE or capacity > old_capacity * ROUGHLY
+            has_recovered = capacity > old_capacity * ROUGHLY
+            was_a_stall = excess < capacity * (BUNCHING if has_recovered else CHANCE)
             has_eased = growth / (seconds / 2) < excess / 2
             is_stable = was_a_stall or has_eased or number % IGNORE_GROWTH_EVERY == 0
             if is_stable and len(self.waiting) <= capacity * self.limit * ROUGHLY:
