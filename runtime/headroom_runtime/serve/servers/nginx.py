@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -103,6 +104,8 @@ class Nginx:
     def _values(self, run: RunDir) -> dict[str, object]:
         settings, plan = self.settings, self.plan
         listen = f"listen {join_endpoint(settings.bind_address, settings.port)} backlog=4096"
+        if sys.platform == "linux":  # a health check then waits for a busy nginx once, not twice
+            listen += " deferred"
         if settings.bind_address == "::":
             listen += " ipv6only=off"
         if self.tls_files:
