@@ -73,7 +73,8 @@ async def overload(stack: Stack, shape: Shape, capacity: float) -> Outcome:
         memory.append(await asyncio.to_thread(stack.memory_mb))
     await ended
     after, replies = await usual(), await load
-    answered = [r.seconds for r in replies if r.due >= SETTLING_SECONDS and r.status == 200]
+    counted = [r for r in replies if SETTLING_SECONDS <= r.due + r.seconds < SECONDS]
+    answered = [r.seconds for r in counted if r.status == 200]
     return Outcome(
         capacity,
         sum(each <= shape.within for each in answered) / (SECONDS - SETTLING_SECONDS) / capacity,

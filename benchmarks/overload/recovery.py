@@ -32,20 +32,20 @@ def measure(stack: Stack, shape: Shape, capacity: float) -> list[bool]:
     async def flood() -> None:
         await offer(stack.url, shape.path, evenly(3 * capacity, FLOOD))
 
-    async def last_failure(upset: Callable[[], Awaitable[None]], seconds: float) -> float | None:
+    async def last_failure(upset: Callable[[], Awaitable[None]], seconds: float) -> float:
         """In seconds after the upset."""
         pool = in_a_loop(stack.url, shape.path, clients, BEFORE + seconds + AFTER)
         callers = asyncio.create_task(pool)
         await asyncio.sleep(BEFORE)
         await upset()
         failures = [reply.due + reply.seconds for reply in await callers if reply.status != 200]
-        return max(failures) - BEFORE - seconds if failures else None
+        return max(max(failures, default=0) - BEFORE - seconds, 0)
 
     met = []
     for upset, seconds in ((stall, STALL), (flood, FLOOD)):
         once_idle(stack)
         last = uvloop.run(last_failure(upset, seconds))
-        said = "none is refused" if last is None else f"the last refusal comes {last:.1f} s"
+        said = f"the last refusal comes {last:.1f} s" if last else "none is refused"
         claim = f"{clients} callers: {said} after a {upset.__name__} (at most {RECOVERED_WITHIN} s)"
-        met.append(judge(claim, last is None or last <= RECOVERED_WITHIN))
+        met.append(judge(claim, last <= RECOVERED_WITHIN))
     return met

@@ -80,7 +80,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
     assert not list(broken_links(project.rglob("*.md")))
     if database == "none":
         # An app that is brought in may have a psycopg2 and a migrations folder of its own.
-        trace = rb'(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX|migrat(?!ions")'
+        trace = rb'(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX|(?<!live )migrat(?!ions")'
         # The load tool is the same everywhere, and counts connections where a service has them.
         general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
         tools = ("__main__", "control/trial_service", "tooling/prune_runtime", "tooling/stores")
@@ -95,6 +95,7 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         general += ("docs/recipes.md",)  # one page, which says what each recipe needs
         # Any app may bring its own database, whose errors and statements are masked too.
         general += ("runtime/headroom_runtime/redaction/",)
+        general += ("runtime/headroom_runtime/worker/master/",)  # PRELOAD closes its connections
         general += ("runtime/headroom_runtime/telemetry/traces/calls.py",)
         general += ("docs/changelog.md",)  # of the whole template
         traces = [name for name, text in files.items() if re.search(trace, text)]
