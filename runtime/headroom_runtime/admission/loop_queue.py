@@ -19,7 +19,7 @@ class LoopQueue(Generic[Waiter]):
     ) -> None:
         """`counts` gives how many requests have started, and how many of those have ended."""
         self.clock, self.counts = clock, counts
-        self.shedder, self.pacer = Shedder[Waiter](limit), Pacer(clock())
+        self.shedder, self.pacer = Shedder[Waiter](limit, is_paced=True), Pacer(clock())
         self.waiting = self.shedder.waiting
         self.must_join = False  # even for a request that has only just arrived
         self.looked_at = inf

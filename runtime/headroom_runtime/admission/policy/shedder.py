@@ -35,8 +35,9 @@ def shared_clock() -> Callable[[], float]:
 
 
 class Shedder(Generic[Waiter]):
-    def __init__(self, limit: float) -> None:
-        self.limit, self.allowance = limit, Allowance(limit)
+    def __init__(self, limit: float, is_paced: bool = False) -> None:
+        """A pacer slows the starts as an overload begins, which would look like a stall."""
+        self.limit, self.is_paced, self.allowance = limit, is_paced, Allowance(limit)
         # Oldest first, each with when it came and how many had started by then.
         self.waiting = OrderedDict[Waiter, tuple[float, int]]()
         self.starts = 0
@@ -122,7 +123,7 @@ class Shedder(Generic[Waiter]):
             self.is_on_trial = False
             capacity, growth = (self.starts - starts) / seconds, len(self.waiting) - queued
             excess = demand - capacity
-            has_recovered = capacity > old_capacity * ROUGHLY
+            has_recovered = capacity > old_capacity * ROUGHLY and not self.is_paced
             was_a_stall = excess < capacity * (BUNCHING if has_recovered else CHANCE)
             has_eased = growth / (seconds / 2) < excess / 2
             is_stable = was_a_stall or has_eased or number % IGNORE_GROWTH_EVERY == 0
