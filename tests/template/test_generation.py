@@ -80,7 +80,8 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
     assert not list(broken_links(project.rglob("*.md")))
     if database == "none":
         # An app that is brought in may have a psycopg2 and a migrations folder of its own.
-        trace = rb'(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX|(?<!live )migrat(?!ions")'
+        trace = rb"(?i)postgres|sqlalchemy|alembic|psycopg(?!2)|DATABASE_URL|DB_MAX"
+        trace += rb'|(?<!live )migrat(?!ions")'
         # The load tool is the same everywhere, and counts connections where a service has them.
         general = ("loadtest/src/", "runtime/headroom_runtime/trial.py")
         tools = ("__main__", "control/trial_service", "tooling/prune_runtime", "tooling/stores")

@@ -216,9 +216,11 @@ def test_a_closed_loop_is_fully_served_5_s_after_a_flood(make, steps, rate, back
 @servers
 @pytest.mark.parametrize(("times", "retries"), [(2, 0), (3, 0), (2, 3)])
 def test_trials_do_not_slow_the_replies_of_a_real_overload(make, steps, rate, times, retries):
-    server = make().run(retrying(poisson(Random(1), times * rate, 30, steps), retries))
-    assert goodput(server.requests, sum(steps) + 0.5, 6, 30) > 0.75 * rate
-    assert median(each.seconds for each in refused(server.requests) if each.arrived > 6) < 1
+    # Of several runs, as one at a low rate can pass a trial by chance.
+    loads = [poisson(Random(seed), times * rate, 30, steps) for seed in (1, 2, 3)]
+    requests = [each for load in loads for each in make().run(retrying(load, retries)).requests]
+    assert goodput(requests, sum(steps) + 0.5, 6, 30) > 0.8 * rate * len(loads)
+    assert median(each.seconds for each in refused(requests) if each.arrived > 6) < 1
 
 
 @seeds
