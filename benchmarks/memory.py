@@ -11,15 +11,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from benchmarks.database import seeded_database
-from benchmarks.stacks import FRAMEWORKS, Service, Stack, generate, ours
+from benchmarks.stacks import FRAMEWORKS, MODELS, Service, Stack, generate, ours
 from benchmarks.wrk import Workload, run_wrk
 
 BUSY = Workload("busy", "/examples/greetings", 64, "Ada", '{"name": "Ada"}')
 BOOKS = Workload("busy", "/books", 64, "Book 1")
 PREDICT = Workload("predict", "/predict", 16, "features")
 SECONDS = 4
-WORKER_MODELS = {"flask": ["gevent", "threads"], "fastapi": ["asyncio"]}
-MODELS = {
+PAYLOADS = {
     "a numpy array, all of it read": {"MODEL": "array", "ROWS_IN_USE": "0"},
     "Python objects, 1,000 of them read": {"MODEL": "objects", "ROWS_IN_USE": "1000"},
     "Python objects, all of them read": {"MODEL": "objects", "ROWS_IN_USE": "0"},
@@ -67,12 +66,13 @@ def print_preloaded(frameworks: list[str]) -> None:
             install = ["uv", "pip", "install", "--quiet", "--python=.venv", "numpy"]
             subprocess.run(install, cwd=generated.root, check=True)
             service = replace(generated, app=f"apps.model:{framework}()")
-            for workers, model in itertools.product(WORKER_MODELS[framework], MODELS):
-                settings = MODELS[model] | {"WORKER_MODEL": workers if framework == "flask" else ""}
+            models = [model for model in MODELS if MODELS[model] == framework]
+            for model, payload in itertools.product(models, PAYLOADS):
+                settings = PAYLOADS[payload] | {"WORKER_MODEL": "" if model == "asgi" else model}
                 usual = idle_and_loaded(service, settings)
                 shared = idle_and_loaded(service, settings | {"PRELOAD": "true"})
                 shares = [f"{mb / of:.0%}" for mb, of in zip(shared, usual, strict=True)]
-                cells = [model, workers, f"{usual[1]:.0f} MiB", *shares]
+                cells = [payload, model, f"{usual[1]:.0f} MiB", *shares]
                 print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -18,10 +18,13 @@ from string import Template
 
 import psutil
 
+from headroom_runtime import plan
+
 ROOT = Path(__file__).parent.parent
 RELEASE = "91f3994"  # the last released commit
 FRAMEWORKS = ("flask", "fastapi")
 MODELS = {"gevent": "flask", "threads": "flask", "asgi": "fastapi"}  # each with its framework
+THREADS = plan.THREADS["wsgi"]  # of each worker, under WORKER_MODEL=threads
 TEXTBOOK_WORKER = {"flask": "gevent", "fastapi": "uvicorn_worker.UvicornWorker"}
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 

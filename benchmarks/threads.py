@@ -3,10 +3,10 @@
 from functools import partial
 
 from benchmarks.compare import Turns, judge
-from benchmarks.stacks import generate, ours, textbook
+from benchmarks.stacks import THREADS, generate, ours, textbook
 from benchmarks.wrk import HELLO
 
-LEAST_SPEEDUP, THREADS = 1.3, 32
+LEAST_SPEEDUP = 1.3
 
 
 def measure(framework: str, runs: int, seconds: int) -> list[bool]:

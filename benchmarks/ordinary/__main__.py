@@ -20,6 +20,7 @@ from benchmarks.stacks import (
     FRAMEWORKS,
     LOAD_CORE,
     MODELS,
+    THREADS,
     Service,
     Stack,
     generate,
@@ -80,9 +81,9 @@ def run(
     apps = ("textbook", "books") if workload.uses_database else ("ordinary", "ordinary")
     plain, own = (replace(service, app=f"apps.{service.framework}_{app}:app") for app in apps)
     settings = database | {"WEB_CONCURRENCY": str(workload.workers), "GRACEFUL_TIMEOUT": "2s"}
-    threads = workload.threads if model == "threads" else 0
+    threads = THREADS if model == "threads" else 0
     if threads:
-        settings |= {"WORKER_MODEL": "threads", "APP_THREADS": str(threads)}
+        settings |= {"WORKER_MODEL": "threads"}
     stock_settings = database | workload.stock_settings
     with (
         textbook(plain, stock_settings, threads, workload.workers, workload.cores) as stock,

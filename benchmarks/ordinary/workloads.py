@@ -21,7 +21,6 @@ class Workload:
     mostly_waits: bool = False  # so both stacks can have it at once, which saves time
     models: tuple[str, ...] = tuple(MODELS)
     workers: int = 3
-    threads: int = 32  # of each worker, where the model is threads
     cores: str = str(SERVER_CORE)
     uses_database: bool = False
     stock_settings: dict[str, str] = field(default_factory=dict)

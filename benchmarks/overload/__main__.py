@@ -18,6 +18,7 @@ from benchmarks.stacks import (
     FRAMEWORKS,
     LOAD_CORE,
     MODELS,
+    THREADS,
     Service,
     Stack,
     generate,
@@ -170,7 +171,7 @@ def main() -> int:
                     shape = replace(shape, least=0.6)
                 print(f"{model}, {shape.name}")
                 if options.textbook and key != "query":
-                    with textbook(service, threads=32 if model == "threads" else 0) as stack:
+                    with textbook(service, threads=THREADS if model == "threads" else 0) as stack:
                         run_once("textbook", stack, shape)
                 with ours(service, settings) as stack:
                     met += assess(service, stack, shape, options.runs)

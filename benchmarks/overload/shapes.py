@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from benchmarks.database import BUDGET
 from benchmarks.stacks import MODELS
 from benchmarks.timetable import GIVE_UP_AFTER
+from headroom_runtime.plan import THREADS
 
 WORKERS = 3
-THREADS = WORKERS * 40
+DEF_THREADS = WORKERS * THREADS["asgi"]
 EXECUTOR_THREADS = WORKERS * min(32, (os.cpu_count() or 1) + 4)  # asyncio's own choice
 
 
@@ -36,7 +37,7 @@ SHAPES = {
         "/def/0.5",
         1.5,
         0.85,
-        THREADS / 0.5,
+        DEF_THREADS / 0.5,
         "/quick",
         ("asgi",),
         seconds=0.5,

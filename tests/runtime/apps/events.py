@@ -1,6 +1,7 @@
 """What the two apps of streams share."""
 
 import itertools
+import time
 
 
 def script(query):
@@ -14,3 +15,11 @@ def script(query):
         yield float(query.get("gap", 0))
     if "fail" in query:
         raise RuntimeError("mid-stream")
+
+
+def play(steps):
+    for step in steps:
+        if isinstance(step, str):
+            yield step
+        else:
+            time.sleep(step)

@@ -1,5 +1,4 @@
 import asyncio
-import time
 
 import common
 import events
@@ -12,14 +11,6 @@ from starlette.background import BackgroundTask
 from headroom_runtime.outbound import async_client, client
 
 app = FastAPI()
-
-
-def play(steps):
-    for step in steps:
-        if isinstance(step, str):
-            yield step
-        else:
-            time.sleep(step)
 
 
 async def play_async(steps):
@@ -41,7 +32,7 @@ async def clean_up():
 @app.get("/answer")
 async def stream(request: Request, before: float = 0, type: str = "text/event-stream"):
     await asyncio.sleep(before)
-    query, player = request.query_params, play if request.url.path == "/sync" else play_async
+    query, player = request.query_params, events.play if request.url.path == "/sync" else play_async
     after = BackgroundTask(clean_up) if "after" in query else None
     return StreamingResponse(player(events.script(query)), media_type=type, background=after)
 

@@ -14,14 +14,6 @@ app = Flask(__name__)
 sockets, socketio = Sock(app), SocketIO(app, async_mode=MODE)
 
 
-def play(steps):
-    for step in steps:
-        if isinstance(step, str):
-            yield step
-        else:
-            time.sleep(step)
-
-
 @app.route("/sync", methods=["GET", "POST"])
 @app.route("/async", methods=["GET", "POST"])
 @app.route("/own-location", methods=["GET", "POST"])
@@ -29,7 +21,9 @@ def play(steps):
 def stream():
     query = request.args.to_dict()
     time.sleep(float(query.get("before", 0)))
-    reply = Response(play(events.script(query)), mimetype=query.get("type", "text/event-stream"))
+    reply = Response(
+        events.play(events.script(query)), mimetype=query.get("type", "text/event-stream")
+    )
     if "after" in query:
         reply.call_on_close(lambda: (time.sleep(4), common.append("after", "done")))
     return reply
