@@ -1,4 +1,7 @@
-"""Log each hazard that a worker has, with the setting that avoids it. `adopt` reads these lines."""
+"""Log each hazard that a worker has, with the setting that avoids it.
+
+`adopt` reads the key `hazards` of these lines, which gives each name with where it was found.
+"""
 
 import json
 import logging
@@ -15,7 +18,6 @@ from headroom_runtime.worker.app.hazards import known, schedulers, secret_keys
 log = logging.getLogger("worker")
 
 WORKERS_COMPARED = 2
-AVOIDED = "keep WEB_CONCURRENCY=1, as otherwise "
 
 
 class HazardWatch:
@@ -56,19 +58,17 @@ def _loaded(hazards: list[known.Hazard]) -> list[known.Hazard]:
 
 def _warn_of_gevent(hazards: list[known.Hazard]) -> list[known.Hazard]:
     if found := _loaded(hazards):
-        _warn("; ".join(hazard.harm for hazard in found), known.THREADS)
+        harms, extra = "; ".join(x.harm for x in found), {"hazards": {x.name: "" for x in found}}
+        log.warning("%s: set %s=%s", harms, *known.THREADS, extra=extra)
     return found
 
 
 def _report(hazard: known.Hazard, where: str = "", is_avoided: bool = False) -> None:
+    why, extra = hazard.describe(where), {"hazards": {hazard.name: where}}
     if is_avoided:
-        log.info("%s%s", AVOIDED, hazard.describe(where), extra={"set": dict([hazard.fix])})
+        log.info("keep %s=%s, as otherwise %s", *hazard.fix, why, extra=extra)
     else:
-        _warn(hazard.describe(where), hazard.fix)
-
-
-def _warn(why: str, fix: tuple[str, str]) -> None:
-    log.warning("%s: set %s", why, "=".join(fix), extra={"set": dict([fix])})
+        log.warning("%s: set %s=%s", why, *hazard.fix, extra=extra)
 
 
 def _compare_with_another_worker(folder: Path) -> None:
