@@ -35,7 +35,7 @@ class LoopQueue(Generic[Waiter]):
         self.pacer.expect_turn(self.clock() + (PAUSE if self.waiting else BEAT))
 
     def turn(self) -> None:
-        now, shedder = self._look(), self.shedder
+        now, shedder = self.look(), self.shedder
         shedder.review(now)
         if shedder.limit < inf:
             longest = SHORT_WAIT if shedder.is_shedding else shedder.limit
@@ -45,7 +45,7 @@ class LoopQueue(Generic[Waiter]):
 
     def next(self) -> tuple[Waiter, bool] | None:
         """The next in the queue and whether it may start, unless it has to go on waiting."""
-        now, shedder = self._look(), self.shedder
+        now, shedder = self.look(), self.shedder
         if (waiter := shedder.overdue(now)) is not None:
             shedder.refuse(waiter, now)
             return waiter, False
@@ -66,7 +66,7 @@ class LoopQueue(Generic[Waiter]):
         self.pacer.expect_turn(now + seconds)
         return seconds
 
-    def _look(self) -> float:
+    def look(self) -> float:
         """At the clock. Beats come often, so a long gap is a stall, wherever in a turn it fell."""
         now = self.clock()
         if not self.shedder.is_shedding:

@@ -264,6 +264,17 @@ def test_a_stall_in_the_middle_of_a_turn_is_allowed_for_too():
     assert queue.next() == ("held up", True)
 
 
+def test_a_long_wait_for_the_gil_is_no_stall_if_other_threads_end_their_requests():
+    now = 0.0
+    queue = LoopQueue(2, lambda: now, lambda: (0, 0))
+    queue.join("held up", 0.3)
+    queue.turn()
+    for _ in range(25):
+        now += 0.1
+        queue.look()
+    assert queue.next() == ("held up", False)
+
+
 @pytest.mark.parametrize("seconds", [0.7, 1.5, 2.2, 3, 5])
 def test_a_flood_of_long_computations_is_refused(seconds):
     Loop().run(requests := poisson(Random(1), 3 / seconds, 90, (seconds,)))

@@ -153,6 +153,7 @@ class ThreadPool(Pool):
             except BaseException:  # the pool must not lose the thread
                 logging.getLogger("worker").exception("cannot serve a request")
             del job, request  # or an idle thread would keep its last request in memory
+            self.state.queue.look()  # the main thread may wait long for the GIL, which is no stall
             with self.worker_lock:
                 if not self.placed.pop(inbox, None):
                     return self.inboxes.remove(inbox)
