@@ -103,7 +103,8 @@ class Nginx:
 
     def _values(self, run: RunDir) -> dict[str, object]:
         settings, plan = self.settings, self.plan
-        listen = f"listen {join_endpoint(settings.bind_address, settings.port)} backlog=4096"
+        # The kernel lowers the backlog to its own limit, net.core.somaxconn. Default: 511.
+        listen = f"listen {join_endpoint(settings.bind_address, settings.port)} backlog=65535"
         if sys.platform == "linux":  # a health check then waits for a busy nginx once, not twice
             listen += " deferred"
         if settings.bind_address == "::":
