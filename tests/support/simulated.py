@@ -151,12 +151,14 @@ class Loop(Clockwork):
 
     def pump(self):
         self.queue.turn()
-        while decided := self.queue.next():
+        left = self.queue.pacer.batch(1)
+        while left and (decided := self.queue.next()):
             request, is_admitted = decided
             if is_admitted:
-                self.later(0, partial(self.start, request))
-                break
-            self.refuse(request)
+                self.start(request)
+                left -= 1
+            else:
+                self.refuse(request)
         pause = self.queue.pause()
         self.is_pumping = pause is not None
         if self.is_pumping:

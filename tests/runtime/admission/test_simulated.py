@@ -204,6 +204,33 @@ def test_an_open_loop_is_fully_served_5_s_after_a_stall(make, steps, rate, retri
     assert sum(assert_recovers(make(), load, random.uniform(3, 6), stall) for stall in (2.5, 25))
 
 
+@seeds
+@pytest.mark.parametrize("steps", [(0, 0.3, 0.03), (0, 0.5, 0.01)])
+def test_handlers_that_wait_long_and_then_work_are_fully_served_5_s_after_a_stall(random, steps):
+    open_loop = partial(poisson, random, 0.8 * capacity(steps), steps=steps)
+    batch = partial(closed_loop, random, int(1.5 * capacity(steps)), steps=steps)
+    assert sum(assert_recovers(Loop(), load, 10, 25) for load in (open_loop, batch))
+    assert_recovers(Loop(), open_loop, 5, 2.5)
+
+
+def test_an_overload_does_not_pass_a_trial_because_its_arrivals_came_during_a_long_turn():
+    steps = (0, 0.5, 0.03)
+    for seed in range(10):
+        Loop().run(flood := poisson(Random(seed), 3 * capacity(steps), 30, steps))
+        assert goodput(flood, 1.5, 8, 28) > 0.75 * capacity(steps)
+
+
+def test_a_worker_that_was_spared_for_a_while_does_not_take_the_same_overload_for_a_stall():
+    """It passes a trial, and nginx then keeps its queue level, as the others refuse the excess."""
+    flood = [Request(at / 150, (0.02,)) for at in range(1000)]
+    level = [Request(at / 50, (0.02,)) for at in range(333, 500)]
+    again = [Request(at / 120, (0.02,)) for at in range(1200, 3600)]
+    loop = Loop()
+    loop.later(10, lambda: loop.queue.shedder._shed(loop.now))
+    loop.run(flood + level + again)
+    assert goodput(again, 0.5, 12, 29) > 45
+
+
 @servers
 @pytest.mark.parametrize("back_off", BACK_OFFS.values(), ids=BACK_OFFS)
 def test_a_closed_loop_is_fully_served_5_s_after_a_flood(make, steps, rate, back_off):

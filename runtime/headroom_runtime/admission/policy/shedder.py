@@ -13,6 +13,7 @@ from time import monotonic, time
 from typing import Generic, TypeVar
 
 from headroom_runtime.admission.policy.allowance import Allowance
+from headroom_runtime.admission.policy.pacer import LONG_TURN
 
 Waiter = TypeVar("Waiter")
 
@@ -21,6 +22,7 @@ CALM_AFTER = 1.0  # with no refusal
 # Trials are at the same moments everywhere. nginx would steer requests away from a worker that
 # held one alone, and its queue would seem stable.
 TRIAL_EVERY, LONGEST_TRIAL, TRIAL_OF_LIMIT = 3.0, 1.5, 0.75
+RELAPSE_WITHIN = 3 * TRIAL_EVERY  # of the last refusal
 CHANCE = 0.1  # an excess of arrivals, as a share of starts, that is too small to mean anything
 BUNCHING = 0.75  # the excess that clients in step can make, if a stall falls just then
 ROUGHLY = 1.25  # a trial gives only a rough measure of how fast requests start
@@ -44,10 +46,13 @@ class Shedder(Generic[Waiter]):
         self.is_shedding = self.is_on_trial = False
         self.overloaded_at = self._refused_at = -inf  # the first is when it last found so
         self._steps: Iterator[float] = iter(())
-        self._next_step = self._trial_began = inf
+        self._next_step = self._trial_began = self._reviewed_at = inf
+        self._second_half, self._arrivals = (inf, inf), 0  # of a trial
+        self._peak_demand = 0.0  # since the first of a series of relapses
 
     def join(self, waiter: Waiter, since: float, now: float) -> None:
         self.waiting[waiter] = since, self.starts
+        self._arrivals += self._second_half[0] < since <= self._second_half[1]
         self.allowance.note_join(len(self.waiting), now)
         is_calm = self.is_shedding and not self.is_on_trial and now > self._refused_at + CALM_AFTER
         if is_calm and self.longest_wait(now) < SHORT_WAIT:  # or the loop was too busy to refuse
@@ -94,6 +99,7 @@ class Shedder(Generic[Waiter]):
     def review(self, now: float) -> None:
         """Begin and end the trials that are due."""
         while self._next_step <= now:
+            self._reviewed_at = now
             self._next_step = next(self._steps, inf)
 
     def _rates(self, now: float) -> tuple[float, float]:
@@ -104,8 +110,11 @@ class Shedder(Generic[Waiter]):
         return arriving, (self.starts - starts) / max(now - since, SHORT_WAIT)
 
     def _shed(self, now: float) -> None:
+        is_relapse = now < self._refused_at + RELAPSE_WITHIN
+        arriving, starting = self._rates(now)
+        self._peak_demand = max(arriving, self._peak_demand) if is_relapse else arriving
         self.is_shedding, self.overloaded_at, self._refused_at = True, now, now
-        self._steps = self._trials(ceil(now / TRIAL_EVERY), *self._rates(now))
+        self._steps = self._trials(ceil(now / TRIAL_EVERY), arriving, starting)
         self._next_step = next(self._steps)
 
     def _trials(self, first: int, demand: float, old_capacity: float) -> Iterator[float]:
@@ -117,18 +126,26 @@ class Shedder(Generic[Waiter]):
             if self.starts == starts and began < self._refused_at + CALM_AFTER:
                 continue  # a dependency is down, so a quick refusal is better
             self.is_on_trial, self._trial_began, starts = True, began, self.starts
-            yield began + seconds / 2  # until then, clients that backed off are coming back
-            queued = len(self.waiting)
-            yield began + seconds
-            self.is_on_trial = False
-            capacity, growth = (self.starts - starts) / seconds, len(self.waiting) - queued
-            excess = demand - capacity
+            half_time, ends = began + seconds / 2, began + seconds
+            self._second_half, self._arrivals = (half_time, ends), 0
+            yield half_time  # until then, clients that backed off are coming back
+            early_starts = self.starts - starts
+            yield ends
+            capacity = (self.starts - starts) / seconds
+            late_starts = capacity * seconds - early_starts
+            if self.is_paced:
+                late_starts = min(late_starts, capacity * seconds / 2)  # they come in bursts
+                ends = self._reviewed_at + LONG_TURN
+                yield ends  # a loop has yet to see those who came during its last turn
+            self.is_on_trial, growth = False, self._arrivals - late_starts
+            # If this worker alone passed a trial, nginx then sent it no more than it could start.
+            excess = (demand if demand > capacity * (1 + CHANCE) else self._peak_demand) - capacity
             has_recovered = capacity > old_capacity * ROUGHLY and not self.is_paced
             was_a_stall = excess < capacity * (BUNCHING if has_recovered else CHANCE)
             has_eased = growth / (seconds / 2) < excess / 2
             is_stable = was_a_stall or has_eased or number % IGNORE_GROWTH_EVERY == 0
             if is_stable and len(self.waiting) <= capacity * self.limit * ROUGHLY:
-                self.allowance.grant(seconds, began + seconds)
+                self.allowance.grant(seconds, ends)
                 break
-            self.overloaded_at = self._refused_at = began + seconds
+            self.overloaded_at = self._refused_at = ends
         self.is_shedding = False

@@ -26,7 +26,8 @@ class TaskQueue:
         self.queue.turn()
         before, self.last_turn = self.last_turn, monotonic()
         is_quick = self.last_turn - before < QUICK_TURN
-        left = self.batch = min(self.batch + 1, MOST_IN_A_TURN) if is_quick else 1
+        self.batch = min(self.batch + 1, MOST_IN_A_TURN) if is_quick else 1
+        left = self.queue.pacer.batch(self.batch)
         while left and (decided := self.queue.next()):
             turn, may_start = decided
             left -= may_start

@@ -81,8 +81,9 @@ class ThreadPool(Pool):
         return inf if pause is None else pause
 
     def _admit(self) -> float | None:
-        loop_queue, left = self.state.queue, self.batch
+        loop_queue = self.state.queue
         loop_queue.turn()
+        left = loop_queue.pacer.batch(self.batch)
         while left and (decided := loop_queue.next()):
             request, may_start = decided
             left -= may_start
