@@ -10,7 +10,7 @@ from headroom_runtime.config.versions import is_known
 from headroom_runtime.worker.asgi.http.scope import route_of
 
 
-def label(path, root_path=""):
+def label(path, root_path="", mounts_itself=False):
     app, mounted, books, reviews = FastAPI(), FastAPI(), APIRouter(prefix="/books"), APIRouter()
     for router, own_path in [(books, "/{id}"), (reviews, ""), (reviews, "/{number:int}")]:
         router.get(own_path)(lambda: None)
@@ -22,6 +22,8 @@ def label(path, root_path=""):
     bare_router = APIRouter()
     bare_router.include_router(reviews, prefix="/mine")
     app.mount("/bare", bare_router)
+    if mounts_itself:
+        app.mount("/latest", app)
     labels = []
 
     async def labelled(scope, receive, send):
@@ -47,6 +49,11 @@ def label(path, root_path=""):
 )
 def test_each_inclusion_has_its_own_label(path, root_path, expected):
     assert label(path, root_path) == expected
+
+
+@pytest.mark.parametrize("path", ["/v1/books/1", "/latest/v1/books/1"])
+def test_an_app_that_mounts_itself_keeps_its_prefixes(path):
+    assert label(path, mounts_itself=True) == "/v1/books/{id}"
 
 
 def test_an_unknown_fastapi_loses_only_the_prefixes(monkeypatch, request, caplog):

@@ -58,12 +58,15 @@ def _inclusions(app: Any, _path: str, route_id: int) -> list[tuple[str, Any]]:
     routing = sys.modules.get("fastapi.routing")
     if routing and knows_fastapi():
         with suppress(Exception):  # a label must not fail a request
-            contexts = _contexts(routing, app)
+            contexts = _contexts(routing, app, set())
             return [(x.path, x.path_regex) for x in contexts if id(x.original_route) == route_id]
     return []
 
 
-def _contexts(routing: Any, holder: object) -> Iterator[Any]:
+def _contexts(routing: Any, holder: object, seen: set[int]) -> Iterator[Any]:
+    """A mount has routes of its own, and may be among them."""
+    seen.add(id(holder))
     for context in routing.iter_route_contexts(getattr(holder, "routes", ())):
         yield context
-        yield from _contexts(routing, context.original_route)  # a mount has routes of its own
+        if id(context.original_route) not in seen:
+            yield from _contexts(routing, context.original_route, seen)
