@@ -105,8 +105,9 @@ def test_large_bodies_take_turns_and_are_refused_past_their_bounds(serve):
     with ThreadPoolExecutor() as pool:
         replies = pool.map(serve.post, ["/upload"] * 3, [body, body, body * 3])
         assert [reply.json()["size"] for reply in replies] == [600_000, 600_000, 1_800_000]
-        pool.submit(serve.post, "/work?wait=3", body)
-        wait_for(lambda: serve.metric("http_request_bodies_bytes") == len(body))
+        held = "x" * 700_000  # the metric may still show one of the sizes above
+        pool.submit(serve.post, "/work?wait=3", held)
+        wait_for(lambda: serve.metric("http_request_bodies_bytes") == len(held))
         assert_refused(serve, serve.post("/upload", iter([body.encode()])), "bodies")
         assert serve.post("/upload", "small").status == 200
     with ExitStack() as slow:

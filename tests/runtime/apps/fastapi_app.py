@@ -90,7 +90,7 @@ async def in_an_executor(how: str, wait: float = 0):
             loop.run_in_executor(TWO_THREADS, job)
             FORGOTTEN.append(asyncio.create_task(asyncio.to_thread(job)))
             FORGOTTEN.append(asyncio.create_task(run_in_threadpool(job)))
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(2)  # so it is still running when those are overdue
         case "temporary":
             with ThreadPoolExecutor(2) as executor:
                 jobs = [loop.run_in_executor(executor, job) for _ in range(5)]

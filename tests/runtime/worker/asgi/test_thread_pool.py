@@ -61,10 +61,10 @@ def test_a_flood_of_jobs_for_an_executor_is_shed(serve):
 
 
 def test_a_job_is_not_refused_if_no_client_would_hear_of_it(serve):
-    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, MAX_QUEUE_TIME="50ms")
-    assert set(asyncio.run(burst(serve.port, ["/executor/forgotten?wait=0.1"] * 40))) == {200}
-    wait_for(lambda: len(serve.lines_of("jobs")) == 3 * 40)
-    assert serve.get("/executor/temporary?wait=0.1").status == 200
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, MAX_QUEUE_TIME="1s")
+    assert set(asyncio.run(burst(serve.port, ["/executor/forgotten?wait=0.6"] * 16))) == {200}
+    wait_for(lambda: len(serve.lines_of("jobs")) == 3 * 16)
+    assert serve.get("/executor/temporary?wait=0.6").status == 200
     assert not serve.logged("Traceback")
 
 
