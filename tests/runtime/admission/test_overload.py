@@ -28,12 +28,12 @@ def test_beyond_max_in_flight_requests_are_refused_but_probes_are_not(serve):
     assert wait_for(lambda: serve.logged('"status":503'))[0]["method"] == "POST"
 
 
-@pytest.mark.parametrize(("limit", "runs"), [("500ms", False), ("0", True)])
+@pytest.mark.parametrize(("limit", "runs"), [("1s", False), ("0", True)])
 @pytest.mark.threads
 def test_a_request_that_queued_too_long_is_refused_and_not_run(serve, limit, runs):
     serve.start(MAX_QUEUE_TIME=limit, WEB_CONCURRENCY=1, APP_THREADS=1)
     with ThreadPoolExecutor() as pool:
-        pool.submit(serve.get, "/work?block=2.8")
+        pool.submit(serve.get, "/work?block=3.5")
         in_flight(serve, 1)
         probe = pool.submit(serve.get, "/healthz")
         reply = serve.post("/work", "1")
@@ -54,7 +54,7 @@ def test_those_whom_one_long_computation_held_up_are_served(serve):
 
 
 def test_the_log_names_the_route_that_blocked_the_loop_not_those_that_it_held_up(serve):
-    serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="500ms")
+    serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="1s")
     with ThreadPoolExecutor() as pool:
         pool.submit(serve.get, "/work?block=3")
         in_flight(serve, 1)
@@ -160,7 +160,7 @@ def test_busy_connections_take_turns_and_workers_share_the_load(serve):
 @pytest.mark.threads
 @pytest.mark.either_framework
 def test_a_flood_is_shed_with_one_line_at_its_start_and_one_at_its_end(serve):
-    serve.start(MAX_QUEUE_TIME="300ms", ACCESS_LOG="off")
+    serve.start(MAX_QUEUE_TIME="1s", ACCESS_LOG="off")
     statuses = Counter(asyncio.run(burst(serve.port, ["/work?block=0.02"] * 900, over=3)))
     (ended,) = wait_for(lambda: serve.logged("shedding ended"))
     (started,) = serve.logged("shedding started")

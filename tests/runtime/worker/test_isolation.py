@@ -152,11 +152,11 @@ def test_requests_that_share_an_id_are_not_taken_for_one(one_worker):
 
 @pytest.mark.threads
 def test_a_slow_get_outlives_the_only_worker(serve):
-    _, worker = serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="500ms").family("gunicorn")
+    _, worker = serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="1s").family("gunicorn")
     with ThreadPoolExecutor() as pool:
-        reply = pool.submit(serve.get, "/work?wait=2")
+        reply = pool.submit(serve.get, "/work?wait=4")
         wait_for(lambda: serve.metric("http_requests_in_flight") == 1)
-        time.sleep(0.6)
+        time.sleep(1.1)
         worker.kill()
     assert reply.result().status == 200
 

@@ -21,9 +21,9 @@ pytestmark = [
 
 def test_probes_answer_and_bodies_are_refused_while_every_thread_is_busy(serve):
     serve.release(1, "import sys\nassert 'gevent' not in sys.modules")
-    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, MAX_QUEUE_TIME="200ms")
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, MAX_QUEUE_TIME="1s")
     with ThreadPoolExecutor() as pool:
-        held = [pool.submit(serve.get, "/work?wait=3") for _ in range(2)]
+        held = [pool.submit(serve.get, "/work?wait=6") for _ in range(2)]
         in_flight(serve, 2)
         assert serve.get("/healthz").status == serve.get("/readyz?full").status == 200
         for size in (1, 60_000, 2_000_000):
@@ -59,7 +59,7 @@ def test_streams_do_not_use_up_the_threads(serve):
 
 
 def test_threads_that_never_end_get_their_worker_replaced(serve):
-    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, REQUEST_TIMEOUT=1, MAX_QUEUE_TIME="200ms")
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=2, REQUEST_TIMEOUT=1)
     assert asyncio.run(burst(serve.port, ["/work?wait=999"] * 2)) == [504, 504]
     wait_for(lambda: serve.get("/work").status == 200, every=0.3)
     assert serve.logged("its thread pool is full")

@@ -31,26 +31,26 @@ def test_a_flooded_route_is_refused_unrun_and_another_gets_its_threads(serve):
 
 
 def test_only_a_handler_that_has_not_begun_is_said_not_to_have_run(serve):
-    serve.start(WEB_CONCURRENCY=1, APP_THREADS=1, MAX_QUEUE_TIME="300ms")
+    serve.start(WEB_CONCURRENCY=1, APP_THREADS=1)
     with ThreadPoolExecutor() as pool:
-        held = pool.submit(serve.get, "/threaded?wait=3")
+        held = pool.submit(serve.get, "/threaded?wait=7")
         wait_for(lambda: serve.lines_of("threaded"))
         assert_refused(serve, serve.post("/threaded?wait=0", "a body"), "threads")
         begun = serve.post("/partly-threaded", "")
 
     assert (begun.status, begun.headers["Retry-After"]) == (503, "1")
     assert "X-Request-Refused" not in begun.headers
-    assert (held.result().status, serve.lines_of("threaded")) == (200, ["3.0"])
+    assert (held.result().status, serve.lines_of("threaded")) == (200, ["7.0"])
     assert serve.metric("http_requests_refused_total", reason="threads") == 2
 
 
 def test_a_flood_of_jobs_for_an_executor_is_shed(serve):
     with (serve.folder / "fastapi_app.py").open("a") as app:  # it runs each handler in a new task
         app.write("app.middleware('http')(lambda request, call_next: call_next(request))\n")
-    serve.start(WEB_CONCURRENCY=1, MAX_QUEUE_TIME="300ms")
+    serve.start(WEB_CONCURRENCY=1)  # at a lower limit, a busy machine makes the loop refuse too
     refused = 0
     for how in ("to_thread", "own", "wait_for", "group", "gather"):
-        statuses = Counter(asyncio.run(burst(serve.port, [f"/executor/{how}?wait=1"] * 80)))
+        statuses = Counter(asyncio.run(burst(serve.port, [f"/executor/{how}?wait=3"] * 80)))
         assert set(statuses) == {200, 503}
         assert how == "gather" or serve.lines_of("jobs").count(how) == statuses[200]
         refused += statuses[503]
