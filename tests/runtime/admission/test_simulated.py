@@ -226,7 +226,13 @@ def test_a_worker_that_was_spared_for_a_while_does_not_take_the_same_overload_fo
     level = [Request(at / 50, (0.02,)) for at in range(333, 500)]
     again = [Request(at / 120, (0.02,)) for at in range(1200, 3600)]
     loop = Loop()
-    loop.later(10, lambda: loop.queue.shedder._shed(loop.now))
+
+    def reach_the_limit():
+        oldest = loop.queue.shedder.next_up()
+        loop.queue.shedder.refuse(oldest, loop.now)
+        loop.refuse(oldest)
+
+    loop.later(10, reach_the_limit)
     loop.run(flood + level + again)
     assert goodput(again, 0.5, 12, 29) > 45
 

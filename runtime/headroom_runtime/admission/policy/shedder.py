@@ -13,6 +13,7 @@ from time import monotonic, time
 from typing import Generic, TypeVar
 
 from headroom_runtime.admission.policy.allowance import Allowance
+from headroom_runtime.admission.policy.overload import CHANCE, ROUGHLY, Overload
 from headroom_runtime.admission.policy.pacer import LONG_TURN
 
 Waiter = TypeVar("Waiter")
@@ -23,9 +24,6 @@ CALM_AFTER = 1.0  # with no refusal
 # held one alone, and its queue would seem stable.
 TRIAL_EVERY, LONGEST_TRIAL, TRIAL_OF_LIMIT = 3.0, 1.5, 0.75
 RELAPSE_WITHIN = 3 * TRIAL_EVERY  # of the last refusal
-CHANCE = 0.1  # an excess of arrivals, as a share of starts, that is too small to mean anything
-BUNCHING = 0.75  # the excess that clients in step can make, if a stall falls just then
-ROUGHLY = 1.25  # a trial gives only a rough measure of how fast requests start
 # Clients that pause for longer than a trial look like overload, so now and then growth is ignored.
 IGNORE_GROWTH_EVERY = 20
 
@@ -38,7 +36,6 @@ def shared_clock() -> Callable[[], float]:
 
 class Shedder(Generic[Waiter]):
     def __init__(self, limit: float, is_paced: bool = False) -> None:
-        """A pacer slows the starts as an overload begins, which would look like a stall."""
         self.limit, self.is_paced, self.allowance = limit, is_paced, Allowance(limit)
         # Oldest first, each with when it came and how many had started by then.
         self.waiting = OrderedDict[Waiter, tuple[float, int]]()
@@ -48,7 +45,7 @@ class Shedder(Generic[Waiter]):
         self._steps: Iterator[float] = iter(())
         self._next_step = self._trial_began = self._reviewed_at = inf
         self._second_half, self._arrivals = (inf, inf), 0  # of a trial
-        self._peak_demand = 0.0  # since the first of a series of relapses
+        self._peak_demand = 0.0
 
     def join(self, waiter: Waiter, since: float, now: float) -> None:
         self.waiting[waiter] = since, self.starts
@@ -114,11 +111,13 @@ class Shedder(Generic[Waiter]):
         arriving, starting = self._rates(now)
         self._peak_demand = max(arriving, self._peak_demand) if is_relapse else arriving
         self.is_shedding, self.overloaded_at, self._refused_at = True, now, now
-        self._steps = self._trials(ceil(now / TRIAL_EVERY), arriving, starting)
+        # A pacer slows the starts as an overload begins, which would look like a stall.
+        overload = Overload(arriving, inf if self.is_paced else starting, self._peak_demand)
+        self._steps = self._trials(ceil(now / TRIAL_EVERY), overload)
         self._next_step = next(self._steps)
 
-    def _trials(self, first: int, demand: float, old_capacity: float) -> Iterator[float]:
-        """Yields each time at which to go on. At the given rates, the full limit failed."""
+    def _trials(self, first: int, overload: Overload) -> Iterator[float]:
+        """Yields each time at which to go on."""
         seconds = min(self.limit * TRIAL_OF_LIMIT, LONGEST_TRIAL)
         for number in count(first):
             began, starts = number * TRIAL_EVERY, self.starts
@@ -137,13 +136,8 @@ class Shedder(Generic[Waiter]):
                 late_starts = min(late_starts, capacity * seconds / 2)  # they come in bursts
                 ends = self._reviewed_at + LONG_TURN
                 yield ends  # a loop has yet to see those who came during its last turn
-            self.is_on_trial, growth = False, self._arrivals - late_starts
-            # If this worker alone passed a trial, nginx then sent it no more than it could start.
-            excess = (demand if demand > capacity * (1 + CHANCE) else self._peak_demand) - capacity
-            has_recovered = capacity > old_capacity * ROUGHLY and not self.is_paced
-            was_a_stall = excess < capacity * (BUNCHING if has_recovered else CHANCE)
-            has_eased = growth / (seconds / 2) < excess / 2
-            is_stable = was_a_stall or has_eased or number % IGNORE_GROWTH_EVERY == 0
+            self.is_on_trial, growth = False, (self._arrivals - late_starts) / (seconds / 2)
+            is_stable = overload.is_over(capacity, growth) or number % IGNORE_GROWTH_EVERY == 0
             if is_stable and len(self.waiting) <= capacity * self.limit * ROUGHLY:
                 self.allowance.grant(seconds, ends)
                 break
