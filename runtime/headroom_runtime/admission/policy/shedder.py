@@ -130,10 +130,11 @@ class Shedder(Generic[Waiter]):
             yield half_time  # until then, clients that backed off are coming back
             early_starts = self.starts - starts
             yield ends
-            capacity = (self.starts - starts) / seconds
-            late_starts = capacity * seconds - early_starts
+            all_starts = self.starts - starts
+            capacity = all_starts / seconds
+            late_starts: float = all_starts - early_starts
             if self.is_paced:
-                late_starts = min(late_starts, capacity * seconds / 2)  # they come in bursts
+                late_starts = min(late_starts, all_starts / 2)  # they come in bursts
                 ends = self._reviewed_at + LONG_TURN
                 yield ends  # a loop has yet to see those who came during its last turn
             self.is_on_trial, growth = False, (self._arrivals - late_starts) / (seconds / 2)
