@@ -7,6 +7,26 @@ BUNCHING = 0.75  # the excess that clients in step can make, if a stall falls ju
 ROUGHLY = 1.25  # a trial gives only a rough measure of how fast requests start
 
 
+@dataclass
+class Arrivals:
+    """Those who came between two moments."""
+
+    begins: float
+    ends: float
+    count: int = 0
+    newest: float = 0
+
+    def note(self, since: float) -> None:
+        self.count += self.begins < since <= self.ends
+        self.newest = max(self.newest, since)
+
+    def rate(self, is_behind: bool) -> float:
+        """A loop that is behind takes several turns to read a new connection."""
+        seconds = self.ends - self.begins
+        seen_for = min(self.newest - self.begins, seconds) if is_behind else seconds
+        return self.count / max(seen_for, seconds / ROUGHLY)
+
+
 @dataclass(frozen=True)
 class Overload:
     """The arrivals and starts at which the full limit failed."""

@@ -13,7 +13,7 @@ from time import monotonic, time
 from typing import Generic, TypeVar
 
 from headroom_runtime.admission.policy.allowance import Allowance
-from headroom_runtime.admission.policy.overload import CHANCE, ROUGHLY, Overload
+from headroom_runtime.admission.policy.overload import CHANCE, ROUGHLY, Arrivals, Overload
 from headroom_runtime.admission.policy.pacer import LONG_TURN
 
 Waiter = TypeVar("Waiter")
@@ -44,12 +44,12 @@ class Shedder(Generic[Waiter]):
         self.overloaded_at = self._refused_at = -inf  # the first is when it last found so
         self._steps: Iterator[float] = iter(())
         self._next_step = self._trial_began = self._reviewed_at = inf
-        self._second_half, self._arrivals = (inf, inf), 0  # of a trial
+        self._arrivals = Arrivals(inf, inf)  # in the second half of a trial
         self._peak_demand = 0.0
 
     def join(self, waiter: Waiter, since: float, now: float) -> None:
         self.waiting[waiter] = since, self.starts
-        self._arrivals += self._second_half[0] < since <= self._second_half[1]
+        self._arrivals.note(since)
         self.allowance.note_join(len(self.waiting), now)
         is_calm = self.is_shedding and not self.is_on_trial and now > self._refused_at + CALM_AFTER
         if is_calm and self.longest_wait(now) < SHORT_WAIT:  # or the loop was too busy to refuse
@@ -113,20 +113,29 @@ class Shedder(Generic[Waiter]):
         self.is_shedding, self.overloaded_at, self._refused_at = True, now, now
         # A pacer slows the starts as an overload begins, which would look like a stall.
         overload = Overload(arriving, inf if self.is_paced else starting, self._peak_demand)
-        self._steps = self._trials(ceil(now / TRIAL_EVERY), overload)
+        self._steps = self._trials(now, overload)
         self._next_step = next(self._steps)
 
-    def _trials(self, first: int, overload: Overload) -> Iterator[float]:
+    def _trials(self, shed_at: float, overload: Overload) -> Iterator[float]:
         """Yields each time at which to go on."""
         seconds = min(self.limit * TRIAL_OF_LIMIT, LONGEST_TRIAL)
+        first = ceil(shed_at / TRIAL_EVERY)
+        began = (first - 1) * TRIAL_EVERY
+        if self.is_paced and shed_at < began + seconds / 2:
+            # It is too late to be judged, but its refusals would draw load from the others' trial.
+            self.is_on_trial, self._trial_began = True, began
+            yield began + seconds
+            self.is_on_trial, self._refused_at = False, began + seconds
         for number in count(first):
             began, starts = number * TRIAL_EVERY, self.starts
             yield began
-            if self.starts == starts and began < self._refused_at + CALM_AFTER:
+            is_too_soon_to_tell = self.is_paced and began < shed_at + seconds / 2
+            is_stuck = self.starts == starts and not is_too_soon_to_tell
+            if is_stuck and began < self._refused_at + CALM_AFTER:
                 continue  # a dependency is down, so a quick refusal is better
             self.is_on_trial, self._trial_began, starts = True, began, self.starts
             half_time, ends = began + seconds / 2, began + seconds
-            self._second_half, self._arrivals = (half_time, ends), 0
+            self._arrivals = Arrivals(half_time, ends)
             yield half_time  # until then, clients that backed off are coming back
             early_starts = self.starts - starts
             yield ends
@@ -137,7 +146,8 @@ class Shedder(Generic[Waiter]):
                 late_starts = min(late_starts, all_starts / 2)  # they come in bursts
                 ends = self._reviewed_at + LONG_TURN
                 yield ends  # a loop has yet to see those who came during its last turn
-            self.is_on_trial, growth = False, (self._arrivals - late_starts) / (seconds / 2)
+            self.is_on_trial = False
+            growth = self._arrivals.rate(is_behind=self.is_paced) - late_starts / (seconds / 2)
             is_stable = overload.is_over(capacity, growth) or number % IGNORE_GROWTH_EVERY == 0
             if is_stable and len(self.waiting) <= capacity * self.limit * ROUGHLY:
                 self.allowance.grant(seconds, ends)
