@@ -95,6 +95,7 @@ class RunDir:
         self.event_pipe = path / "events.fifo"  # what nginx says of its processes
         self.attempts = path / "attempts"  # see worker/proxy/attempts.py
         self.askers = path / "askers"  # a socket for each client of /profile
+        self.deaths = path / "deaths"  # a line for each worker that has died, with its signal
 
     @classmethod
     def create(cls, plan: Plan) -> "RunDir":

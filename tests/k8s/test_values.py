@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from headroom.analysis.replica import Chart
+from headroom.analysis.fleet.replica import Chart
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.plan import Machine, make_plan
 from headroom_runtime.project import Project

@@ -19,6 +19,12 @@ It prints its port. A request's query says how to answer it:
     to=URL          name this in Location
     cookie=a        set the cookie session=a
     binary=1        send a body that is not UTF-8
+    page=text       send this as the body
+    events=3        stream this many events, or inf; as text/event-stream, or else as `type`
+    first=1         with events: wait this long for the first, and send comments meanwhile
+    every=0.5       with events: wait this long between two
+    cut=1           with events: close the connection before the stream's end
+    gzip=1          with events: compress them
 
 The body echoes the request's headers. GET /seen returns what has arrived.
 """
@@ -84,6 +90,10 @@ class Stub:
             await asyncio.sleep(3600)
         if "drop" in ask and len(self.times) % int(ask["drop"]) == 0:
             return False
+        if "events" in ask:
+            return await stream(writer, ask)
+        if "page" in ask:
+            return reply(writer, 200, ask["page"].encode())
         if "drip" in ask:
             writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
             while True:
@@ -117,6 +127,32 @@ class Stub:
         cookie = f"Set-Cookie: session={ask['cookie']}\r\n" if "cookie" in ask else ""
         location = f"Location: {ask.get('to', '/moved')}\r\n"
         return reply(writer, int(ask.get("status", 200)), body, location + cookie)
+
+
+async def stream(writer, ask):
+    kind, packer = ask.get("type", "text/event-stream"), zlib.compressobj(wbits=31)
+    is_sse = kind == "text/event-stream"
+
+    async def send(data, end=zlib.Z_SYNC_FLUSH):
+        data = packer.compress(data) + packer.flush(end) if "gzip" in ask else data
+        writer.write(b"%x\r\n%s\r\n" % (len(data), data) if data else b"")
+        await writer.drain()
+
+    coding = "Content-Encoding: gzip\r\n" if "gzip" in ask else ""
+    head = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\n{coding}Transfer-Encoding: chunked\r\n\r\n"
+    writer.write(head.encode())
+    number, pause = 0, float(ask.get("first", 0))
+    while (number := number + 1) <= float(ask["events"]):
+        if pause:
+            await send(b": wait\n\n" if is_sse else b"\n")
+            await asyncio.sleep(pause)
+        await send(b"data: %d\n\n" % number if is_sse else b'{"n": %d}\n' % number)
+        pause = float(ask.get("every", 0.05))
+    if "cut" in ask:
+        return await asyncio.sleep(0.05, False)
+    await send(b"", zlib.Z_FINISH)
+    writer.write(b"0\r\n\r\n")
+    return True
 
 
 @functools.cache

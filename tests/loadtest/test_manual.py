@@ -11,7 +11,8 @@ import pytest
 
 from benchmarks import scale as scale_benchmark
 from headroom import cli
-from headroom.analysis import curve, drills, sizing
+from headroom.analysis import drills, unmeasured
+from headroom.analysis.fleet import curve, sizing
 from headroom.commands import peak
 from headroom.options import config
 from headroom.options.settings import OPTIONS
@@ -151,6 +152,7 @@ def test_every_reason_is_listed_and_advice_is_for_reasons_that_exist():
         *codes_given_to("Check", "cut_short", "_CutShort"),
         *re.findall(r'\bcode = "(\w+)"', SOURCE),
         *PERCENTILES,
+        *get_args(unmeasured.Gap),
         *(code for code, _ in drills._FLOORS.values()),
         *(code for code, _, _ in peak._problems(all_wrong, config.load({}))),
     }

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from headroom import result
+from headroom.analysis import baseline as baselines
 from headroom.analysis import verdict
 from headroom.commands.check import check
 from headroom.commands.compare import compare
@@ -35,9 +36,9 @@ _COULD_NOT_RUN = 2
 _INTERRUPTED = 130
 
 _LOAD = (
-    *("rate", "duration", "warmup", "p50", "p95", "p99", "max-errors", "timeout"),
+    *("rate", "duration", "warmup", "p50", "p95", "p99", "max-gap", "max-errors", "timeout"),
     *("locustfile", "base-url", "header", "insecure", "arrivals", "seed"),
-    *("expect", "tags", "exclude-tags", "metrics"),
+    *("expect", "reject", "tags", "exclude-tags", "metrics"),
     *("processes", "workers", "listen"),
     *("in-cluster", "image", "pod-cpu", "context", "namespace", "deployment", "patience"),
 )
@@ -169,7 +170,7 @@ def peak_command(**flags: Any) -> None:
 @click.argument("base", metavar="BASE_URL")
 @click.argument("new", metavar="NEW_URL")
 @_options("rate", "duration", "warmup", "max-errors", "timeout", "locustfile", "header", "insecure")
-@_options("expect", "tags", "exclude-tags", "metrics", "processes", *_REPORTS)
+@_options("expect", "reject", "max-gap", "tags", "exclude-tags", "metrics", "processes", *_REPORTS)
 @_config_option
 def compare_command(base: str, new: str, file: Path | None, **flags: Any) -> None:
     """Does any route cost more in the new version?"""
@@ -177,7 +178,9 @@ def compare_command(base: str, new: str, file: Path | None, **flags: Any) -> Non
     # A file's reports are those of its check, and both sides must be loaded from here.
     typed = _settings(flags)
     own = {name: getattr(typed, name) for name in (*_REPORTS, "values", "workers", "listen")}
-    settings = dataclasses.replace(_settings(flags, file, discover=True), **own, in_cluster=0)
+    # Bursts would only add noise to what one request costs.
+    own |= {"in_cluster": 0, "arrivals": "even"}
+    settings = dataclasses.replace(_settings(flags, file, discover=True), **own)
     refuse_unwritable(settings)
     _finish(compare(urls, settings, Progress()), settings)
 
@@ -267,7 +270,7 @@ def _run(command: Callable[[Settings, Progress], Result], settings: Settings) ->
     refuse_unwritable(settings)
     outcome = command(settings, _progress(settings))
     if baseline and not outcome.has_reason(*verdict.CUT_SHORT):
-        verdict.conclude(outcome, list(verdict.compare(outcome, baseline, settings.tolerance)))
+        verdict.conclude(outcome, list(baselines.compare(outcome, baseline, settings.tolerance)))
     _finish(outcome, settings)
 
 

@@ -17,7 +17,8 @@ FORMAT = 1
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99}
 
 Verdict = Literal["pass", "fail", "inconclusive"]
-ErrorKind = Literal["status", "no_answer", "not_sent", "other"]
+ErrorKind = Literal["status", "no_answer", "not_sent", "login", "other"]
+Resource = Literal["ports", "files", "buffers"]
 Cause = Literal[
     "cpu",
     "blocked_loop",
@@ -27,6 +28,12 @@ Cause = Literal[
     "downstream",
     "errors",
     "limit",
+    "lock",
+    "own_pool",
+    "gc",
+    "memory",
+    "backlog",
+    "starved",
     "unknown",
 ]
 
@@ -55,6 +62,7 @@ class Check(Struct):
     name: str
     verdict: Verdict
     message: str
+    remedy: str = ""  # what to do about it, where that follows from this check alone
 
 
 class Latency(Struct):
@@ -78,6 +86,14 @@ class Figures(Struct, kw_only=True):
         return self.requests - self.failures
 
 
+class Stream(Struct):
+    """One route's event streams."""
+
+    first_event_ms: float | None  # its p99
+    gap_ms: float  # the longest
+    open: int  # the most at once
+
+
 class Route(Figures, kw_only=True):
     name: str
     # An event that the locustfile fired itself. It has no slot, and is no part of the totals.
@@ -86,6 +102,8 @@ class Route(Figures, kw_only=True):
     cpu_ms: float | None = None
     queries: float | None = None
     server_ms: dict[str, float] = {}
+    reply_bytes: float | None = None
+    stream: Stream | None = None
 
 
 class Error(Struct):
@@ -122,6 +140,15 @@ class Generator(Struct):
     cpu_share: float = 0.0
     stalled_share: float = 0.0
     late_requests: int = 0
+    ran_out_of: Resource | None = None
+
+
+class Unjudged(Struct):
+    """What was sent besides the requests that the limits apply to."""
+
+    warmup: list[Route] = []
+    unpaced: list[Route] = []  # in on_start and on_stop
+    errors: list[Error] = []
 
 
 class Step(Figures, kw_only=True):
@@ -257,6 +284,17 @@ class Server(Struct):
     working: list[Box]
     waiting: list[Box]
     shared_limit: bool = False
+    max_streams: int | None = None  # of one instance
+    memory_growth: "MemoryGrowth | None" = None
+
+
+class MemoryGrowth(Struct):
+    """Of one instance whose memory grew steadily. Sizes are in bytes."""
+
+    each_second: float
+    each_request: float
+    reached: float
+    limit: float | None
 
 
 class BrokenStep(Struct):
@@ -293,6 +331,7 @@ class Result(Figures, kw_only=True):
     generator: Generator | None = None
     conditions: dict[str, str] = {}
     service: Service | None = None
+    unjudged: Unjudged | None = None
 
     capacity: float | None = None
     limited_by: str | None = None

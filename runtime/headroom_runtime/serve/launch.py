@@ -95,6 +95,7 @@ def _export(bind: str, run: RunDir, plan: Plan, relay: Relay) -> None:
 
     usable = min(cpus.affinity(), cpus.cgroup_quota() or math.inf)
     facts = {"cpus": usable, "workers": plan.workers, "max_in_flight": plan.max_in_flight}
+    facts |= {"max_streams": plan.max_streams, "memory_limit": cpus.memory()}
     collector = ServiceCollector(run, relay.proxy_errors, relay.shedding.totals)
     start_exporter(bind, collector, {**facts, "runtime": version()})
 

@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 from weakref import ref
 
@@ -12,10 +13,16 @@ _frozen: dict[int, list[ref[Any]]] = {}  # by the id of each of their classes
 
 def instances(module: str, name: str) -> list[Any]:
     """There are none unless the app has imported the module."""
-    if not (kind := getattr(sys.modules.get(module), name, None)):
+    return instances_of([(module, name)])
+
+
+def instances_of(classes: Iterable[tuple[str, str]]) -> list[Any]:
+    """In one walk of the heap."""
+    named = (getattr(sys.modules.get(module), name, None) for module, name in classes)
+    if not (kinds := tuple(filter(None, named))):
         return []
-    frozen = [each() for each in _frozen.get(id(kind), ())]
-    return [each for each in frozen + gc.get_objects() if issubclass(type(each), kind)]
+    frozen = [each() for kind in kinds for each in _frozen.get(id(kind), ())]
+    return [each for each in frozen + gc.get_objects() if issubclass(type(each), kinds)]
 
 
 def freeze() -> None:

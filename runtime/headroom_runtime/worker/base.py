@@ -39,6 +39,7 @@ WITHOUT_EFFECT = (
     "accesslog access_log_format errorlog loglevel logconfig logconfig_dict logconfig_json syslog "
     "keepalive threads worker_connections pre_request post_request sendfile"
 )
+DEATHS = ("Worker (pid:%s) was sent", "Worker (pid:%s) exited with code")
 
 
 def gunicorn_settings() -> dict[str, Any]:
@@ -83,9 +84,19 @@ class JsonLogger(Logger):  # type: ignore[misc]
         # At "info" it narrates each worker's start and stop, which `serve` says once.
         log.setLevel("DEBUG" if level == "debug" else "WARNING")
         log.propagate = True
+        log.addFilter(_note_death)
         # gunicorn is about to act on this, and its own way is not safe. No other hook comes sooner.
         self.asks_for_preload = cfg.preload_app
         cfg.set("preload_app", False)
+
+
+def _note_death(record: logging.LogRecord) -> bool:
+    """gunicorn tells no hook how a worker ended."""
+    if str(record.msg).startswith(DEATHS) and isinstance(record.args, tuple):
+        how = record.args[1]
+        with suppress(OSError), RunDir.inherited().deaths.open("a") as deaths:
+            print(f"exit status {how}" if isinstance(how, int) else how, file=deaths)
+    return True
 
 
 def _skip_breakpoint(*_: object, **__: object) -> None:

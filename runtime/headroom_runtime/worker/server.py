@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic, time
+from types import CodeType
 from typing import Any
 
 from headroom_runtime import logs
@@ -55,7 +56,7 @@ class Server:
         logs.reclaim()
         warm_up()
         django_routes.follow()
-        self.monitor = Monitor(self.state, worker, self.stacks)
+        self.monitor = Monitor(self.state, worker, self.stacks, self)
         worker.watchdog.on_block = lambda: self.monitor.reports.blame(self.handler_on_the_loop())
         # What was imported lives for good; spare the collector from walking it again and again.
         gc.collect()
@@ -141,6 +142,15 @@ class Server:
     def handler_on_the_loop(self) -> Handler | None:
         """Asked from the watchdog's thread, while the loop is blocked."""
         return None
+
+    def runs_a_request(self) -> bool:
+        """Whether the loop does, just now."""
+        return self.handler_on_the_loop() in self.state.limits.running
+
+    def put_off(self) -> Iterator[str | CodeType]:
+        """The route of each handler that runs after its reply, and the code of each lone task."""
+        running = self.state.limits.running
+        return (" ".join(each.name()) for each in list(running) if each.stage == "replied")
 
     def socket_of(self, connection: Any) -> Any:
         return connection.sock

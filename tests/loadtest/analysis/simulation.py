@@ -58,12 +58,14 @@ class Limiter:
 
 
 def fail(tally, due, count, **why):
-    tally.fail("GET /", due, False, count)
+    tally.fail("GET /", math.floor(due), False, count)
     if due >= 0:
         tally.errors.append(Error("GET /", "it failed", count, **why))
 
 
 class LoadGenerator:
+    ramp_time = 0
+
     def __init__(self, server, timeout):
         self.server, self.timeout, self.now, self.watchers = server, timeout, 0.0, []
         self.profiles, self.progress = ProfileReader([]), Silence()
@@ -77,7 +79,7 @@ class LoadGenerator:
     def finish(self, at):
         self.duration = at
 
-    def run(self, rate, warmup, duration):
+    def run(self, rate, warmup, duration, ramps):
         self.duration, ledger, tally = duration, Ledger(self.timeout), Tally()
         origin, size = self.now + warmup, math.ceil(rate / BATCHES_A_SECOND)
         slot, look_at, end = 0, 0.25, 0

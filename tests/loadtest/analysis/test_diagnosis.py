@@ -4,10 +4,11 @@ import pytest
 from msgspec import structs
 
 from benchmarks.stacks import free_port
-from headroom.analysis import sizing, templates, verdict
+from headroom.analysis import templates, verdict
 from headroom.analysis.diagnosis import flames
 from headroom.analysis.diagnosis.explain import explain
 from headroom.analysis.diagnosis.profile import Frame, Profile, ProfileLine
+from headroom.analysis.fleet import sizing
 from headroom.options import config
 from headroom.report.content import advice, inside
 from headroom.report.files import publish
@@ -113,7 +114,9 @@ CASES = {
     ),
     "CPU in the framework alone": (
         profile(
-            [costs(HOME, 800, cpu=0.01, queue=0.5)], [sample(HOME, "cpu", 8, FRAMEWORK)], cpu=0.95
+            [costs(HOME, 800, cpu=0.01, queue=0.5), costs(ORDERS, 200, queue=0.5)],
+            [sample(HOME, "cpu", 8, FRAMEWORK)],
+            cpu=0.95,
         ),
         ("cpu", HOME, None, False),
     ),
@@ -209,10 +212,10 @@ def test_the_cause_is_named_or_is_unknown(seen, expected):
     ("case", "worker_model", "words"),
     [
         ("a blocking call", "gevent", "set WORKER_MODEL=threads"),
-        ("a blocking call", "asyncio", "use an async call"),
+        ("a blocking call", "asyncio", "use an async client"),
         ("a blocking call", None, "move that call off the event loop"),
         ("threads that another route holds", "threads", "raise APP_THREADS"),
-        ("threads that another route holds", "asyncio", "make that route `async def`"),
+        ("threads that another route holds", "asyncio", "raise APP_THREADS, or wait with an async"),
         ("threads that another route holds", None, "give the pool more threads"),
     ],
 )

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.analysis import curve, drills
+from headroom.analysis import drills
 from headroom.analysis.capacity import search
+from headroom.analysis.fleet import curve
 from headroom.result import Curve, Error, Latency, Limits, Phase, Point, Step
 from headroom.wire.histogram import bucket
 from headroom.wire.tally import Ledger, Tally

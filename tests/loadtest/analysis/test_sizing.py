@@ -5,8 +5,8 @@ import yaml
 from msgspec import structs
 
 from headroom import result
-from headroom.analysis import curve, replica, sizing
-from headroom.analysis.replica import Chart, Pod
+from headroom.analysis.fleet import curve, replica, sizing
+from headroom.analysis.fleet.replica import Chart, Pod
 from headroom.report import helm
 from headroom.report.content import advice, summary
 from headroom.result import Error, Latency, Note, Point, Step
@@ -58,7 +58,7 @@ def test_the_title_and_the_values_are_of_the_same_pod(sized):
         "replicaCount": 4,
         "resources": {"requests": SIZE, "limits": SIZE},
         "env": {"MAX_IN_FLIGHT": "77", "DB_MAX_CONNECTIONS": "20"},
-        "autoscaling": {"minReplicas": 4, "maxReplicas": 4},
+        "autoscaling": {"minReplicas": 4, "maxReplicas": 6},
     }
     assert advice.next_step(found).startswith("deploy 4 replicas")
 

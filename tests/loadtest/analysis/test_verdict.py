@@ -2,7 +2,7 @@
 
 import pytest
 
-from headroom.analysis import verdict
+from headroom.analysis import baseline, verdict
 from headroom.result import Generator, Latency, Limits, Result, Route, Second
 
 
@@ -122,4 +122,4 @@ def found(capacity, limited_by="server"):
     ],
 )
 def test_a_baseline_allows_the_tolerance(new, old, expected):
-    assert {check.verdict for check in verdict.compare(new, old, 0.1)} == {expected}
+    assert {check.verdict for check in baseline.compare(new, old, 0.1)} == {expected}

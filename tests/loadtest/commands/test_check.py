@@ -5,11 +5,12 @@ import signal
 import socket
 import subprocess
 import time
+from collections import Counter
 
 import psutil
 import pytest
 
-from headroom.engine.pacing import timetable
+from headroom.engine.schedule import timetable
 
 
 def get(headroom, user_class, path):
@@ -162,11 +163,13 @@ def test_connections_with_high_descriptors_are_kept_alive(headroom, server):
     assert server.seen()["connections"] <= run.result["generator"]["users"] + ours < 100
 
 
-def test_poisson_arrivals_follow_the_seeded_timetable(headroom, server):
-    run = headroom.quick(server.url, "--arrivals=poisson", "--seed=3")
+def test_arrivals_are_poisson_unless_told_otherwise_and_as_many_as_were_asked_for(headroom, server):
+    run = headroom.quick(server.url, "--seed=3", "--duration=4s")
 
-    expected = len(list(timetable.poisson(50, 0, 2, "3/0/0")))
-    assert run.result["requests"] == len(server.seen()["times"]) == expected != 100
+    expected = Counter(map(int, timetable.poisson(50, 0, 4, "3/0/0/2")))
+    assert {second["second"]: second["requests"] for second in run.result["timeline"]} == expected
+    assert run.result["requests"] == len(server.seen()["times"]) == 200
+    assert set(expected.values()) != {50}
 
 
 def test_a_redirect_is_not_followed_and_earns_a_warning(headroom, server):

@@ -154,5 +154,6 @@ def test_with_writes_only_what_it_made_is_changed_or_deleted(library, tmp_path):
     }
     assert {"GET /books/{id}/hardDelete", "GET /books/{id}/archive"} <= set(working)
     load = ["--rate=100", "--duration=2s", "--warmup=0s", "--p99=9s", "--max-errors=0%"]
-    headroom(tmp_path, "check", library.url, "-f", "locustfile.py", *load)
+    run = headroom(tmp_path, "check", library.url, "-f", "locustfile.py", *load, check=False)
+    assert "0 of 200 requests failed" in run.stdout and "POST /queued answered 202" in run.stdout
     assert harmed(library) == []

@@ -7,6 +7,7 @@ from random import Random
 
 import gevent
 from locust import FastHttpUser, events, task
+from locust.contrib.fasthttp import ResponseContextManager
 
 REPLIES = os.environ["REPLIES"].split()
 PLAIN = ["ok"] * 12
@@ -54,6 +55,8 @@ ARGUMENTS = [
     {"name": "named", "context": {"own": 1}},
 ]
 seen, kinds = [], []
+# Stock Locust forgets this, and then cannot read a streamed reply in a with-block.
+ResponseContextManager._is_stream_consumed = False
 
 
 def attempt(look):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headroom.engine.pacing import timetable
 from headroom.engine.pacing.stalls import Stalls
+from headroom.engine.schedule import timetable
 
 
 @given(rate=st.integers(1, 500), workers=st.integers(1, 7))

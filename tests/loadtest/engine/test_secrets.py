@@ -127,7 +127,8 @@ def test_nothing_that_a_locustfile_sends_is_shown(headroom, server, user_class):
             def visit(self):
                 self.client.get("/cookie?cookie=HUSHcookie", name="/cookie?t=HUSHname")
                 self.client.get("/spaced?q=a HUSHspace")
-                self.client.get("/away?status=302&to=/login%3Ft=HUSHtarget")
+                self.client.get("/away?status=302&to=/moved%3Ft=HUSHtarget")
+                self.client.get("/closed?status=302&to=/login%3Ft=HUSHlogin")
                 with self.client.post("/own?status=400&echo=1", catch_response=True, **SENT) as r:
                     r.failure(r.text)
                 reply = self.client.post("/echo?status=401&echo=1&t=HUSHquery", **SENT)

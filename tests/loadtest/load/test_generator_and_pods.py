@@ -15,7 +15,7 @@ from headroom.wire.messages import Boot, Bundle, Failed, Heartbeat, Hello
 
 
 def test_the_load_steps_up_and_a_watcher_can_end_it_with_every_reply_counted(server):
-    settings = config.load({"url": f"{server.url}/?delay=0.3"})
+    settings = config.load({"url": f"{server.url}/?delay=0.3", "arrivals": "even"})
     with generator.start(settings, Progress()) as load, load.watched_by(lambda *_: load.finish(3)):
         run = load.run(40, 0, 600, (10, 1), keep_seconds=True)
 

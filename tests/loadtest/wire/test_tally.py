@@ -31,7 +31,7 @@ def test_a_long_run_keeps_every_second_and_no_warm_up_in_its_totals():
     for second in range(-5, 300):
         tally = Tally()
         tally.add_successes("route", second, bucket(10), bucket(10), 1)
-        tally.fail("route", second - 0.5 + (second == -5), False)
+        tally.fail("route", second - 1 + (second == -5), False)
         ledger.add("worker", tally)
 
     timeline = ledger.timeline()

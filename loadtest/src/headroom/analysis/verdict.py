@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-from headroom.options.units import show_ms, show_number, show_rate, show_share
-from headroom.result import PERCENTILES, Check, Error, Figures, Limits, Note, Result, Route, Verdict
+from headroom.analysis import broken
+from headroom.options.units import show_ms, show_rate, show_share
+from headroom.result import PERCENTILES, Check, Figures, Limits, Note, Result, Route, Verdict
 
 # Reasons that mean the run is not the one that was asked for, whatever its figures say.
 CUT_SHORT = ("interrupted", "worker_lost")
@@ -14,8 +15,11 @@ _TAIL_SAMPLES = 10
 # Latency that gains 50 ms every second means that 5% of the offered load is piling up.
 _QUEUE_GROWTH = 0.05
 _SATURATED = 0.5
-# Quick replies differ by more than any sensible tolerance from one run to the next.
-_NOISE_MS = 5.0
+_RAN_OUT_OF = {
+    "ports": "widen net.ipv4.ip_local_port_range, or let the service keep connections alive.",
+    "files": "raise `ulimit -Hn`, or add --processes.",
+    "buffers": "give the load more machines, with --workers or --in-cluster.",
+}
 
 
 def conclude(result: Result, checks: list[Check]) -> None:
@@ -53,6 +57,8 @@ def judge(result: Result) -> list[Check]:
             limit_checks.append(Check("route_missing", name, "inconclusive", message))
     limit_checks += _own_failures(result)
     checks = [*_any_success(result), *limit_checks, *queue_growth(result)]
+    if all(check.verdict != "fail" for check in checks):
+        checks += broken_routes(result)
     return [*generator_doubts(result, checks), *checks]
 
 
@@ -87,24 +93,13 @@ def _own_failures(result: Result) -> Iterator[Check]:
             yield from against(route, limits, f"{route.name}: ")
 
 
-def broken_routes(result: Result) -> Iterator[tuple[Route, Error]]:
-    """Those that never succeeded, with their commonest error, unless that is only silence."""
-    for route in result.routes:
-        error = next((error for error in result.errors if error.route == route.name), None)
-        if error and not route.successes and not error.is_unanswered:
-            yield route, error
-
-
-def always_fails(route: Route, error: Error) -> str:
-    detail = f" ({error.detail})" if error.detail else ""
-    count = f"{route.requests:,} of {route.requests:,}"
-    return f"{route.name} failed {count} times, with {error.message}{detail}"
-
-
-def hidden_failures(result: Result) -> Iterator[Note]:
-    """For a run that passed."""
-    for route, error in broken_routes(result):
-        yield Note("route_fails", always_fails(route, error))
+def broken_routes(result: Result) -> Iterator[Check]:
+    """Such a route fails the run even if it is too rare to break the limit on errors."""
+    allowed = {r.name for r, own in routes_with_limits(result) if own.max_errors is not None}
+    allowed |= {route.name for route in result.routes if route.own}
+    for route in broken.routes(result):
+        if route.name not in allowed and (result.limits.max_errors or 0) < 1:
+            yield Check("route_fails", route.name, "fail", str(route))
 
 
 def answer(held: bool, held_at_best: bool) -> Verdict:
@@ -125,7 +120,7 @@ def against(figures: Figures, limits: Limits, prefix: str) -> Iterator[Check]:
     if figures.latency_ms is None:
         return
     for name, limit in limits.percentiles().items():
-        measured, at_best = _percentile(figures, name)
+        measured, at_best = percentile(figures, name)
         verdict = answer(measured <= limit, at_best <= limit)
         message = f"{prefix}{name} is {show_ms(measured)}; the limit is {show_ms(limit)}"
         if verdict == "inconclusive":
@@ -133,7 +128,7 @@ def against(figures: Figures, limits: Limits, prefix: str) -> Iterator[Check]:
         yield Check(name, prefix + name, verdict, message)
 
 
-def _percentile(figures: Figures, name: str) -> tuple[float, float]:
+def percentile(figures: Figures, name: str) -> tuple[float, float]:
     """As measured, and at best."""
     best_case = figures.best_case_ms or figures.latency_ms
     return getattr(figures.latency_ms, name), getattr(best_case, name)
@@ -144,7 +139,8 @@ def _any_success(result: Result) -> Iterator[Check]:
         return
     # A generator that is far behind may get no further than the warm-up's requests.
     warmed_up = any(second.requests > second.failures for second in result.timeline)
-    excused = warmed_up and result.generator_failures == result.failures
+    ran_out = bool(result.generator and result.generator.ran_out_of)
+    excused = (warmed_up or ran_out) and result.generator_failures == result.failures
     message = "no request succeeded"
     if result.errors:
         message += f"; the commonest error: {result.errors[0].message}"
@@ -173,8 +169,13 @@ def is_saturated(result: Result) -> bool:
 
 def generator_doubts(result: Result, checks: list[Check]) -> Iterator[Check]:
     doubt = any(c.verdict == "inconclusive" and c.code != "route_missing" for c in checks)
+    if result.generator and doubt and (lacked := result.generator.ran_out_of):
+        message = f"the generator's machine ran out of {lacked}, so some requests never left it"
+        yield Check(
+            "generator", "the generator kept up", "inconclusive", message, _RAN_OUT_OF[lacked]
+        )
     # Even inside the limits, load that mostly left late was less than the load asked for.
-    if result.generator and (doubt or result.generator.late_requests > result.requests / 2):
+    elif result.generator and (doubt or result.generator.late_requests > result.requests / 2):
         yield Check(
             "generator",
             "the generator kept up",
@@ -186,7 +187,7 @@ def generator_doubts(result: Result, checks: list[Check]) -> Iterator[Check]:
         )
 
 
-def _samples_needed(name: str) -> int:
+def samples_needed(name: str) -> int:
     return _TAIL_SAMPLES * 100 // (100 - PERCENTILES[name])
 
 
@@ -198,48 +199,10 @@ def few_samples(result: Result) -> Iterator[Note]:
 
 def too_few(figures: Figures, limits: Limits, prefix: str) -> Iterator[Note]:
     for name in limits.percentiles():
-        needed = _samples_needed(name)
+        needed = samples_needed(name)
         if 0 < figures.successes < needed:
             yield Note(
                 "few_samples",
                 f"{prefix}{figures.successes:,} samples are too few for a steady {name}, "
                 f"which needs {needed:,}; raise --duration",
-            )
-
-
-def compare(result: Result, baseline: Result, tolerance: float) -> Iterator[Check]:
-    """Checks against an earlier result of the same command."""
-    allowed = f"the tolerance is {show_share(tolerance)}"
-    if result.command != "check":
-        name = "capacity" if result.command == "find" else "achieved_rate"
-        now, before = getattr(result, name) or 0, getattr(baseline, name) or 0
-        only_a_floor = result.limited_by in ("generator", "max_rate")
-        yield Check(
-            "regression",
-            "rate against the baseline",
-            answer(now >= before * (1 - tolerance), only_a_floor),
-            f"{show_rate(now)} against the baseline's {show_rate(before)}; {allowed}",
-        )
-        return
-    pairs: list[tuple[str, Figures, Figures]] = [("", result, baseline)]
-    if len(result.routes) > 1:
-        old_routes = {route.name: route for route in baseline.routes}
-        pairs += [
-            (f"{r.name}: ", r, old_routes[r.name]) for r in result.routes if r.name in old_routes
-        ]
-    for prefix, new, old in pairs:
-        samples = min(new.successes, old.successes)
-        for name in PERCENTILES:
-            # The overall median is always compared, so that a baseline is never ignored.
-            if samples < (1 if (prefix, name) == ("", "p50") else _samples_needed(name)):
-                continue
-            (now, at_best), before = _percentile(new, name), getattr(old.latency_ms, name)
-            limit = max(before * (1 + tolerance), before + _NOISE_MS)
-            yield Check(
-                "regression",
-                f"{prefix}{name} against the baseline",
-                answer(now <= limit, at_best <= limit),
-                f"{prefix}{name} is {show_ms(now)} against the baseline's {show_ms(before)}; "
-                f"it fails if it is both {show_share(tolerance)} "
-                f"and {show_number(_NOISE_MS)} ms slower",
             )

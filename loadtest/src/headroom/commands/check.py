@@ -4,7 +4,7 @@ import itertools
 import platform
 from importlib.metadata import version
 
-from headroom.analysis import verdict
+from headroom.analysis import growth, unmeasured, verdict
 from headroom.analysis.capacity import overload
 from headroom.analysis.diagnosis.explain import explain
 from headroom.errors import CannotRun
@@ -13,8 +13,10 @@ from headroom.load.generator import LoadGenerator, Measurement
 from headroom.options.settings import Settings
 from headroom.options.units import show_rate
 from headroom.report.progress import Progress
-from headroom.result import Result
+from headroom.result import Check, Result
 from headroom.targets import services
+
+_SHORT_JOURNEY = 1.0  # seconds
 
 
 def check(settings: Settings, progress: Progress) -> Result:
@@ -22,7 +24,7 @@ def check(settings: Settings, progress: Progress) -> Result:
     service = services.identify(settings)
     with generator.start(settings, progress, rate) as load:
         load.profiles.follow(service.exec_commands())
-        result = load.end(measure(load, settings, rate, show_rate(rate)))
+        result = load.end(_steadily(load, settings, rate))
     service.describe(result)
     return result
 
@@ -38,28 +40,70 @@ def required_rate(settings: Settings) -> float:
     return settings.rate
 
 
+def _steadily(load: LoadGenerator, settings: Settings, rate: float) -> Result:
+    """With no warm-up it sends nothing first, unless the run shows that it should have."""
+    label = show_rate(rate)
+    if not settings.warmup:
+        run = send(load, settings, rate, label)
+        result = judged(run, load, settings)
+        is_long = run.ledger.journeys().longest > max(settings.duration / 10, _SHORT_JOURNEY)
+        lacks_tries = result.has_reason("task_not_run", "failed_its_only_try", "unsteady_mix")
+        is_over = result.verdict == "fail" or run.cut_short or not settings.locustfile
+        if is_over or not (is_long or lacks_tries):
+            return result
+        load.progress.say("that run did not have the locustfile's mix, so it is done again")
+    return measure(load, settings, rate, label)
+
+
 def measure(
     load: LoadGenerator, settings: Settings, rate: float, label: str, is_step: bool = False
 ) -> Result:
+    return judged(send(load, settings, rate, label, ramps=True), load, settings, is_step)
+
+
+def probe(load: LoadGenerator, settings: Settings, rate: float, label: str) -> Result:
+    """Only to see how the service is, so the mix need not be steady."""
+    result = judged(send(load, settings, rate, label), load, settings)
+    result.checks = [check for check in result.checks if not unmeasured.is_gap(check)]
+    verdict.conclude(result, [])
+    return result
+
+
+def send(
+    load: LoadGenerator, settings: Settings, rate: float, label: str, ramps: bool = False
+) -> Measurement:
     load.profiles.await_lines()
     warmup, duration = settings.warmup, settings.duration
     with load.progress.run(label, warmup, duration) as show, load.watched_by(show):
-        run = load.run(rate, warmup, duration)
+        return load.run(rate, warmup, duration, ramps=ramps)
+
+
+def judged(
+    run: Measurement, load: LoadGenerator, settings: Settings, is_step: bool = False
+) -> Result:
     result = unjudged(run, settings)
     result.warnings += load.profiles.stop_recording()
     result.warnings += verdict.few_samples(result)
     checks = [run.cut_short] if run.cut_short else []
     if not run.cut_short or (run.cut_short.code == "stopped" and result.requests):
-        checks += verdict.judge(result)
+        checks += [*verdict.judge(result), *growth.checks(run.profile, run.duration)]
     if run.ledger.exit_code:
         checks.append(verdict.exit_code(run.ledger.exit_code))
     verdict.conclude(result, checks)
     if is_step and result.verdict == "pass":
         verdict.conclude(result, overload.queue_growth(result))
-    if result.verdict == "pass":
-        result.warnings += verdict.hidden_failures(result)
     explain(result, run.profile, run.ledger.paths)
+    if result.verdict == "pass":
+        verdict.conclude(result, [*gaps(run, result), *unmeasured.of_mix(run.ledger, run.duration)])
     return result
+
+
+def gaps(run: Measurement, result: Result) -> list[Check]:
+    sees_inside = run.profile.counts_piles
+    return [
+        *unmeasured.of_tasks(run.ledger),
+        *unmeasured.of_replies(result, run.ledger, sees_inside),
+    ]
 
 
 def unjudged(run: Measurement, settings: Settings) -> Result:
@@ -79,6 +123,7 @@ def unjudged(run: Measurement, settings: Settings) -> Result:
         generator=ledger.generator(),
         conditions=_conditions(settings),
         warnings=list(ledger.notes),
+        unjudged=ledger.unjudged(),
         **ledger.total.figures(),
     )
 

@@ -3,23 +3,27 @@
 import contextlib
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 
-from headroom.analysis import templates, verdict
-from headroom.analysis.comparison import LEAST_PAIRS, Judgement, Turn, judge
+from msgspec import structs
+
+from headroom.analysis import templates, unmeasured, verdict
+from headroom.analysis.comparison.figures import LEAST_PAIRS
+from headroom.analysis.comparison.judge import Judgement, Turn, judge
 from headroom.analysis.diagnosis.explain import add_costs
-from headroom.commands.check import common_conditions, measure, required_rate, unjudged
+from headroom.commands.check import common_conditions, probe, required_rate
 from headroom.errors import CannotRun
 from headroom.load import generator
 from headroom.load.generator import LoadGenerator, Measurement, timestamp
 from headroom.options.settings import Settings
 from headroom.options.units import show_rate
 from headroom.report.progress import Progress
-from headroom.result import Check, Limits, Note, Result, Server, Service
+from headroom.result import Check, Figures, Limits, Note, Result, Route, Server, Service
 from headroom.targets import project
-from headroom.wire.tally import Counts, Ledger
+from headroom.wire.tally import Counts
 from headroom.wire.urls import masked_url
 
 _TURN = 1.0
@@ -45,12 +49,15 @@ class _Side:
     def warm_up(self, rate: float) -> Result:
         brief = replace(self.settings, warmup=_TURN, duration=max(self.settings.warmup, _TURN))
         with self._named():
-            return measure(self.load, brief, rate, f"{self.name}, {show_rate(rate)}")
+            return probe(self.load, brief, rate, f"{self.name}, {show_rate(rate)}")
 
     def take_turn(self, rate: float) -> Check | None:
-        """The turn's last lines come in while the other side has its turn."""
+        """The turn's last lines come in while the other side has its turn.
+
+        The same users take every turn, so that their journeys go on from one to the next.
+        """
         with self._named():
-            run = self.load.run(rate, 0, _TURN)
+            run = self.load.run(rate, 0, _TURN, ramps=True, keeps_users=True)
         if not run.cut_short:
             self.runs.append(run)
         return run.cut_short
@@ -60,7 +67,16 @@ class _Side:
             run.ledger.merge_routes(names)
             routes = [route for route in run.ledger.routes() if not route.own]
             add_costs(routes, run.profile, run.ledger.paths)
-            yield {route.name: route for route in routes}
+            latencies = {name: counts.latency for name, counts in run.ledger.by_route.items()}
+            memory = {usage.worker: usage.memory for usage in run.profile.usage}
+            is_whole = len(memory) == sum(s.workers for s in run.profile.statuses.values())
+            total = sum(memory.values()) if is_whole else None
+            yield Turn({route.name: route for route in routes}, latencies, total)
+
+    def end(self, result: Result) -> list[Check]:
+        """Lets the locustfile clean up, and gives what it held against this side."""
+        ended = self.load.end(structs.replace(result, checks=[]))
+        return [structs.replace(c, message=f"on {self.name}: {c.message}") for c in ended.checks]
 
 
 def _judge(base: _Side, new: _Side, count: int) -> Judgement:
@@ -89,8 +105,7 @@ def compare(urls: tuple[str, str], settings: Settings, progress: Progress) -> Re
         result = _summarise(base, new, rate, started_at, cut)
         # What is missing from a run that was cut short needs no other reason.
         result.warnings = warnings if cut else result.warnings + warnings + unread
-        for side in sides:  # so that the locustfile can clean up
-            side.load.end(unjudged(Measurement("", Ledger(0), rate), settings))
+        verdict.conclude(result, [check for side in sides for check in side.end(result)])
     return result
 
 
@@ -154,15 +169,30 @@ def _summarise(base: _Side, new: _Side, rate: float, started_at: str, cut: Check
     if name := os.environ.get(_BASE_NAME):
         result.conditions["base"] = name
         result.service = Service(project.name() or "service", project.commit())
-    checks, judged = found.checks, len(found.changes) - len(found.warnings)
-    if cut:
-        checks = [cut]
-    elif not checks and not judged:
+    checks = [cut] if cut else [*found.checks, *_beyond_the_routes(base, new, result)]
+    if not checks and all(
+        None in change.figures.get("p50_ms", (None,)) for change in found.changes
+    ):
         checks = [Check("no_requests", "routes", "inconclusive", "no route could be compared")]
     elif not checks:
-        has_costs = any(None not in change.figures["cpu_ms"] for change in found.changes)
-        what = "CPU, queries, blocking, latency or errors" if has_costs else "latency or errors"
+        what = "cost, latency, size or errors" if settings.metrics else "latency, size or errors"
         message = f"no route is worse in {what} than on {result.conditions['base']}"
         checks = [Check("regression", "routes", "pass", message)]
     verdict.conclude(result, checks)
     return result
+
+
+def _beyond_the_routes(base: _Side, new: _Side, result: Result) -> Iterator[Check]:
+    own: defaultdict[str, list[Route]] = defaultdict(list)
+    for route in (route for run in new.runs for route in run.ledger.routes() if route.own):
+        own[route.name].append(route)
+    for name, turns in own.items():
+        requests, failures = sum(r.requests for r in turns), sum(r.failures for r in turns)
+        if failures:
+            figures = Figures(requests=requests, failures=failures, latency_ms=None)
+            checks = verdict.against(figures, result.limits, f"{name}: ")
+            yield from (check for check in checks if check.verdict == "fail")
+    if new.runs:
+        yield from unmeasured.of_tasks(new.runs[-1].ledger)
+    blind = [side.name for side in (base, new) if not any(run.profile.usage for run in side.runs)]
+    yield from unmeasured.check("no_costs", blind if new.settings.metrics else ())

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from headroom.analysis import sizing, verdict
+from headroom.analysis import broken, unmeasured, verdict
 from headroom.analysis.capacity import evidence, overload, search
-from headroom.commands.check import measure
+from headroom.analysis.capacity.conclusion import summarise
+from headroom.commands.check import measure, probe
 from headroom.errors import CannotRun
 from headroom.load import generator
 from headroom.load.generator import LoadGenerator, Watcher
@@ -16,7 +17,7 @@ from headroom.options import units
 from headroom.options.settings import Settings
 from headroom.options.units import show_rate
 from headroom.report.progress import Progress
-from headroom.result import BrokenStep, Check, Note, Result, Step
+from headroom.result import Check, Result, Step
 from headroom.targets import services
 from headroom.wire.tally import Ledger
 
@@ -28,10 +29,8 @@ _TIME_TO_SETTLE = 3.0
 _SHORTEST_STEP = 4
 # A search has this many seconds, or else the time of this many steps if that is more.
 _BUDGET, _BUDGET_IN_STEPS = 275.0, 11.5
-# Further above the limit than this, something else may have given way too.
-_NEAR_THE_LIMIT = 1.5
-# They are no proof of overload, but a lower rate may end them too.
-_MAY_END_AT_A_LOWER_RATE = (408, 429, 502)
+# Gaps that one step may have by chance. No other rate would close any other gap.
+_PASSING_GAPS = ("unsteady_mix", "failed_its_only_try")
 
 
 def find(settings: Settings, progress: Progress) -> Result:
@@ -76,11 +75,12 @@ def find_capacity(
         with load.watched_by(_early_end(load, settings, rate, is_scouting)):
             run = try_rate(rate, label)
         runs.append(run)
+        deadline += load.ramp_time  # or long journeys would leave time for a few steps only
         if ending := _ending(run):
             break
         steps.append(overload.as_step(run))
-        why = f": {run.reasons[0].message}" if run.reasons else ""
-        load.progress.say(f"{label} {run.verdict}{why}")
+        why = "".join(f": {reason.message}" for reason in steps[-1].reasons[:1])
+        load.progress.say(f"{label} {steps[-1].verdict}{why}")
         if ending := _broken_route(runs):
             break
         if not _deserves_another_try(run, steps):
@@ -88,9 +88,9 @@ def find_capacity(
             rate = search.next_rate(
                 steps, first, lowest, highest, settings.precision, bool(guess), left
             )
-        if rate and run.verdict != "pass":
+        if rate and steps[-1].verdict != "pass":
             ending = _recover(load, settings, steps)
-    return _summarise(runs, steps, ending, settings, replicas)
+    return summarise(runs, steps, ending, settings, replicas)
 
 
 def _early_end(load: LoadGenerator, settings: Settings, rate: float, is_scouting: bool) -> Watcher:
@@ -115,6 +115,8 @@ def _ending(run: Result) -> Check | None:
     for check in run.checks:
         if check.code in (*verdict.CUT_SHORT, "stopped"):
             return check
+        if unmeasured.is_gap(check) and check.code not in _PASSING_GAPS:
+            return check
         if check.code == "route_missing" and not run.has_reason("generator", "errors"):
             return check
     return None
@@ -124,18 +126,17 @@ def _broken_route(runs: list[Result]) -> Check | None:
     """At a low enough rate, a step would pass only because it never chose that route."""
     if len(runs) < 2 or any(run.verdict != "fail" or not run.successes for run in runs):
         return None
-    before = {route.name for route, _ in verdict.broken_routes(runs[-2])}
-    for route, error in verdict.broken_routes(runs[-1]):
-        may_end = error.is_overload or error.status in _MAY_END_AT_A_LOWER_RATE
-        if route.name in before and not may_end:
-            return Check("route_fails", route.name, "fail", verdict.always_fails(route, error))
+    before = {route.name for route in broken.routes(runs[-2])}
+    for route in broken.routes(runs[-1]):
+        if route.name in before and route.fails_at_any_rate:
+            return Check("route_fails", route.name, "fail", str(route))
     return None
 
 
 def _deserves_another_try(run: Result, steps: list[Step]) -> bool:
     """One hiccup of a generator that has CPU to spare should not set the limit."""
     tries = evidence.tries(steps, run.offered_rate)
-    hiccup = run.verdict == "inconclusive" and not verdict.is_saturated(run)
+    hiccup = steps[-1].verdict == "inconclusive" and not verdict.is_saturated(run)
     return hiccup and tries == 1 and len(steps) < search.MAX_STEPS - 1
 
 
@@ -146,7 +147,7 @@ def _recover(load: LoadGenerator, settings: Settings, steps: list[Step]) -> Chec
     trickle = dataclasses.replace(settings, warmup=0.0, duration=max(1.0, 1 / rate), routes={})
     deadline = time.monotonic() + (_TIME_TO_RECOVER if held else _TIME_TO_SETTLE)
     while time.monotonic() < deadline:
-        run = measure(load, trickle, rate, "letting the server recover")
+        run = probe(load, trickle, rate, "letting the server recover")
         # Too few requests for the real limits: one slow route would always break those.
         quick = run.latency_ms and run.latency_ms.p50 <= settings.p99
         has_recovered = quick and run.failures <= run.requests / 5
@@ -159,89 +160,3 @@ def _recover(load: LoadGenerator, settings: Settings, steps: list[Step]) -> Chec
         f"{show_rate(steps[-1].offered_rate)}, so the search stopped"
     )
     return Check("no_recovery", "the server recovers", "inconclusive", message)
-
-
-def _summarise(
-    runs: list[Result], steps: list[Step], ending: Check | None, settings: Settings, replicas: int
-) -> Result:
-    """The figures are those of the last run at the capacity."""
-    found = search.bracket(steps)
-    at_capacity = [run for run in runs if run.offered_rate == found.low and run.verdict == "pass"]
-    result, broken = (at_capacity or runs)[-1], _broken_run(runs, found)
-    if broken:
-        result.diagnosis, result.server = broken.diagnosis, broken.server
-        if broken is not result:
-            result.broken_step = BrokenStep(broken.offered_rate or 0, broken.routes, broken.errors)
-    result.command, result.started_at, result.steps = "find", runs[0].started_at, steps
-    result.capacity, result.bracket = found.low, (found.low, found.high)
-    result.limited_by = search.limited_by(steps, settings.max_rate or units.MAX_RATE)
-    if ending:
-        result.checks = [ending]
-    elif found.low:
-        result.checks = [_limit(result, found, settings.precision), *result.checks]
-    verdict.conclude(result, [])
-    if found.passes == 1:
-        message = f"{show_rate(found.low)} passed once, but the search ended before a second run"
-        result.warnings.append(Note("unconfirmed", message))
-    for step in (steps[position] for position in evidence.excused(steps)):
-        why = "".join(f" ({reason.message})" for reason in step.reasons[:1])
-        message = f"{show_rate(step.offered_rate)} failed once{why}, and then passed"
-        cause = "a cold start" if step is steps[0] else "a pause or chance"
-        result.warnings.append(Note("failed_once", f"{message}; the likely cause is {cause}"))
-    if settings.target and found.low and not ending:
-        _size(result, found.low, settings.target, settings.utilisation, replicas)
-    return result
-
-
-def _broken_run(runs: list[Result], found: search.Bracket) -> Result | None:
-    """The failure nearest to the capacity, unless one just above it shows its cause better."""
-    failed = [run for run in reversed(runs) if run.diagnosis and run.verdict == "fail"]
-    failed = [run for run in failed if found.high and (run.offered_rate or 0) >= found.high]
-    failed.sort(key=lambda run: run.offered_rate or 0)
-    for run in failed:
-        is_near = (run.offered_rate or 0) <= (found.high or 0) * _NEAR_THE_LIMIT
-        if is_near and run.diagnosis and run.diagnosis.cause != "unknown":
-            return run
-    return next(iter(failed), None)
-
-
-def _size(result: Result, capacity: float, target: float, utilisation: float, count: int) -> None:
-    if result.has_reason("unsteady"):
-        message = "no fleet is sized and no values are written, since the steps disagree"
-        result.warnings.append(Note("not_sized", message))
-        return
-    each = capacity / count
-    result.sizing = sizing.size(each, target, utilisation)
-    sizing.add_limits(result.sizing, each, result.steps, result)
-    if count > 1:
-        shared = f"{show_rate(capacity)} / {count} replicas = {show_rate(each)} for one"
-        result.sizing.arithmetic.insert(0, shared)
-    if result.limited_by != "server" or result.has_reason("out_of_steps"):
-        message = "the capacity is only a lower bound, so fewer replicas may be enough"
-        result.warnings.append(Note("sized_from_floor", message))
-
-
-def _limit(result: Result, found: search.Bracket, precision: float) -> Check:
-    held = f"{show_rate(found.low)} held {'twice' if found.passes > 1 else 'once'}"
-    above = show_rate(found.high or 0)
-    if conflict := evidence.disagreement(result.steps):
-        return Check("unsteady", "capacity", "inconclusive", f"the steps disagree: {conflict}")
-    match result.limited_by:
-        case "server" if found.high == evidence.ceiling(result.steps):
-            message = f"{held}, and the server refuses all above {above} once a burst is used up"
-            return Check("capacity", "capacity", "pass", message)
-        case "server" if (found.high or 0) <= found.top * (1 + precision) * 1.05:
-            twice = evidence.tries(result.steps, found.high, "fail") > 1
-            failed = f"{above} failed {'twice' if twice else 'once'}"
-            return Check("capacity", "capacity", "pass", f"{held}, and {failed}")
-        case "server":
-            message = f"{held} and {above} failed, but the search ran out of steps between them"
-            return Check("out_of_steps", "capacity", "inconclusive", message)
-        case "max_rate":
-            return Check("capacity", "capacity", "pass", f"{held}, and --max-rate allows no more")
-        case "generator":
-            message = f"{held}, but the generator could not send {above} on time; add --processes"
-            return Check("generator", "capacity", "inconclusive", message)
-        case _:
-            message = f"{held}, and the steps ran out before a limit; start from a higher --rate"
-            return Check("out_of_steps", "capacity", "inconclusive", message)

@@ -1,7 +1,6 @@
 """Every change that is made to Locust's HTTP clients and task sets."""
 
 import functools
-import itertools
 import logging
 import os
 import socket
@@ -10,7 +9,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import gevent
 import gevent.socket
 import geventhttpclient.client
 import requests
@@ -21,18 +19,20 @@ from locust import FastHttpUser, TaskSet
 from locust.clients import HttpSession
 from locust.contrib import fasthttp
 from locust.contrib.fasthttp import FastHttpSession, FastRequest, LocustUserAgent
+from locust.user.task import DefaultTaskSet
+from requests.adapters import HTTPAdapter
 
 from headroom.engine.http import addresses, sizes, versions
 from headroom.engine.http.credentials import credentials, keeping_login, rebuilding, redirecting
 from headroom.engine.http.deadlines import deadlines
-from headroom.engine.pacing.run import OFF_THE_TIMETABLE, TICKET
+from headroom.engine.pacing.outcomes import OFF_THE_TIMETABLE, TICKET
 from headroom.engine.recorder import Slot
-from headroom.engine.users.pool import current_state
+from headroom.engine.streams import bodies
+from headroom.engine.users import tasks
+from headroom.engine.users.state import current_state
 from headroom.errors import CannotRun
 from headroom.load import machine
 from headroom.wire.messages import Job
-
-_tasks_done = itertools.count()
 
 
 def install(job: Job) -> None:
@@ -42,8 +42,11 @@ def install(job: Job) -> None:
         _wrap(session, "__init__", keeping_login)
     _wrap(FastRequest, "redirect", redirecting)
     _wrap(HttpSession, "rebuild_auth", rebuilding)
-    _wrap(TaskSet, "run", _with_unpaced_first_start)
-    _replace(TaskSet, "wait", _yield_now_and_then)
+    _wrap(TaskSet, "run", tasks.entering)
+    _replace(TaskSet, "wait", tasks.yield_now_and_then)
+    for task_set in (TaskSet, DefaultTaskSet):
+        _wrap(task_set, "get_next_task", tasks.choosing)
+        _wrap(task_set, "execute_task", tasks.executing)
 
     # A silent resend would hide the very drops that a run looks for.
     _replace(geventhttpclient.client, "IDEMPOTENT_METHODS", frozenset())
@@ -60,6 +63,10 @@ def install(job: Job) -> None:
     _wrap(HTTPResponse, "feed", sizes.feeding)
     _wrap(HTTPSocketResponse, "read", sizes.reading)
     _wrap(requests.Response, "content", sizes.content)
+    _wrap(HTTPSocketResponse, "__init__", bodies.of_fast_client)
+    # Locust forgets to copy this, so `content` raises in a with-block that has `stream=True`.
+    _replace(fasthttp.ResponseContextManager, "_is_stream_consumed", False)
+    _wrap(HTTPAdapter, "build_response", bodies.of_requests)
 
     if versions.are_known():
         # Only these releases have all that it imports.
@@ -91,7 +98,7 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
         if kwargs.get("stream") and isinstance(session, FastHttpSession):
             # Any further argument keeps it off the fast path, which would use up the body.
             kwargs.setdefault("max_redirects", None)
-        reply = None
+        reply, me = None, getcurrent()
         if state := current_state():
             name = kwargs.get("name") or (args and args[0]) or session.request_name or url
             state.reply = None  # thousands of users may be waiting, and replies may be large
@@ -101,52 +108,34 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
                 state.run.recorder.note_path(route, whole)
             if state.paced and not state.run.over:
                 ticket, slot = state.run.claim(state, route)
+                follow = functools.partial(state.run.outcomes.follow, state, ticket)
+                bodies.offers[me] = bool(kwargs.get("stream")), follow
             else:
                 ticket, slot = OFF_THE_TIMETABLE, Slot(0, route, answered=0)
+            slot.url = url
             if method == "HEAD" or kwargs.get("stream"):
                 slot.has_body = False
             context = kwargs.get("context")
             kwargs["context"] = {**context, TICKET: ticket} if context else {TICKET: ticket}
             state.pool.waiting_for_server += 1
-        deadlines[me := getcurrent()] = time.monotonic() + job.timeout
+        deadlines[me] = time.monotonic() + job.timeout
         try:
             reply = request(session, method, url, *args, **kwargs)
         except ContentDecodingError as error:
             # Locust fires no event for a corrupt body, though the fault is the server's.
             if state:
-                state.run.report(ticket, None, error)
+                state.run.outcomes.report(ticket, None, error)
             raise
         finally:
             deadlines.pop(me, None)
+            bodies.offers.pop(me, None)
             if state:
                 state.pool.waiting_for_server -= 1
                 # A listener that raises leaves no reply here, but ours has seen it.
-                state.run.answer(state, slot, slot.reply if reply is None else reply)
+                state.run.outcomes.answer(state, slot, slot.reply if reply is None else reply)
         return reply
 
     return paced
-
-
-def _yield_now_and_then(_: object) -> None:
-    """Stands in for wait_time. Only a task that never waits for anything needs even this."""
-    if next(_tasks_done) % 8 == 0:
-        gevent.sleep(0)
-
-
-def _with_unpaced_first_start(run: Callable[[Any], None]) -> Callable[[Any], None]:
-    """A task set's on_start is a login the first time. On re-entry it is part of the load.
-
-    Locust runs a user's own tasks in a task set too, so pacing begins after the user's on_start.
-    """
-
-    def wrapper(task_set: Any) -> None:
-        state = current_state()
-        if state and type(task_set) not in state.task_sets:
-            state.task_sets.add(type(task_set))
-            task_set.on_start = functools.partial(state.unpaced, task_set.on_start)
-        run(task_set)
-
-    return wrapper
 
 
 def _with_our_defaults(init: Callable[..., None], job: Job) -> Callable[..., None]:

@@ -16,7 +16,7 @@ from locust.exception import StopTest
 
 from headroom.analysis import verdict
 from headroom.engine import stderr
-from headroom.engine.users import locustfile, pool
+from headroom.engine.users import classes, locustfile
 from headroom.errors import CannotRun
 from headroom.result import Check
 from headroom.wire.messages import Halted, Job, Message
@@ -65,7 +65,7 @@ class Lifecycle:
         if self._started:
             environment.process_exit_code = self._exit_code_at_start
             return False
-        most = sum(pool.caps(environment, job))
+        most = classes.most_users(environment, job)
         if isinstance(runner, runners.MasterRunner):
             most *= len(job.workers)
         runner.target_user_count = environment.parsed_options.num_users = most

@@ -15,23 +15,36 @@ from locust.exception import CatchResponseError
 
 from headroom.engine.http import replies
 from headroom.engine.http.deadlines import NoAnswer
-from headroom.result import Error, ErrorKind, Note
+from headroom.result import Error, ErrorKind, Note, Resource
 from headroom.wire.histogram import bucket
 from headroom.wire.messages import Job
-from headroom.wire.tally import NOT_SENT, Tally
+from headroom.wire.tally import NOT_SENT, Tally, count_one
 from headroom.wire.text import Redactor, explanation
 from headroom.wire.urls import route_name
 
 _MOST_NAMES = 100
 _NAMES_CACHED = 4096
 _MOST_NOTES_OF_A_KIND = 5
-_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS)
+_OUT_OF: dict[int | None, Resource] = {
+    errno.EMFILE: "files",
+    errno.ENFILE: "files",
+    errno.EADDRNOTAVAIL: "ports",
+    errno.ENOBUFS: "buffers",
+}
+
+
+class TurnedAway(CatchResponseError):
+    """The request was redirected to a login page."""
 
 
 class Failure(NamedTuple):
     message: str
     kind: ErrorKind = "other"
     status: int | None = None
+
+
+# The route, the second, and the buckets of the latency as measured and at best.
+Success = tuple[str, int | None, int, int]
 
 
 @dataclass(slots=True)
@@ -44,8 +57,11 @@ class Slot:
     """Seconds from `due` to `answered` in which the generator was stalled."""
     reply: Any = None
     error: BaseException | None = None
-    """What the client, `--expect` or the locustfile holds against the reply."""
+    """What the client, a flag or the locustfile holds against the reply."""
     has_body: bool = True
+    is_followed: bool = False
+    is_vouched_for: bool = False
+    url: str = ""
 
     @property
     def status(self) -> int:
@@ -77,8 +93,12 @@ class Recorder:
         self._noted: dict[str, set[str]] = {}
         self._routes: set[str] = set()
         # Most successes fall in the same few buckets, so they are added up in one go.
-        self._successes: list[tuple[str, int, int, int]] = []
+        self._successes: list[Success] = []
+        self._sizes: dict[str, int] = {}
         self._failures: Counter[tuple[str, Failure]] = Counter()
+        self._unjudged_failures: Counter[tuple[str, Failure]] = Counter()
+        self.timeline_start = math.inf
+        self.ran_out_of: Resource | None = None
         self._details: dict[tuple[str, Failure], str] = {}  # what the first such reply said
         self._messages: set[str] = set()
         self.with_path: set[str] = set()
@@ -87,12 +107,19 @@ class Recorder:
         tally, self._tally = self._tally, Tally()
         for alike, count in Counter(self._successes).items():
             tally.add_successes(*alike, count)
-        for (route, failure), count in self._failures.items():
-            detail = self._details.get((route, failure), "")
-            tally.errors.append(Error(route, count=count, detail=detail, **failure._asdict()))
-        self._successes.clear()
-        self._failures.clear()
+        for route, size in self._sizes.items():
+            tally.routes[route].size = size
+        tally.errors = self._errors(self._failures)
+        tally.unjudged_errors = self._errors(self._unjudged_failures)
+        for taken in (self._successes, self._sizes, self._failures, self._unjudged_failures):
+            taken.clear()
         return tally
+
+    def _errors(self, failures: Counter[tuple[str, Failure]]) -> list[Error]:
+        return [
+            Error(route, count=count, detail=self._details.get((route, why), ""), **why._asdict())
+            for (route, why), count in failures.items()
+        ]
 
     def note(self, code: str, message: str, subject: str = "") -> None:
         """Once for each subject."""
@@ -108,16 +135,32 @@ class Recorder:
                 self._tally.paths[route] = urlsplit(url).path
 
     def own_event(self, name: str, ms: float, why: str | None) -> None:
-        route = self._route(self.name(name))
-        self._tally.own_event(route, ms, has_failed=why is not None)
+        route = self.route(self.name(name))
+        count_one(self._tally.own, route, ms, has_failed=why is not None)
         if why is not None:
             self._failures[route, self._bounded(Failure(self.redact(why)))] += 1
+
+    def unpaced(self, name: str, ms: float, reply: Any, error: BaseException | None) -> None:
+        route = self.route(self.name(name))
+        count_one(self._tally.unpaced, route, ms, has_failed=bool(error))
+        if error:
+            failure = self._failure(Slot(0, route, reply=reply), error)
+            self._unjudged_failures[route, self._bounded(failure)] += 1
+
+    def note_accepted(self, slot: Slot) -> None:
+        self._tally.accepted.add(self.route(slot.route))
+
+    def note_redirect(self, slot: Slot, page: str) -> None:
+        if slot.due >= 0:
+            pages = self._tally.redirected.setdefault(self.route(slot.route), {})
+            page = self._bounded(Failure(self.redact(page))).message
+            pages[page] = pages.get(page, 0) + 1
 
     def in_words(self, slot: Slot) -> str:
         detail = self._detail(slot)
         return self._failure(slot, slot.error).message + (f" ({detail})" if detail else "")
 
-    def succeed(self, slot: Slot, now: float) -> None:
+    def succeed(self, slot: Slot, now: float, size: int = 0) -> Success:
         took = now - slot.due
         best_case = took - slot.lost
         if slot.lost > took / 2 and slot.sent is not None:
@@ -125,16 +168,29 @@ class Recorder:
             best_case = min(best_case, now - slot.sent)
         key = bucket(took * 1000)
         best_key = key if best_case == took else bucket(best_case * 1000)
-        self._successes.append((self._route(slot.route), math.floor(slot.due), key, best_key))
+        route = self.route(slot.route)
+        self._successes.append(success := (route, self._second(slot.due), key, best_key))
+        if slot.due >= 0:
+            self._sizes[route] = self._sizes.get(route, 0) + size
+        return success
+
+    def take_back(self, success: Success) -> None:
+        """For a stream that began well."""
+        self._tally.add_successes(*success, -1)
+
+    def _second(self, due: float) -> int | None:
+        return math.floor(due) if due >= self.timeline_start else None
 
     def fail(self, slot: Slot, now: float, error: BaseException | None) -> None:
         """With neither an error nor a status, the run ended before the reply came."""
         cause = _root_cause(error) if error else None
         failure = self._failure(slot, error)
-        by_generator = getattr(cause, "errno", None) in _OUT_OF_RESOURCES or (
+        lacked = _OUT_OF.get(getattr(cause, "errno", None))
+        self.ran_out_of = self.ran_out_of or lacked
+        by_generator = bool(lacked) or (
             failure.kind == "no_answer" and slot.lost > (now - slot.due) / 2
         )
-        route, failure = self._route(slot.route), self._bounded(failure)
+        route, failure = self.route(slot.route), self._bounded(failure)
         self._count(route, slot.due, failure, by_generator, 1)
         if (route, failure) not in self._details:
             self._details[route, failure] = self._detail(slot)
@@ -144,9 +200,8 @@ class Recorder:
         self._count(NOT_SENT, due, Failure(f"never sent: {why}", "not_sent"), by_generator, count)
 
     def _count(self, route: str, due: float, why: Failure, by_generator: bool, count: int) -> None:
-        self._tally.fail(route, due, by_generator, count)
-        if due >= 0:
-            self._failures[route, why] += count
+        self._tally.fail(route, self._second(due), by_generator, count)
+        (self._failures if due >= 0 else self._unjudged_failures)[route, why] += count
 
     def _failure(self, slot: Slot, error: BaseException | None) -> Failure:
         is_marked = isinstance(error, CatchResponseError)
@@ -154,11 +209,11 @@ class Recorder:
         if slot.status >= 400:
             return Failure(own_words or f"HTTP {slot.status}", "status", slot.status)
         if own_words is not None:
-            return Failure(own_words)
+            return Failure(own_words, "login" if isinstance(error, TurnedAway) else "other")
         if error is None:
             return Failure("no answer by the end of the run", "no_answer")
         if isinstance(cause := _root_cause(error), NoAnswer):
-            return self._no_answer
+            return Failure(str(cause), "no_answer") if cause.args else self._no_answer
         text = getattr(cause, "strerror", None) or replies.quoted(
             re.sub(r" at 0x\w+", "", str(cause)), slot.reply
         )
@@ -179,7 +234,7 @@ class Recorder:
         self._messages.add(failure.message)
         return failure
 
-    def _route(self, name: str) -> str:
+    def route(self, name: str) -> str:
         if name in self._routes or len(self._routes) < _MOST_NAMES:
             self._routes.add(name)
             return name

@@ -75,7 +75,7 @@ class Worker:
             self._run.stop()
         if self._running is not None:
             self._running.join(timeout=3)
-        elif self._run:
+        if self._run:
             self._run.dismiss_users()
 
     def obey(self, line: bytes, stats: dict[str, Any] | None = None) -> None:
@@ -109,6 +109,10 @@ class Worker:
         if not self._url:
             self._set_up(job)
         credentials.headers = job.headers
+        if self._run and not self._run.over:  # the last run has kept its users
+            self._run.go_on_with(job)
+            self._send(messages.Ready(self._name, self._url))
+            return
         is_new_test = self._lifecycle.begin_run(job)
         if self._lifecycle.halted:
             return
@@ -118,6 +122,8 @@ class Worker:
         self._run, self._running = run, None
         self._listener.run, self._lifecycle.on_halt = run, run.stop
         run.prepare(self._announce_users if is_new_test else None)
+        if job.ramps:
+            run.ramp_up(lambda seconds: self._send(messages.Ramping(seconds)))
         self._lifecycle.raise_if_broken()
         self._send(messages.Ready(self._name, self._url))
 

@@ -78,6 +78,7 @@ class LoadGenerator:
         self._workers: list[str] = []
         self._master = processes.start()
         self._duration = 0.0
+        self.ramp_time = 0.0  # of the last run, as far as its journeys made it long
         self._tags = tags.chosen(settings)
         self._watchers: list[Watcher] = []
 
@@ -89,7 +90,10 @@ class LoadGenerator:
         lead_in: tuple[float, float] | None = None,
         keep_seconds: bool = False,
         headers: dict[str, str] | None = None,
+        ramps: bool = False,
+        keeps_users: bool = False,
     ) -> Measurement:
+        """See `messages.Job` for the last two."""
         self._duration = duration
         settings = self._settings
         url = masked_url(settings.address or "")
@@ -113,9 +117,21 @@ class LoadGenerator:
                 tags=self._tags,
                 arguments=list(settings.arguments),
                 routes_with_limits=list(settings.routes),
+                reject=settings.reject,
+                max_gap=settings.max_gap,
+                ramps=ramps and bool(self._locustfile),
+                keeps_users=keeps_users,
             )
             self._master.send(job)
-            ready = self._gather(messages.Ready, len(job.workers), settings.timeout + _TIME_TO_JOIN)
+            patience = settings.timeout + _TIME_TO_JOIN + 2 * messages.LONGEST_JOURNEY
+            asked, self._is_ramping = time.monotonic(), False
+            try:
+                ready = self._gather(messages.Ready, len(job.workers), patience)
+            except _CutShort as cut:
+                if job.ramps and cut.check.code == "stopped":
+                    self._follow(job, measurement)  # which only takes the workers' last reports
+                raise
+            self.ramp_time = time.monotonic() - asked if self._is_ramping else 0.0
             measurement.url = ready[0].url
             self._follow(job, measurement)
         except _CutShort as cut:
@@ -191,8 +207,15 @@ class LoadGenerator:
     def _gather(self, kind: type[M], count: int, patience: float) -> list[M]:
         deadline = time.monotonic() + patience
         gathered: list[M] = []
+        said: set[bool] = set()
         while len(gathered) < count:
-            gathered += [m for m in self._processes.receive() if isinstance(m, kind)]
+            for message in self._processes.receive():
+                if isinstance(message, kind):
+                    gathered.append(message)
+                elif isinstance(message, messages.Ramping) and bool(message.seconds) not in said:
+                    said.add(bool(message.seconds))
+                    self._is_ramping = True
+                    self.progress.say(_ramping(message.seconds))
             self._raise_if_cut_short()
             if time.monotonic() > deadline:
                 raise CannotRun(
@@ -244,6 +267,12 @@ class LoadGenerator:
             while last_heard and time.monotonic() < stopped + _TIME_TO_STOP:
                 take_reports()
             raise
+
+
+def _ramping(seconds: float | None) -> str:
+    if seconds:
+        return f"starting journeys for {seconds:.0f} s, until every step has its share of the load"
+    return f"waiting for each task to end once, for at most {messages.LONGEST_JOURNEY:g} s"
 
 
 def _host(worker: str) -> str:

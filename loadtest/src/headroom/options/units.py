@@ -12,6 +12,8 @@ _SECONDS = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hour", "hours"), 3600.0),
 }
+_SIZES = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10), ("B", 1))
+_TIMES = (("days", 86_400), ("hours", 3_600), ("minutes", 60), ("s", 1))
 
 
 def _tidy(text: str) -> str:
@@ -102,3 +104,13 @@ def show_range(least: int, most: int | None) -> str:
     if most is None:
         return f"{least} or more"
     return f"{least} to {most}" if most > least else f"still {most}"
+
+
+def show_bytes(size: float) -> str:
+    unit, factor = next(each for each in _SIZES if abs(size) >= each[1] or each[1] == 1)
+    return f"{show_number(size / factor)} {unit}"
+
+
+def show_time(seconds: float) -> str:
+    unit, factor = next(each for each in _TIMES if seconds >= 2 * each[1] or each[1] == 1)
+    return f"{seconds / factor:.0f} {unit}"

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from headroom.analysis.replica import SETTINGS, Pod, mebibytes
+from headroom.analysis.fleet.replica import SETTINGS, Pod, mebibytes
 from headroom.errors import CannotRun
 from headroom.result import Service
 from headroom.targets import project, tools

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from headroom.analysis.replica import Chart
+from headroom.analysis.fleet.replica import Chart
 from headroom.errors import CannotRun
 
 _VALUES = Path("k8s/values.yaml")
@@ -41,6 +41,7 @@ def chart() -> Chart:
             autoscaling.get("maxReplicas"),
             bool(autoscaling.get("enabled")),
             _other_connections(values),
+            ((values.get("resources") or {}).get("limits") or {}).get("memory"),
         )
     except (OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
         raise CannotRun(f"cannot read the chart's values in {_VALUES}: {error}") from None

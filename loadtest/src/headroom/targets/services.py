@@ -10,8 +10,10 @@ from urllib.parse import urlsplit
 import msgspec
 import psutil
 
-from headroom.analysis import replica
-from headroom.analysis.replica import Pod
+from headroom.analysis import growth
+from headroom.analysis.fleet import replica
+from headroom.analysis.fleet.replica import Pod
+from headroom.errors import CannotRun
 from headroom.options.settings import Settings
 from headroom.options.units import show_count
 from headroom.result import Note, Result, Service
@@ -44,6 +46,17 @@ class RemoteService:
         """Called often while load runs."""
 
     def describe(self, result: Result) -> None:
+        self._describe(result)
+        if growing := result.server and result.server.memory_growth:
+            limit = replica.bytes_in(str(self._memory_limit() or ""))
+            growing.limit = limit or growing.limit
+            whose = "the pod's limit" if limit else "its container's or machine's limit"
+            result.warnings.append(growth.memory_warning(growing, whose))
+
+    def _memory_limit(self) -> str | None:
+        return None
+
+    def _describe(self, result: Result) -> None:
         host = urlsplit(result.url).netloc.rpartition("@")[2]
         name = project.name() if self._is_project else None
         result.service = Service(f"{name} at {host}" if name else host)
@@ -90,7 +103,12 @@ class LocalService(RemoteService):
             )
             self._looked, self._cpu_time = now, cpu_time
 
-    def describe(self, result: Result) -> None:
+    def _memory_limit(self) -> str | None:
+        with contextlib.suppress(CannotRun):  # the run is over, and its result comes first
+            return project.chart().memory_limit
+        return None
+
+    def _describe(self, result: Result) -> None:
         started = self._started
         # A service that is not pinned takes what it likes, and its pod will need as much.
         cpus = started.pinned_to or max(math.ceil(started.cpus), math.ceil(self._cpus_used - 0.1))
@@ -121,7 +139,10 @@ class DeployedService(RemoteService):
     def exec_commands(self) -> dict[str, list[str]]:
         return exec_commands(self._target, self._target.replicas())
 
-    def describe(self, result: Result) -> None:
+    def _memory_limit(self) -> str | None:
+        return self.pod.resources.get("limits", {}).get("memory")
+
+    def _describe(self, result: Result) -> None:
         result.service = self.service
         if not result.sizing:
             return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from headroom.analysis.replica import Pod
+from headroom.analysis.fleet.replica import Pod
 from headroom.errors import CannotRun
 from headroom.options import interrupt
 from headroom.result import Service

@@ -20,7 +20,9 @@ class Histogram(Struct):
     counts: dict[int, int] = {}
 
     def add(self, bucket: int, count: int = 1) -> None:
-        self.counts[bucket] = self.counts.get(bucket, 0) + count
+        """A negative count takes samples back."""
+        if total := self.counts.pop(bucket, 0) + count:
+            self.counts[bucket] = total
 
     def merge(self, other: "Histogram") -> None:
         for key, count in other.counts.items():

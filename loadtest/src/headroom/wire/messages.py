@@ -9,6 +9,9 @@ from msgspec import Struct
 from headroom.result import Check
 from headroom.wire.tally import Tally
 
+# Seconds. A run waits for a journey this long at the most: once to learn it, and once to ramp up.
+LONGEST_JOURNEY = 120.0
+
 
 class Boot(Struct, tag=True):
     """The first line that a process reads. A "local" one is master and worker in one."""
@@ -49,13 +52,17 @@ class Job(Struct, tag=True):
     tags: list[Tags]
     arguments: list[str]
     routes_with_limits: list[str]
+    reject: str | None = None
+    max_gap: float | None = None
+    # Whether to bring the locustfile's journeys to their steady mix before the run.
+    ramps: bool = False
+    # For a series of turns: the users wait for the next run, which goes on with them.
+    keeps_users: bool = False
 
     def stretches(self) -> list[tuple[float, float, float]]:
         """Each is a rate, its start and its end."""
-        if not self.lead_in:
-            return [(self.rate, -self.warmup, self.duration)]
-        first, until = self.lead_in
-        return [(first, -self.warmup, until), (self.rate, until, self.duration)]
+        first, until = self.lead_in or (self.rate, 0.0)
+        return [(first, -self.warmup, 0), (first, 0, until), (self.rate, until, self.duration)]
 
 
 class Go(Struct, tag=True):
@@ -85,6 +92,12 @@ class Hello(Struct, tag=True):
 
 class Spawned(Struct, tag=True):
     worker: str
+
+
+class Ramping(Struct, tag=True):
+    """A worker is not ready yet, as its journeys take a while to reach their steady mix."""
+
+    seconds: float | None  # None while it is learning how long they are
 
 
 class Ready(Struct, tag=True):
@@ -128,7 +141,8 @@ class Heartbeat(Struct, tag=True):
 
 
 Order = Boot | Job | Go | Finish | Stop | End | Bundle
-Message = Order | Listening | Hello | Spawned | Ready | Report | Halted | Ended | Failed | Heartbeat
+Reply = Listening | Hello | Spawned | Ramping | Ready | Report | Halted | Ended | Failed | Heartbeat
+Message = Order | Reply
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 

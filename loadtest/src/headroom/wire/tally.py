@@ -1,13 +1,23 @@
 """Counts what happened to each request. Workers send tallies; a Ledger adds them up."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct, field, structs
 
-from headroom.result import Error, Figures, Generator, Latency, Note, Route, Second
+from headroom.result import (
+    Error,
+    Figures,
+    Generator,
+    Latency,
+    Note,
+    Route,
+    Second,
+    Stream,
+    Unjudged,
+)
 from headroom.wire.histogram import Histogram, bucket
 
 NOT_SENT = "(not sent)"
@@ -19,6 +29,9 @@ class Counts(Struct):
     best_case: Histogram = field(default_factory=Histogram)
     failures: int = 0
     generator_failures: int = 0
+    # Sums over a route's successes: of their sizes, and of the seconds in which they were due.
+    size: int = 0
+    seconds: int = 0
 
     def succeed(self, key: int, best_key: int, count: int) -> None:
         self.latency.add(key, count)
@@ -33,6 +46,8 @@ class Counts(Struct):
         self.best_case.merge(other.best_case)
         self.failures += other.failures
         self.generator_failures += other.generator_failures
+        self.size += other.size
+        self.seconds += other.seconds
 
     def figures(self) -> dict[str, Any]:
         """The fields of `result.Figures`."""
@@ -57,6 +72,21 @@ def _latency(histogram: Histogram) -> Latency | None:
     return Latency(p50, p95, p99, slowest, histogram.mean())
 
 
+class Streams(Struct):
+    """One route's event streams on one worker, in the run so far."""
+
+    longest_gap: float = 0.0
+    most_open: int = 0
+
+
+class Journeys(Struct):
+    """What one worker has seen of the locustfile's tasks, in all its runs."""
+
+    not_finished: set[str] = set()
+    too_long: set[str] = set()
+    longest: float = 0.0  # seconds, among those of several requests
+
+
 class Tally(Struct):
     """What one worker saw since its last report. Requests count under the time they were due."""
 
@@ -64,33 +94,69 @@ class Tally(Struct):
     seconds: dict[int, Counts] = {}
     errors: list[Error] = []
     notes: list[Note] = []
+    warmup: dict[str, Counts] = {}
+    unpaced: dict[str, Counts] = {}
+    unjudged_errors: list[Error] = []
+    accepted: set[str] = set()  # the routes that answered 202
+    redirected: dict[str, dict[str, int]] = {}  # how often each route led to each page
     # These describe the worker's run so far, not the last interval.
     generator: Generator = field(default_factory=Generator)
     answered_until: float = 0.0
     exit_code: int = 0
+    streams: dict[str, Streams] = {}
+    journeys: Journeys = field(default_factory=Journeys)
     own: dict[str, Counts] = {}  # the locustfile's own events
     # One path that each route asked for, by which the server's name for it is found.
     paths: dict[str, str] = {}
 
-    def add_successes(self, route: str, second: int, key: int, best_key: int, count: int) -> None:
-        _counts(self.seconds, second).succeed(key, best_key, count)
-        if second >= 0:
-            _counts(self.routes, route).succeed(key, best_key, count)
+    def add_successes(
+        self, route: str, second: int | None, key: int, best_key: int, count: int
+    ) -> None:
+        """With no second, they came before the timeline begins."""
+        if second is not None:
+            _counts(self.seconds, second).succeed(key, best_key, count)
+        is_judged = second is not None and second >= 0
+        counts = _counts(self.routes if is_judged else self.warmup, route)
+        counts.succeed(key, best_key, count)
+        counts.seconds += (second or 0) * count
 
-    def fail(self, route: str, due: float, by_generator: bool, count: int = 1) -> None:
-        _counts(self.seconds, math.floor(due)).fail(count, by_generator)
-        if due >= 0:
-            _counts(self.routes, route).fail(count, by_generator)
+    def fail(self, route: str, second: int | None, by_generator: bool, count: int = 1) -> None:
+        if second is not None:
+            _counts(self.seconds, second).fail(count, by_generator)
+        is_judged = second is not None and second >= 0
+        _counts(self.routes if is_judged else self.warmup, route).fail(count, by_generator)
 
-    def own_event(self, name: str, ms: float, has_failed: bool) -> None:
-        if has_failed:
-            _counts(self.own, name).fail(1, False)
-        else:
-            _counts(self.own, name).succeed(bucket(ms), bucket(ms), 1)
+
+def count_one(table: dict[str, Counts], name: str, ms: float, has_failed: bool) -> None:
+    """For what has no slot on the timetable."""
+    if has_failed:
+        _counts(table, name).fail(1, False)
+    else:
+        _counts(table, name).succeed(bucket(ms), bucket(ms), 1)
 
 
 def _counts(table: dict[Any, Counts], key: str | int) -> Counts:
     return table.get(key) or table.setdefault(key, Counts())
+
+
+def _merge(into: defaultdict[str, Counts], more: Mapping[str, Counts]) -> None:
+    for name, counts in more.items():
+        into[name].merge(counts)
+
+
+def _as_routes(table: Mapping[str, Counts], **more: Any) -> list[Route]:
+    routes = (Route(name=name, **counts.figures(), **more) for name, counts in table.items())
+    return sorted((r for r in routes if r.requests), key=lambda r: (-r.requests, r.name))
+
+
+class _Errors(dict[tuple[object, ...], Error]):
+    def add(self, errors: list[Error]) -> None:
+        for error in errors:
+            alike = error.route, error.message, error.kind, error.status
+            self.setdefault(alike, structs.replace(error, count=0)).count += error.count
+
+    def commonest_first(self) -> list[Error]:
+        return sorted(self.values(), key=lambda error: -error.count)
 
 
 class Ledger:
@@ -99,11 +165,15 @@ class Ledger:
     def __init__(self, timeout: float, keep_seconds: bool = False) -> None:
         # A slot may wait one timeout to be sent, one for its reply, and one in a with-block.
         self._open_for = math.inf if keep_seconds else math.ceil(3 * timeout) + 15
-        self._routes: defaultdict[str, Counts] = defaultdict(Counts)
+        self.by_route: defaultdict[str, Counts] = defaultdict(Counts)
         self._open_seconds: defaultdict[int, Counts] = defaultdict(Counts)
         self._closed_seconds: dict[int, Second] = {}
-        self._errors: dict[tuple[object, ...], Error] = {}
+        self._errors, self._unjudged_errors = _Errors(), _Errors()
         self._own: defaultdict[str, Counts] = defaultdict(Counts)
+        self._warmup: defaultdict[str, Counts] = defaultdict(Counts)
+        self._unpaced: defaultdict[str, Counts] = defaultdict(Counts)
+        self.accepted: set[str] = set()
+        self.redirected: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._workers: dict[str, Tally] = {}
         self.total = Counts()
         self.notes: list[Note] = []
@@ -113,14 +183,17 @@ class Ledger:
         self._workers[worker] = tally
         self.paths |= tally.paths
         self.notes += [note for note in tally.notes if note not in self.notes]
-        for route, counts in tally.routes.items():
-            self._routes[route].merge(counts)
+        for counts in tally.routes.values():
             self.total.merge(counts)
-        for name, counts in tally.own.items():
-            self._own[name].merge(counts)
-        for error in tally.errors:
-            alike = error.route, error.message, error.kind, error.status
-            self._errors.setdefault(alike, structs.replace(error, count=0)).count += error.count
+        _merge(self.by_route, tally.routes)
+        _merge(self._own, tally.own)
+        _merge(self._warmup, tally.warmup)
+        _merge(self._unpaced, tally.unpaced)
+        self._errors.add(tally.errors)
+        self._unjudged_errors.add(tally.unjudged_errors)
+        self.accepted |= tally.accepted
+        for route, pages in tally.redirected.items():
+            self.redirected[route].update(pages)
         for second, counts in tally.seconds.items():
             if second not in self._closed_seconds:
                 self._open_seconds[second].merge(counts)
@@ -148,17 +221,40 @@ class Ledger:
 
     def merge_routes(self, names: Mapping[str, str]) -> None:
         """Count each of these routes under its new name."""
-        for name in self._routes.keys() & names.keys():
-            counts = self._routes.pop(name)
-            self._routes[names[name]].merge(counts)
+        for name in self.by_route.keys() & names.keys():
+            counts = self.by_route.pop(name)
+            self.by_route[names[name]].merge(counts)
 
     def routes(self) -> list[Route]:
-        routes = [Route(name=name, **counts.figures()) for name, counts in self._routes.items()]
-        routes += (Route(name=name, own=True, **c.figures()) for name, c in self._own.items())
-        return sorted(routes, key=lambda route: (route.own, -route.requests, route.name))
+        routes = _as_routes(self.by_route)
+        for route in routes:
+            if route.successes:
+                route.reply_bytes = round(self.by_route[route.name].size / route.successes, 1)
+            each = [
+                t.streams[route.name] for t in self._workers.values() if route.name in t.streams
+            ]
+            if each:
+                gap_ms = round(max(one.longest_gap for one in each) * 1000, 1)
+                first_event_ms = route.latency_ms.p99 if route.latency_ms else None
+                route.stream = Stream(first_event_ms, gap_ms, sum(one.most_open for one in each))
+                route.reply_bytes = None  # a stream is counted before it has a size
+        return routes + _as_routes(self._own, own=True)
 
     def errors(self) -> list[Error]:
-        return sorted(self._errors.values(), key=lambda error: -error.count)
+        return self._errors.commonest_first()
+
+    def unjudged(self) -> Unjudged:
+        errors = self._unjudged_errors.commonest_first()
+        return Unjudged(_as_routes(self._warmup), _as_routes(self._unpaced), errors)
+
+    def journeys(self) -> Journeys:
+        """A task has been seen once any worker has seen it."""
+        each = [tally.journeys for tally in self._workers.values()] or [Journeys()]
+        return Journeys(
+            set.intersection(*(one.not_finished for one in each)),
+            set.union(*(one.too_long for one in each)),
+            max(one.longest for one in each),
+        )
 
     def timeline(self) -> list[Second]:
         recent = {second: counts.as_second(second) for second, counts in self._open_seconds.items()}
@@ -186,4 +282,5 @@ class Ledger:
             cpu_share=round(max((one.cpu_share for one in each), default=0.0), 3),
             stalled_share=round(max((one.stalled_share for one in each), default=0.0), 3),
             late_requests=sum(one.late_requests for one in each),
+            ran_out_of=next((one.ran_out_of for one in each if one.ran_out_of), None),
         )

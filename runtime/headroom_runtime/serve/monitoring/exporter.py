@@ -1,5 +1,6 @@
 """Serve /metrics from `serve` itself, so that it answers while the workers are swamped or dead."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from headroom_runtime.config.parsers import split_endpoint
 from headroom_runtime.rundir import RunDir
+from headroom_runtime.serve.monitoring.cpu_use import CpuUse
 from headroom_runtime.serve.monitoring.profiles import Profiles
 from headroom_runtime.telemetry.metrics import files as names
 
@@ -74,10 +76,16 @@ class ServiceCollector:
 
 def start_exporter(bind: str, collector: ServiceCollector, facts: Mapping[str, object]) -> None:
     """`facts` begin each of `serve`'s own lines in /profile."""
+    cpu_use, deaths = CpuUse(), collector.run.deaths
 
     def status() -> dict[str, object]:
-        errors, refused = dict(collector.proxy_errors), dict(collector.refused)
-        return {**facts, "proxy_errors": errors, "refused": refused}
+        return {
+            **facts,
+            "proxy_errors": dict(collector.proxy_errors),
+            "refused": dict(collector.refused),
+            "cpu_use": cpu_use.read(),
+            "deaths": Counter(deaths.read_text().splitlines() if deaths.exists() else ()),
+        }
 
     registry = CollectorRegistry()
     registry.register(collector)

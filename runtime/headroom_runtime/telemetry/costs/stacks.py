@@ -1,5 +1,6 @@
 """Read stacks, and say whose code each frame is."""
 
+import dis
 import gc
 import inspect
 import sys
@@ -7,7 +8,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from headroom_runtime.telemetry.costs.accounts import Stack
@@ -47,6 +48,18 @@ def awaiting(waiter: Any) -> Iterator[FrameType]:
 
 def frozen(frames: Iterable[FrameType]) -> Stack:
     return tuple([(frame.f_code, frame.f_lineno or 0) for frame in frames])
+
+
+@lru_cache(1024)
+def names_on_line(code: CodeType, offset: int) -> set[str]:
+    """What a line has used up to this instruction. It shows a call into C, which has no frame."""
+    done = [each for each in dis.get_instructions(code) if each.offset <= offset]
+    lines = [each.positions and each.positions.lineno for each in done]
+    on_line = [each for each, line in zip(done, lines, strict=True) if line == lines[-1]]
+    names = {
+        each.argrepr.removesuffix(" + NULL|self").removeprefix("NULL|self + ") for each in on_line
+    }
+    return names | {"__enter__" for each in on_line[-1:] if each.opname == "BEFORE_WITH"}
 
 
 @lru_cache(4096)

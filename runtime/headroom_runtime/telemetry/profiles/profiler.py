@@ -4,17 +4,20 @@ import json
 import math
 import os
 import socket
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from time import monotonic, process_time
-from typing import Any
+from types import CodeType
+from typing import Any, Protocol
 
 from headroom_runtime.plan import Plan
 from headroom_runtime.telemetry.costs import clocks, stacks
 from headroom_runtime.telemetry.costs.accounts import Account, Ledger
 from headroom_runtime.telemetry.costs.budget import BUSY
+from headroom_runtime.telemetry.profiles.background import Background
+from headroom_runtime.telemetry.profiles.backlog import Backlog
 from headroom_runtime.telemetry.profiles.sampler import Sampler
 from headroom_runtime.telemetry.unpatched import unpatched
 
@@ -23,16 +26,29 @@ CPU_BETWEEN_BUSY_LOOKS = 0.06
 SEND_EVERY = 0.5
 # The code that measures is no part of what it measures, so stacks leave its frames out.
 _MEASURING_CODE = f"{Path(__file__).parents[1]}/"
+NO_ROUTE = ""  # of what no request is waiting for
+
+
+class Work(Protocol):
+    """What a worker knows of all that runs in it."""
+
+    def runs_a_request(self) -> bool: ...
+
+    def put_off(self) -> Iterable[str | CodeType]: ...
 
 
 class Profiler:
-    def __init__(self, ledger: Ledger, askers: Path, plan: Plan, memory: Callable[[], int]) -> None:
+    def __init__(
+        self, ledger: Ledger, askers: Path, plan: Plan, memory: Callable[[], int], work: Work
+    ) -> None:
         """Make it on the loop's thread. Each asker listens on a socket in `askers`."""
         self.ledger, self.askers, self.memory = ledger, askers, memory
         self.cpus = plan.cpus_a_worker
         self.package = plan.app.partition(":")[0].partition(".")[0]
         self.worker_model = plan.worker_model or "asyncio"
         self.sampler: Sampler | None = None
+        self.work, self.backlog = work, Backlog(work.put_off, self.package)
+        self.piles: list[tuple[str, str, int]] = []
         self.lasting = ExitStack()
         self.starved = self.lasting.enter_context(clocks.following_this_thread())
         self._last_beat = self._adjusted = monotonic()
@@ -57,8 +73,11 @@ class Profiler:
         if not self._sockets():
             self.stop()
         elif not self.sampler:
-            self.sampler = Sampler(self.ledger, unpatched("_thread.get_ident")())
+            self.backlog.look_for_queues()
+            background = Background(self.package, self.work.runs_a_request, self.starved)
+            self.sampler = Sampler(self.ledger, unpatched("_thread.get_ident")(), background)
             unpatched("_thread.start_new_thread")(self._run, (self.sampler,))
+        self.piles = self.backlog.count() if self.sampler else []
         self.ledger.budget.adjust(share, used, is_asked=bool(self.sampler))
         return True
 
@@ -95,6 +114,8 @@ class Profiler:
                         "starved": starved - before[1],
                         "memory": self.memory(),
                         "costs": _costs(sampler),
+                        "collections": _taken(sampler.background.pauses),
+                        "piles": self.piles,
                     }
                     self._send(line | self._stacks(sampler))
                     sent = now
@@ -102,13 +123,15 @@ class Profiler:
     def _stacks(self, sampler: Sampler) -> dict[str, Any]:
         totals: defaultdict[Any, float] = defaultdict(float)
         names: dict[Account, str] = {}
-        for _ in range(len(sampler.samples)):
-            account, place, value = sample = sampler.samples.popleft()
+        for sample in _taken(sampler.samples):
+            account, place, value = sample
             name = names.get(account) or names.setdefault(account, " ".join(account.name()))
             if account.is_open and name.endswith(" unmatched"):  # it has yet to reach its route
                 sampler.samples.append(sample)
             else:
                 totals[name, place] += value * account.weight
+        for kind, detail, stack, value in _taken(sampler.background.samples):
+            totals[NO_ROUTE, (kind, detail, False, False, stack)] += value
         numbers: dict[tuple[str, int, str, str], int] = {}
         samples = []
         for (route, (kind, detail, in_transaction, in_thread, stack)), value in totals.items():
@@ -130,11 +153,15 @@ class Profiler:
                 asker.sendall(data)
 
 
+def _taken(items: deque[Any]) -> list[Any]:
+    """Another thread may be adding more."""
+    return [items.popleft() for _ in range(len(items))]
+
+
 def _costs(sampler: Sampler) -> list[tuple[str, Counter[str]]]:
     """Requests of like duration are summed, so that the slow ones can be read apart."""
     groups: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
-    for _ in range(len(sampler.closed)):
-        account = sampler.closed.popleft()
+    for account in _taken(sampler.closed):
         duration = round(2 * math.log2(max(account.spent["total"], 0.001)))
         group: Any = groups[" ".join(account.name()), duration]
         group["requests"] += account.weight

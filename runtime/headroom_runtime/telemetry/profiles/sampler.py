@@ -17,22 +17,24 @@ from types import FrameType
 
 from headroom_runtime.telemetry.costs import accounts, stacks
 from headroom_runtime.telemetry.costs.accounts import Account, Ledger, Listener, Runner, Stack
+from headroom_runtime.telemetry.profiles import waits
+from headroom_runtime.telemetry.profiles.background import Background
 
 CPU_INTERVAL = 0.015
 RUNNERS_AT_A_LOOK = 3
 # A thread that used less than this since it was last seen is taken to be waiting.
 LEAST_THREAD_CPU = 0.001
 
-# The kind, the query's verb, whether it holds a connection, whether a thread, and the stack.
+# The kind, its detail, whether it holds a connection, whether a thread, and the stack.
 Place = tuple[str, str, bool, bool, Stack]
 
 
 class Sampler(Listener, logging.Handler):
     """Make it and stop it on the loop's thread. Another thread calls `look`, and takes the rest."""
 
-    def __init__(self, ledger: Ledger, loop_thread: int) -> None:
+    def __init__(self, ledger: Ledger, loop_thread: int, background: Background) -> None:
         logging.Handler.__init__(self, logging.ERROR)
-        self.ledger = ledger
+        self.ledger, self.background = ledger, background
         self.loop_thread, self.random, self.cpu = loop_thread, Random(), time.thread_time()
         self.samples: deque[tuple[Account, Place, float]] = deque(maxlen=50_000)
         self.closed: deque[Account] = deque(maxlen=50_000)
@@ -49,24 +51,28 @@ class Sampler(Listener, logging.Handler):
         if self.has_timer:
             signal.setitimer(signal.ITIMER_PROF, 0)
         logging.getLogger().removeHandler(self)
+        self.background.stop()
         self.ledger.listener = Listener()
 
-    def _add(self, runner: Runner, kind: str, stack: Stack, value: float, verb: str = "") -> None:
+    def _add(self, runner: Runner, kind: str, stack: Stack, value: float, detail: str = "") -> None:
         account = runner.account
-        place = kind, verb, account.connections > 0, bool(runner.thread), stack
+        place = kind, detail, account.connections > 0, bool(runner.thread), stack
         self.samples.append((account, place, value))
 
     def on_timer(self, frame: FrameType | None) -> None:
-        before, self.cpu = self.cpu, time.thread_time()
+        before, self.cpu = self.cpu, time.thread_time() - self.background.collecting
+        used = max(self.cpu - before, 0)
         if runner := self.ledger.running:
             stack = _callers(runner) + stacks.frozen(stacks.through_greenlets(frame))
-            self._add(runner, "cpu", stack, self.cpu - before)
+            self._add(runner, "cpu", stack, used)
+        else:
+            self.background.on_timer(frame, used)
 
     def look(self, seconds: float) -> None:
         """`seconds` have gone by since the last look."""
-        if not self.ledger.open_accounts:
-            return
         frames = sys._current_frames()
+        self.background.look_at_loop(frames[self.loop_thread], seconds)
+        self.background.look_at_threads(frames)
         if running := self.ledger.running:
             stack = _callers(running) + stacks.frozen(stacks.ending_at(frames[self.loop_thread]))
             running.seen_running.append((stack, running.doing or "", seconds))
@@ -76,13 +82,14 @@ class Sampler(Listener, logging.Handler):
         waiting = [x for x in runners if x is not running and (x.doing or x not in parents)]
         chosen = self.random.sample(waiting, min(len(waiting), RUNNERS_AT_A_LOOK))
         for runner in chosen:
-            own = stacks.ending_at(frames.get(runner.thread)) if runner.thread else runner.frames()
+            thread = runner.thread
+            own = stacks.ending_at(frames.get(thread)) if thread else list(runner.frames())
             if (stack := stacks.frozen(own)) or runner.doing:
                 stack = _callers(runner) + stack
                 if not self._was_working(runner, stack):
                     value = seconds * len(waiting) / len(chosen)
-                    verb = runner.verb if runner.doing else ""
-                    self._add(runner, runner.doing or "other", stack, value, verb)
+                    detail = runner.verb if runner.doing == "query" else waits.what_for(runner, own)
+                    self._add(runner, runner.doing or "other", stack, value, detail)
 
     def _was_working(self, runner: Runner, stack: Stack) -> bool:
         """The timer's handler runs on the loop's thread alone, so this samples the others' CPU."""

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
+from types import CodeType
 from typing import Any
 
 from anyio.to_thread import current_default_thread_limiter
@@ -162,6 +163,12 @@ class AsgiServer(Server):
 
     def handler_on_the_loop(self) -> Handler | None:
         return jobs.handler_of(asyncio.current_task(self.loop))
+
+    def put_off(self) -> Iterator[str | CodeType]:
+        yield from super().put_off()
+        for task in asyncio.all_tasks() - self.tasks:
+            if jobs.handler_of(task) not in self.state.limits.running:
+                yield from filter(None, [getattr(task.get_coro(), "cr_code", None)])
 
     def socket_of(self, connection: Any) -> Any:
         return connection.transport.get_extra_info("socket")

@@ -7,7 +7,7 @@ from typing import Any
 
 from headroom_runtime.admission.pools import Pool
 from headroom_runtime.telemetry.libraries import Libraries
-from headroom_runtime.telemetry.profiles.profiler import Profiler
+from headroom_runtime.telemetry.profiles.profiler import Profiler, Work
 from headroom_runtime.worker.app.hazards.watch import HazardWatch
 from headroom_runtime.worker.health.recycling import Recycler
 from headroom_runtime.worker.health.reports import Reports, Stacks
@@ -20,7 +20,7 @@ LINGERING_AFTER = 1.0
 
 
 class Monitor:
-    def __init__(self, state: State, worker: Any, stacks: Stacks) -> None:
+    def __init__(self, state: State, worker: Any, stacks: Stacks, work: Work) -> None:
         self.state, self.reports, plan = state, Reports(state, stacks), state.plan
         is_first = worker.slot == 0  # one line in the log is enough
         self.flush_traces: Any = None
@@ -33,7 +33,8 @@ class Monitor:
         self.recycler = Recycler(worker.generation, worker.slot, *limits)
         self.profiler = None
         if plan.measures_costs:
-            self.profiler = Profiler(state.ledger, state.run.askers, plan, self.recycler.memory)
+            memory = self.recycler.memory
+            self.profiler = Profiler(state.ledger, state.run.askers, plan, memory, work)
 
     def _start_traces(self, is_first: bool) -> None:
         from headroom_runtime.telemetry.traces import calls, provider, requests

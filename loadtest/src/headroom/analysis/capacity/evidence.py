@@ -7,6 +7,8 @@ from headroom.result import Step
 
 # Near the capacity, one rate may well pass and fail by turns. Further apart than this, it may not.
 _AGREEMENT = 1.1
+# A short step may pass further above the capacity, but not this far.
+_AGREEMENT_OF_A_SHORT_STEP = 1.35
 _SAME_PLATEAU = 1.04
 
 
@@ -72,6 +74,11 @@ def disagreement(steps: Sequence[Step]) -> str | None:
     rate, passed = bound.offered_rate, [step for step in steps if step.verdict == "pass"]
     longest = max((step.duration_s for step in passed), default=0)
     best = max((step.offered_rate for step in passed if step.duration_s == longest), default=0)
+    # A burst's allowance, or a pile of work, may take longer to run out than a short step lasts.
+    takes_time = bound.overload == "refused" or any(r.code == "backlog" for r in bound.reasons)
+    briefly = max((step.offered_rate for step in passed), default=0)
+    if briefly > rate * _AGREEMENT_OF_A_SHORT_STEP and not takes_time:
+        best = briefly
     if best > rate * _AGREEMENT:
         return f"{show_rate(best)} passed, yet {show_rate(rate)} failed"
     if not bound.served_rate and tries(steps, rate, "pass"):

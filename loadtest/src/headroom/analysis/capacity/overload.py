@@ -4,7 +4,7 @@ import itertools
 import math
 from statistics import mean
 
-from headroom.analysis import verdict
+from headroom.analysis import unmeasured, verdict
 from headroom.result import Check, Limits, Result, Second, Step
 from headroom.wire.tally import Counts
 
@@ -21,6 +21,8 @@ def as_step(run: Result) -> Step:
     step = Step(
         **{name: getattr(run, name) for name in Step.__struct_fields__ if hasattr(run, name)}
     )
+    if all(check.verdict == "pass" or unmeasured.is_gap(check) for check in run.checks):
+        step.verdict, step.reasons = "pass", []  # the search's own verdict has the gaps
     if run.verdict != "fail" or not run.successes:
         return step
     seconds = [second for second in run.timeline if second.second + 1 <= run.duration_s]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from headroom.analysis.diagnosis.profile import Costs, Frame, Profile, Sample
+from headroom.analysis.diagnosis.profile import BACKGROUND, Costs, Frame, Profile, Sample
 
 K = TypeVar("K")
 
@@ -22,6 +22,7 @@ _FRAMEWORKS = (
     "uvicorn",
 )
 _SOCKETS = ("socket.py", "ssl.py", "_socketcommon.py", "_socket3.py", "asyncio/streams.py")
+_CLIENTS = ("httpx", "httpcore", "urllib3/", "aiohttp/", "redis/", "grpc/", "botocore/", "pymongo/")
 _SOCKET_DEPTH = 3  # the event loop's own frames may follow a socket's
 _REPEATED = 5  # a statement that runs this often in a request, from one place, is in a loop
 MOST = 0.5  # nothing else can then have as large a share
@@ -73,7 +74,8 @@ class Suspect:
 
 def _is_on_socket(sample: Sample) -> bool:
     is_in_socket = any(frame.file.endswith(_SOCKETS) for frame in sample.stack[-_SOCKET_DEPTH:])
-    return is_in_socket or "outbound" in (sample.kind, sample.detail)
+    is_in_client = any(frame.file.startswith(_CLIENTS) for frame in sample.stack)
+    return is_in_socket or is_in_client or "outbound" in (sample.kind, sample.detail)
 
 
 def largest(values: Mapping[K, float]) -> K:
@@ -82,6 +84,10 @@ def largest(values: Mapping[K, float]) -> K:
 
 def package(frame: Frame) -> str:
     return frame.file.partition("/")[0].removesuffix(".py")
+
+
+def is_framework(frame: Frame) -> bool:
+    return package(frame) in _FRAMEWORKS
 
 
 def responsible(stack: tuple[Frame, ...]) -> Frame | None:
@@ -96,7 +102,7 @@ def responsible(stack: tuple[Frame, ...]) -> Frame | None:
             return frame
         if frame.file.startswith(_DISPATCH) or frame.function == "wsgi_app":
             break
-        if frame.origin == "library" and package(frame) not in _FRAMEWORKS:
+        if frame.origin == "library" and not is_framework(frame):
             library = frame
     return library
 
@@ -119,6 +125,23 @@ def suspects(samples: Mapping[Sample, float]) -> list[Suspect]:
 def leading(samples: Mapping[Sample, float], least_share: float = 0.0) -> Suspect | None:
     first = next(iter(suspects(samples)), None)
     return first if first and first.value >= least_share * sum(samples.values()) else None
+
+
+def drop_what_counts_twice(profile: Profile) -> None:
+    """A job of a request that is not being measured looks like work outside any request."""
+    busy = profile.of("cpu", "blocked")
+    in_requests: defaultdict[object, float] = defaultdict(float)
+    for sample, value in busy.items():
+        for function in {(f.file, f.function) for f in sample.stack if sample.route != BACKGROUND}:
+            in_requests[function] += value
+    outside: defaultdict[object, list[Sample]] = defaultdict(list)
+    for sample in profile.of("cpu", "blocked", route=BACKGROUND):
+        first = next(((f.file, f.function) for f in sample.stack if f.origin == "own"), None)
+        outside[first].append(sample)
+    for outermost, samples in outside.items():
+        if in_requests[outermost] >= sum(busy[sample] for sample in samples) * STANDS_OUT:
+            for sample in samples:
+                del profile.samples[sample]
 
 
 def repeated_query(profile: Profile, route: str) -> tuple[Frame | None, float] | None:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from headroom.analysis import templates, verdict
+from headroom.analysis import broken, growth, templates
 from headroom.analysis.diagnosis import blame, findings, flames, symptoms
 from headroom.analysis.diagnosis.findings import Finding
 from headroom.analysis.diagnosis.profile import (
@@ -15,11 +15,12 @@ from headroom.analysis.diagnosis.profile import (
     Profile,
     WorkerUsage,
 )
-from headroom.analysis.diagnosis.rules import Rules
+from headroom.analysis.diagnosis.rules import decide
+from headroom.analysis.diagnosis.rules.facts import Facts
 from headroom.options.units import show_ms
-from headroom.result import PERCENTILES, Note, Result, Route, Server, Usage
+from headroom.result import PERCENTILES, Error, Note, Result, Route, Server, Usage
 
-_THE_SERVERS = (*PERCENTILES, "errors", "no_success", "falling_behind")
+_THE_SERVERS = (*PERCENTILES, "errors", "no_success", "route_fails", "falling_behind", "backlog")
 _LONG_STEP = 0.02  # seconds on the loop at a time; other requests' latency then shows it
 # A first request is often slow, so a habit takes this many requests and this share of them.
 _HABIT_COUNT, _HABIT_SHARE = 3, 0.1
@@ -31,7 +32,8 @@ def explain(result: Result, profile: Profile, paths: Mapping[str, str]) -> None:
     if versions := {status.runtime for status in profile.statuses.values()} - {""}:
         result.conditions["runtime"] = " and ".join(sorted(versions))
     if profile.usage:
-        result.server = _server(profile, result.duration_s)
+        blame.drop_what_counts_twice(profile)
+        result.server = _server(profile, result.duration_s, result.offered_rate or 1)
     if result.verdict == "pass":
         result.warnings += _early_warnings(profile)
     is_broken = any(c.verdict == "fail" and c.code in _THE_SERVERS for c in result.checks)
@@ -55,25 +57,47 @@ def add_costs(routes: list[Route], profile: Profile, paths: Mapping[str, str]) -
 
 def _cause(result: Result, profile: Profile, named: dict[str, str]) -> Finding:
     seen = symptoms.read(result, named)
+    if profile.deaths:
+        return findings.deaths(*profile.deaths.most_common(1)[0])
+    if found := _backlog(result, profile):
+        return found
     if not profile.usage or not (profile.groups or profile.samples):
         return symptoms.from_replies(result, seen)
-    error = symptoms.commonest_error(result) if result.has_reason("errors", "no_success") else None
-    is_broken = any(verdict.broken_routes(result)) or seen.is_quick
-    if not (error and is_broken and not result.failed_mostly(lambda each: each.is_overload)):
-        finding = Rules(profile, seen, result.duration_s).cause()
-        # Quick 503s that nginx did not make are the app's own.
-        is_own = seen.is_quick and not (profile.refused or profile.refused_for)
-        if not error or seen.hangs or (finding.cause != "unknown" and not is_own):
+    has_errors = result.has_reason("errors", "no_success", "route_fails")
+    error = symptoms.commonest_error(result) if has_errors else None
+    is_overloaded = result.failed_mostly(lambda each: each.is_overload)
+    always_fails = any(route.fails_at_any_rate for route in broken.routes(result))
+    if not error or is_overloaded or not (always_fails or seen.is_quick):
+        finding = decide.cause(Facts(profile, seen, result.duration_s))
+        # 503s that the service did not make for overload are the app's own.
+        is_shedding = is_overloaded and bool(profile.refused or profile.refused_for)
+        is_explained = finding.cause != "unknown" and not seen.is_quick
+        if not error or seen.hangs or is_shedding or is_explained:
             return finding
-        if finding.cause in ("db_pool", "db_query"):
+        if finding.cause in ("db_pool", "db_query", "own_pool"):
             return finding
-    assert error
+    return _errors(result, error, profile, named)
+
+
+def _backlog(result: Result, profile: Profile) -> Finding | None:
+    """A queue that requests wait for makes them slow too, and is then only a symptom."""
+    found = growth.backlog(profile, result.duration_s)
+    if not found or (found.pile.kind == "queue" and len(result.reasons) > 1):
+        return None
+    samples = profile.of("cpu", *WAITS, route=found.pile.name)
+    worker = blame.leading({s: v for s, v in samples.items() if s.kind != "thread"}, blame.MOST)
+    return findings.backlog(found.pile, str(found), worker.frame if worker else None)
+
+
+def _errors(result: Result, error: Error, profile: Profile, named: dict[str, str]) -> Finding:
     finding = symptoms.errors(result, error)
     route = named.get(finding.route or "")
     finding.route = route or finding.route
     if suspect := blame.leading(profile.of("exceptions", route=route), blame.MOST):
         finding.seen += f": {suspect.detail} was raised"
         finding.frame, finding.advice = suspect.frame, "the server's log has the traceback."
+        if suspect.detail == "MemoryError":
+            finding.cause, finding.advice = "memory", "take less memory there, or raise the limit."
     return finding
 
 
@@ -101,7 +125,7 @@ def _holds_the_loop(profile: Profile, route: str, costs: Costs) -> str:
     return f"{message}; every other request on that worker waits meanwhile"
 
 
-def _server(profile: Profile, duration: float) -> Server:
+def _server(profile: Profile, duration: float, rate: float) -> Server:
     seconds: defaultdict[int, dict[object, list[WorkerUsage]]] = defaultdict(dict)
     for usage in profile.usage:
         # A line that came late speaks for all the seconds since the one before it.
@@ -119,6 +143,8 @@ def _server(profile: Profile, duration: float) -> Server:
     return Server(
         sum(status.cpus for status in profile.statuses.values()),
         timeline,
-        flames.boxes(profile.of("cpu", "blocked")),
+        flames.boxes(profile.of("cpu", "blocked", "gc")),
         flames.boxes(profile.of(*WAITS)),
+        max_streams=next((status.max_streams for status in profile.statuses.values()), None),
+        memory_growth=growth.memory(profile, duration, rate) if duration else None,
     )

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from headroom.analysis.diagnosis.blame import MOST, Suspect, in_words
-from headroom.analysis.diagnosis.profile import Frame
-from headroom.options.units import show_ms
+from headroom.analysis.diagnosis.profile import BACKGROUND, Frame, Pile
+from headroom.options.units import show_bytes, show_ms
 from headroom.result import Cause, Diagnosis
 
-_LOCKING = ("UPDATE", "DELETE", "INSERT", "SELECT FOR UPDATE")
+_EXECUTORS = ("asyncio/threads.py", "concurrent/futures/")
 _READ_THE_REPORT = "read the flame graphs in the --html report."
 
 
@@ -50,9 +50,111 @@ def spread_cpu(route: str, share: float, used: float) -> Finding:
     return Finding("cpu", seen, advice, route if share >= MOST else None)
 
 
+def background_cpu(suspect: Suspect, share: float) -> Finding:
+    seen = f"a task or thread outside any request took {share:.0%} of the workers' CPU,"
+    advice = "run that work in a process of its own with `job`, or make it cheaper."
+    return Finding("cpu", seen, advice, None, suspect.frame)
+
+
+def nginx(bulk: tuple[str, float] | None, share: float, used: float) -> Finding:
+    seen = f"the instance used {used:.0%} of its CPU, and {share:.0%} of that went to nginx"
+    if not bulk:
+        return Finding("cpu", seen, "for more capacity, add CPUs or replicas.")
+    seen += f", which compresses and sends the {show_bytes(bulk[1])} replies of {bulk[0]}"
+    advice = (
+        "send less, as in pages, or have the route reply with a body that is compressed already."
+    )
+    return Finding("cpu", seen, advice, bulk[0])
+
+
+def children(suspect: Suspect | None, share: float, used: float) -> Finding:
+    seen = (
+        f"the instance used {used:.0%} of its CPU, and {share:.0%} of that went to child processes"
+    )
+    advice = "make that work cheaper or cache its result, or add CPUs or replicas."
+    if not suspect:
+        return Finding("cpu", seen, advice)
+    return Finding("cpu", f"{seen}, for {suspect.route}", advice, suspect.route, suspect.frame)
+
+
+def busy_machine(taken: float) -> str:
+    return f"the machine was busy: other work took {taken:.0%} of the service's CPU"
+
+
+def starved(taken: float) -> Finding:
+    advice = "stop the other work on those CPUs, or give the service its own, and run it again."
+    return Finding("starved", f"{busy_machine(taken)}, and the workers waited for it", advice)
+
+
+def collector(longest: float, share: float, caller: Frame | None) -> Finding:
+    seen = f"garbage collections stopped a worker for up to {show_ms(longest * 1000)} at a time, "
+    seen += f"and took {min(share, 1):.0%} of the workers' CPU"
+    if caller:
+        return Finding("gc", f"{seen}; gc.collect() is called", "remove that call.", None, caller)
+    advice = (
+        "keep fewer objects alive, or load them at start-up, or call gc.freeze() once they exist."
+    )
+    return Finding("gc", seen, advice)
+
+
+def deaths(how: str, count: int) -> Finding:
+    seen = f"workers died {count} time{'s' if count > 1 else ''} during the run, with {how}"
+    if how != "SIGKILL":
+        return Finding("errors", seen, "the server's log shows where each of them was.")
+    advice = "find what takes the memory; until then, set MAX_WORKER_MEMORY or raise the limit."
+    return Finding("memory", f"{seen}, as they do when memory runs out", advice)
+
+
+def restarts(count: int, share: float) -> Finding:
+    seen = (
+        f"{count} workers grew and were replaced, and starting new ones took {share:.0%} of the CPU"
+    )
+    return Finding("memory", seen, "find what keeps that memory, or raise MAX_WORKER_MEMORY.")
+
+
+def backlog(pile: Pile, growth: str, frame: Frame | None) -> Finding:
+    advice = "make that work quicker, or hand it to a job queue with workers of its own."
+    if pile.kind != "queue":
+        advice += " If it is only long, raise --warmup above its length."
+    route = pile.name if pile.kind == "handlers" else None
+    if pile.kind == "tasks":
+        file, line, function = pile.name.rsplit(":", 2)
+        frame = Frame(file, int(line), function, "own")
+    seen = f"work is put off faster than it gets done: {growth}{',' if frame else ''}"
+    return Finding("backlog", seen, advice, route, frame)
+
+
+def lock(suspect: Suspect, seconds: float) -> Finding:
+    seen = f"{_waited(suspect.route, seconds)} for a lock"
+    advice = (
+        "do the slow work outside that lock, or have a lock for each key; threads will not help."
+    )
+    return Finding("lock", seen, advice, suspect.route, suspect.frame)
+
+
+def own_pool(suspect: Suspect, seconds: float) -> Finding:
+    what = {"connection": "database pool", "outbound": "client's pool"}.get(suspect.kind, "pool")
+    seen = f"{_waited(suspect.route, seconds)} for a place in the app's own {what}"
+    advice = "give that pool more places. Each worker has its own, so more replicas help too."
+    if suspect.detail == "our_pool":
+        advice = (
+            "make a client with higher `limits=`. Each worker has its own, so replicas help too."
+        )
+    tail = "; what is behind that pool answered in time"
+    return Finding("own_pool", seen, advice, suspect.route, suspect.frame, tail)
+
+
 def blocked(suspect: Suspect, share: float, worker_model: str | None) -> Finding:
-    seen = f"the event loop was blocked {share:.0%} of the time, by {suspect.route}"
-    tail = f", {blocking_call(suspect)}"
+    seen, tail = (
+        f"the event loop was blocked {share:.0%} of the time, by ",
+        f", {blocking_call(suspect)}",
+    )
+    if suspect.route == BACKGROUND:
+        advice = "run that task in a process of its own with `job`, or on a real thread."
+        return Finding(
+            "blocked_loop", f"{seen}a task outside any request,", advice, None, suspect.frame, tail
+        )
+    seen += suspect.route
     advice = "move that call off the event loop, to a thread."
     if worker_model == "gevent":
         advice = "set WORKER_MODEL=threads, or use a library that gevent can patch."
@@ -72,8 +174,10 @@ def threads(holder: Suspect, share: float, worker_model: str | None) -> Finding:
     seen = f"slow requests spent {share:.0%} of their time waiting for a thread; "
     seen += f"the threads were held by {holder.route}"
     advice = "give the pool more threads, or shorten that wait."
-    if worker_model == "asyncio":
-        advice = "make that route `async def` with async calls, or give the pool more threads."
+    if holder.is_mostly(lambda sample: any(f.file.startswith(_EXECUTORS) for f in sample.stack)):
+        advice = "use an async call there, or run it on an executor with more threads."
+    elif worker_model == "asyncio":
+        advice = "raise APP_THREADS, or wait with an async call on the event loop."
     elif worker_model == "threads":
         advice = "raise APP_THREADS, or shorten that wait."
     tail = ", waiting on a socket" if holder.is_on_socket else ""
@@ -105,23 +209,34 @@ def repeated_query(route: str, frame: Frame | None, times: float, is_shared: boo
     return Finding("db_query", seen, advice, route, frame, is_shared=is_shared)
 
 
-def slow_query(route: str, suspect: Suspect, seconds: float, holder: Suspect | None) -> Finding:
-    verb = suspect.detail
+def slow_query(route: str, suspect: Suspect, seconds: float, is_shared: bool) -> Finding:
     seen = f"{_waited(route, seconds)} for the database"
     advice = "run EXPLAIN ANALYZE on that query: it may lack an index, or wait for a lock."
-    if verb in _LOCKING:
-        advice = "look for a row that every request locks, and keep its transactions short."
-        if holder and holder.frame:
-            advice = f"it probably waits for a lock: {holder.route} idles in a transaction"
-            advice += f"{in_words(holder.frame)}. End that transaction sooner."
-    tail = f", on its {verb} statement" if verb else ""
-    return Finding("db_query", seen, advice, route, suspect.frame, tail, is_shared=True)
+    tail = f", on its {suspect.detail} statement" if suspect.detail else ""
+    return Finding("db_query", seen, advice, route, suspect.frame, tail, is_shared)
 
 
-def downstream(route: str, suspect: Suspect, seconds: float) -> Finding:
+def locked_row(
+    route: str, suspect: Suspect, seconds: float, holder: Suspect | None, is_shared: bool
+) -> Finding:
+    finding = slow_query(route, suspect, seconds, is_shared)
+    finding.advice = "look for a row that every request locks, and keep its transactions short."
+    if holder and holder.frame:
+        finding.advice = f"it probably waits for a lock: {holder.route} idles in a transaction"
+        finding.advice += f"{in_words(holder.frame)}. End that transaction sooner."
+    return finding
+
+
+def every_query(seconds: float, is_shared: bool) -> Finding:
+    seen = f"every query is slow: even the quickest kind took {show_ms(seconds * 1000)}"
+    advice = "look at the database's own load, and at the network or pooler on the way to it."
+    return Finding("db_query", seen, advice, is_shared=is_shared)
+
+
+def downstream(route: str, suspect: Suspect, seconds: float, is_shared: bool) -> Finding:
     seen = f"{_waited(route, seconds)} for another service"
     advice = "speed up or cache that call, or make it outside the request."
-    return Finding("downstream", seen, advice, route, suspect.frame, is_shared=True)
+    return Finding("downstream", seen, advice, route, suspect.frame, is_shared=is_shared)
 
 
 def in_flight_limit(most: int, used: float, route: str | None) -> Finding:
@@ -156,8 +271,3 @@ def outside_the_workers() -> Finding:
 def pause() -> Finding:
     seen = "the cause is unknown; requests queued, but no route kept the workers busy for long"
     return Finding("unknown", seen, "look for pauses, or for other work on the machine.")
-
-
-def neighbours(used: float) -> Finding:
-    seen = f"the cause is unknown; the workers waited for a CPU, and got {used:.0%} of their quota"
-    return Finding("unknown", seen, "look for other work on the same CPUs.")

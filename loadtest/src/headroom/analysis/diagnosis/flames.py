@@ -3,16 +3,19 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from headroom.analysis.diagnosis.blame import package
-from headroom.analysis.diagnosis.profile import Sample
+from headroom.analysis.diagnosis.blame import is_framework, package
+from headroom.analysis.diagnosis.profile import Frame, Sample
 from headroom.result import Box
 
 _NARROWEST = 0.004
 _DEEPEST = 40
+_MOST_LIBRARIES = 2  # below the user's last function
 # They are under every request, and tell nothing.
 _SERVER = ("<frozen runpy>", "gunicorn/", "uvicorn/", "uvloop/", "asyncio/runners.py")
 _ENDS = {
     "blocked": "(blocking the loop)",
+    "lock": "(waiting for a lock)",
+    "pool": "(waiting for a pool)",
     "thread": "(waiting for a thread)",
     "connection": "(waiting for a connection)",
     "query": "(waiting for a query)",
@@ -20,20 +23,38 @@ _ENDS = {
 }
 
 Label = tuple[str, str, bool]
+_FRAMEWORK: Label = "(the framework)", "", False
 
 
 def _labels(sample: Sample) -> Iterator[Label]:
-    """Each of the user's functions has a box. A stretch inside one library has one."""
+    """Each of the user's functions has a box. What lies between two of them has at most one."""
     yield sample.route, "", False
+    if sample.kind == "gc":  # it starts at any line
+        yield "(garbage collection)", "", False
+        return
     frames = [f for f in sample.stack if f.origin != "runtime" and not f.file.startswith(_SERVER)]
-    for library, group in itertools.groupby(frames, lambda f: f.origin != "own" and package(f)):
-        stretch = list(group)
-        if library:
-            yield f"{library}: {stretch[0].function}", stretch[0].file, False
-        else:
-            yield from ((frame.function, frame.file, True) for frame in stretch)
-    if sample.kind in _ENDS:
-        yield _ENDS[sample.kind], "", False
+    runs = [list(run) for _, run in itertools.groupby(frames, lambda frame: frame.origin == "own")]
+    for run in runs:
+        if run[0].origin == "own":
+            yield from ((frame.function, frame.file, True) for frame in run)
+        elif run is runs[-1]:
+            yield from itertools.islice(_libraries(run), _MOST_LIBRARIES)
+        elif called := [
+            frame for frame in run if frame.origin == "library" and not is_framework(frame)
+        ]:
+            yield next(_libraries(called))
+    if end := _ENDS.get(sample.detail if sample.detail in ("lock", "pool") else sample.kind):
+        yield end, "", False
+
+
+def _libraries(frames: list[Frame]) -> Iterator[Label]:
+    """A box for each stretch inside one library. Python's own modules only join those up."""
+    named = [frame for frame in frames if frame.origin == "library"] or frames[:1]
+    for library, stretch in itertools.groupby(
+        named, lambda f: "" if is_framework(f) else package(f)
+    ):
+        first = next(stretch)
+        yield (f"{library}: {first.function}", first.file, False) if library else _FRAMEWORK
 
 
 def boxes(samples: Mapping[Sample, float]) -> list[Box]:

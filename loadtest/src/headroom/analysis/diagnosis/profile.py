@@ -10,6 +10,7 @@ from msgspec import Struct
 # Where a request's time can go. What is left of its "total" went on something else.
 SPENT_ON = ("queue", "cpu", "starved", "blocked", "thread", "connection", "query", "outbound")
 WAITS = ("thread", "connection", "query", "outbound", "other")
+BACKGROUND = "(outside requests)"  # in place of a route
 HALF_A_LINE = 0.25  # seconds; a worker sends two lines a second
 
 
@@ -23,10 +24,25 @@ class Frame(NamedTuple):
 class Sample(NamedTuple):
     route: str
     kind: str
-    detail: str  # a query's verb, an exception's class, or what a blocking call waited for
+    detail: str  # a query's verb, an exception's class, or what a call waited for
     in_transaction: bool
     in_thread: bool
     stack: tuple[Frame, ...]
+
+
+class Pile(NamedTuple):
+    """Work that has been put off."""
+
+    kind: str
+    name: str  # a route, a task's file:line:function, a thread's target, a queue's variable
+
+    def __str__(self) -> str:
+        if self.kind == "handlers":
+            return f"the background tasks of {self.name}"
+        if self.kind == "queue":
+            return f"the queue {self.name}" if self.name else "a queue in the workers"
+        function = self.name.rpartition(":")[2]
+        return f"the {self.kind} that run {function}()" if function else f"the app's {self.kind}"
 
 
 class ProfileLine(Struct):
@@ -41,6 +57,8 @@ class ProfileLine(Struct):
     frames: list[Frame] = []
     samples: list[tuple[str, str, str, bool, bool, float, list[int]]] = []
     worker_model: str | None = None  # "gevent", "threads" or "asyncio"
+    collections: list[float] = []  # the seconds of each long one
+    piles: list[tuple[str, str, int]] | None = None  # an older runtime does not count them
 
     runtime: str = ""  # its version
     cpus: float = 1.0
@@ -48,6 +66,10 @@ class ProfileLine(Struct):
     max_in_flight: int = 0
     proxy_errors: dict[str, int] = {}
     refused: dict[str, int] = {}
+    max_streams: int | None = None
+    memory_limit: int | None = None
+    cpu_use: dict[str, float] = {}  # seconds so far, by who used them
+    deaths: dict[str, int] = {}  # of workers so far, by their signal
 
 
 class Costs(defaultdict[str, float]):
@@ -84,6 +106,16 @@ class WorkerUsage(NamedTuple):
     cpu_allowed: float
     starved: float
     memory: int
+    collections: list[float]
+    piles: dict[Pile, int]
+
+
+class CpuUse(NamedTuple):
+    """One instance's seconds of CPU, between two of its lines."""
+
+    at: float
+    allowed: float
+    used: dict[str, float]
 
 
 class Profile:
@@ -98,6 +130,10 @@ class Profile:
         self.worker_model: str | None = None  # if the runtime is one that says
         self.refused = 0  # 503s that did not come from the app
         self.refused_for: Counter[str] = Counter()  # each reason that the service gave
+        self.deaths: Counter[str] = Counter()
+        self.cpu_use: list[CpuUse] = []
+        self.counts_piles = False
+        self._status_at: dict[str, float] = {}
 
     def add(self, source: str, line: ProfileLine, status: ProfileLine, at: float) -> None:
         """`status` is that instance's last. `at` is in seconds from the start of the measuring."""
@@ -105,19 +141,41 @@ class Profile:
         if line.worker is None:
             self.refused += line.proxy_errors.get("503", 0) - status.proxy_errors.get("503", 0)
             self.refused_for += Counter(line.refused) - Counter(status.refused)
+            self.deaths += Counter(line.deaths) - Counter(status.deaths)
+            used = {
+                who: max(so_far - status.cpu_use.get(who, 0), 0)
+                for who, so_far in line.cpu_use.items()
+            }
+            if source in self._status_at:
+                self.cpu_use.append(CpuUse(at, (at - self._status_at[source]) * line.cpus, used))
+            self._status_at[source] = at
             return
         self.worker_model = line.worker_model
+        self.counts_piles = line.piles is not None
+        piles = {Pile(kind, name): count for kind, name, count in line.piles or ()}
         allowed = line.seconds * min(status.cpus / status.workers, 1)  # one GIL for each
         worker = source, line.worker
         self.usage.append(
-            WorkerUsage(at, worker, line.seconds, line.cpu, allowed, line.starved, line.memory)
+            WorkerUsage(
+                at,
+                worker,
+                line.seconds,
+                line.cpu,
+                allowed,
+                line.starved,
+                line.memory,
+                line.collections,
+                piles,
+            )
         )
         for route, sums in line.costs:
             duration = max(sums["total"] / sums["requests"], 0.001)
             self.groups[route][round(2 * math.log2(duration))].add(sums)
         for route, kind, detail, in_transaction, in_thread, value, numbers in line.samples:
             stack = tuple(line.frames[number] for number in numbers)
-            self.samples[Sample(route, kind, detail, in_transaction, in_thread, stack)] += value
+            self.samples[
+                Sample(route or BACKGROUND, kind, detail, in_transaction, in_thread, stack)
+            ] += value
 
     def routes(self, slower_than: float = 0) -> dict[str, Costs]:
         """The costs of the requests that took at least so many seconds."""

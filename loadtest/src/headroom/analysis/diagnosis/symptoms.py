@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from headroom.analysis import verdict
+from headroom.analysis import broken, verdict
 from headroom.analysis.diagnosis.findings import Finding
 from headroom.options.units import show_ms
-from headroom.result import PERCENTILES, Error, Figures, Limits, Result
+from headroom.result import PERCENTILES, Error, Figures, Limits, Result, Route
 from headroom.wire.tally import NOT_SENT
 
 _SLOWEST_SHARE = 0.01  # the least that a limit on latency can be about
 _ONE_ROUTE = 0.9  # of the errors that are alike; a few others may have failed in its wake
+_LARGE_REPLY = 20_000  # bytes; nginx spends less on compressing a smaller one than on passing it on
 _ASK_THE_SERVER = "add --metrics with the service's metrics port, to see inside it."
 
 
@@ -23,11 +24,16 @@ class Symptoms:
     """The replies that came were in time."""
     hangs: bool
     failures: int
-    routes: list[str]
-    """The server's routes whose own limits broke, if no overall limit did."""
+    quick_routes: set[str]
+    """The server's routes whose replies are no part of the problem."""
+    served_share: float
+    bulk: tuple[str, float] | None
+    """The route that has most of the replies' bytes, and the size of one."""
+    generator_cpus: float
+    """What the generator used of CPUs that it shares with the service."""
 
 
-def _broken(figures: Figures, limits: Limits) -> list[tuple[float, float]]:
+def _exceeded(figures: Figures, limits: Limits) -> list[tuple[float, float]]:
     """Each latency limit that was broken, and the share of the requests that is above it."""
     return [
         (limit / 1000, 1 - PERCENTILES[name] / 100)
@@ -38,29 +44,55 @@ def _broken(figures: Figures, limits: Limits) -> list[tuple[float, float]]:
 
 def read(result: Result, templates: dict[str, str]) -> Symptoms:
     """`templates` has the server's name for each route."""
-    broken, routes = _broken(result, result.limits), []
-    for route, limits in verdict.routes_with_limits(result) if not broken else ():
-        for limit, share in _broken(route, limits):
-            broken.append((limit, share * route.requests / result.requests))
+    exceeded, routes = _exceeded(result, result.limits), []
+    for route, limits in verdict.routes_with_limits(result) if not exceeded else ():
+        for limit, share in _exceeded(route, limits):
+            exceeded.append((limit, share * route.requests / result.requests))
             routes.append(templates.get(route.name, route.name))
     # Of the signs of overload, only a 503 comes in time.
     is_silent = result.failed_mostly(lambda error: error.is_overload and error.status != 503)
-    is_quick = not (broken or is_silent or result.has_reason("falling_behind"))
+    is_quick = not (exceeded or is_silent or result.has_reason("falling_behind"))
     # With no limit on latency broken, the slower requests are still the ones to look at.
     usual = (result.latency_ms.p95 / 1000 if result.latency_ms else 0, _SLOWEST_SHARE)
-    slow, share = min(broken, default=usual)
+    slow, share = min(exceeded, default=usual)
     hangs = is_silent and result.has_reason("errors", "no_success")
-    return Symptoms(slow, share, is_quick, hangs, result.failures, routes)
+    served = [route for route in result.routes if route.name in templates]
+    troubled = routes or [templates[r.name] for r in served if r.failures or _slowest(r) >= slow]
+    quick_routes = set(templates.values()) - set(troubled)
+    served_share = max(result.achieved_rate / (result.offered_rate or 1), _SLOWEST_SHARE)
+    bulk, cpus = _bulk(served, templates), _shared_cpus(result)
+    return Symptoms(
+        slow, share, is_quick, hangs, result.failures, quick_routes, served_share, bulk, cpus
+    )
+
+
+def _slowest(route: Route) -> float:
+    return route.latency_ms.max / 1000 if route.latency_ms else 0.0
+
+
+def _bulk(routes: list[Route], templates: dict[str, str]) -> tuple[str, float] | None:
+    sizes = [route.successes * (route.reply_bytes or 0) for route in routes]
+    for route, size in zip(routes, sizes, strict=True):
+        if size > sum(sizes) / 2 and (route.reply_bytes or 0) >= _LARGE_REPLY:
+            return templates[route.name], route.reply_bytes or 0
+    return None
+
+
+def _shared_cpus(result: Result) -> float:
+    is_shared = any(warning.code == "shared_cpus" for warning in result.warnings)
+    generator = result.generator
+    return generator.cpu_share * generator.processes if generator and is_shared else 0.0
 
 
 def commonest_error(result: Result) -> Error | None:
     own = {route.name for route in result.routes if route.own}
-    return next((error for error in result.errors if error.route not in own), None)
+    errors = result.errors or [route.error for route in broken.routes(result)]
+    return next((error for error in errors if error.route not in own), None)
 
 
 def errors(result: Result, error: Error) -> Finding:
     alike = [e for e in result.errors if (e.message, e.status) == (error.message, error.status)]
-    count = sum(each.count for each in alike)
+    count = sum(each.count for each in alike) or error.count  # it may be of the warm-up
     route = error.route if error.count >= count * _ONE_ROUTE and error.route != NOT_SENT else None
     where = f"of {route}" if route else f"on {len(alike)} routes"
     if error.status == 429:

@@ -31,18 +31,27 @@ def refuse_stray_load(drill: DrillState) -> list[Note]:
 
     drill.progress.say("checking that the address leads to the replicas")
     at_first = count()
-    warnings = [Note("shares_unknown", _BLIND)] if at_first is None else []
     run = send()
-    if not run.ledger.total.latency.total or gauges.have_logged(target, drill.replicas, marker):
-        return warnings
+    if gauges.have_logged(target, drill.replicas, marker):
+        return [Note("shares_unknown", _BLIND)] if at_first is None else []
     if (idle_since := count()) is None:
-        return warnings
+        raise CannotRun(
+            f"cannot confirm that {run.url} leads to {target.name}: no replica logged those "
+            "requests, and their counters cannot be read; turn ACCESS_LOG on and let X-Request-ID "
+            "through, or set METRICS_BIND and allow exec in the replicas"
+        )
+    if not run.ledger.total.latency.total and idle_since == at_first:
+        why = "".join(f" ({error.message})" for error in run.ledger.errors()[:1])
+        raise CannotRun(
+            f"every request to {run.url} failed{why}, and none reached {target.name}; "
+            "give an address of that deployment"
+        )
     if idle_since != at_first:
         interrupt.pause(2)
         if count() == idle_since:
             answered = send().ledger.total.latency.total
             if (count() or 0) - idle_since >= max(answered, 1):
-                return warnings
+                return []
         raise CannotRun(
             f"{run.url} answers, but no replica of {target.name} logged those requests, and their "
             "counters show other traffic; give an address of that deployment, or if this is one, "

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from headroom.analysis.drills import replicas
-from headroom.analysis.replica import Chart, Pod
+from headroom.analysis.fleet.replica import Chart, Pod
 from headroom.commands.check import required_rate
 from headroom.commands.drill import address
 from headroom.commands.drill.kinds import autoscale, scale

@@ -6,9 +6,9 @@ from collections.abc import Callable, Generator, Iterator
 
 import msgspec
 
-from headroom.analysis import drills, verdict
+from headroom.analysis import drills, growth, verdict
 from headroom.analysis.diagnosis.explain import explain
-from headroom.commands.check import required_rate, unjudged
+from headroom.commands.check import gaps, required_rate, unjudged
 from headroom.commands.drill.state import DrillState
 from headroom.options.units import show_rate
 from headroom.result import Check, Phase, Result
@@ -110,7 +110,7 @@ class PhasedDrill(ABC):
         label = f"{drill.record.kind} at {show_rate(self.rate)}"
         with drill.progress.run(label, settings.warmup, 0) as show, drill.load.watched_by(watch):
             run = drill.load.run(
-                self.rate, settings.warmup, longest, self.lead_in, keep_seconds=True
+                self.rate, settings.warmup, longest, self.lead_in, keep_seconds=True, ramps=True
             )
         result = unjudged(run, settings)
         result.warnings += drill.load.profiles.stop_recording()
@@ -119,7 +119,9 @@ class PhasedDrill(ABC):
             drill.record.summary = "cut short"
             checks = [run.cut_short]
         else:
-            checks = self._checks(result)
+            checks = [*self._checks(result), *growth.checks(run.profile, run.duration)]
+            if all(check.verdict == "pass" for check in checks):
+                checks += [*verdict.broken_routes(result), *gaps(run, result)]
         drill.record.phases = list(self.phases(run.duration).values())
         for phase in drill.record.phases[:1]:
             result.warnings += verdict.too_few(phase, result.limits, f"{phase.name}: ")

@@ -18,10 +18,16 @@ class Clock:
     """
 
     def __init__(self, start: float) -> None:
-        self._origin = time.perf_counter() - start
+        self._origin = time.perf_counter()
+        self.set_to(start)
+
+    def set_to(self, start: float) -> float:
+        """Gives the seconds that this adds to every time."""
+        before, self._origin = self._origin, time.perf_counter() - start
         self._expected = start + TICK
         self.stalls = Stalls()
         self._last_stall_ended = start
+        return before - self._origin
 
     def now(self) -> float:
         return time.perf_counter() - self._origin

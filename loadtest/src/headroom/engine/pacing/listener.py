@@ -7,8 +7,9 @@ import locust
 from locust.exception import CatchResponseError
 
 from headroom.engine.http import replies
-from headroom.engine.pacing.run import TICKET, Run
-from headroom.engine.users.pool import current_state
+from headroom.engine.pacing.outcomes import OFF_THE_TIMETABLE, TICKET
+from headroom.engine.pacing.run import Run
+from headroom.engine.users.state import current_state
 
 
 class Listener:
@@ -33,7 +34,7 @@ class Listener:
         request_type: object = "",
         name: object = "",
         response_time: float | None = None,
-        response_length: object = None,
+        response_length: int | None = None,
         exception: Any = None,
         response: Any = None,
         context: Any = None,
@@ -42,7 +43,11 @@ class Listener:
         if exception:
             self._errors_heard += 1
         ticket = context.get(TICKET) if type(context) is dict else None
-        if self.run and ticket is not None and self.run.report(ticket, response, exception):
+        if self.run and ticket == OFF_THE_TIMETABLE:
+            route = f"{request_type} {name}"
+            self.run.report_unpaced(route, response_time or 0, response, exception)
+        elif self.run and ticket is not None:
+            self.run.outcomes.report(ticket, response, exception, response_length or 0)
             return
         # What a user sends off the timetable is not judged, unless the locustfile marks it.
         if ticket is None or isinstance(exception, CatchResponseError):

@@ -1,6 +1,5 @@
 """One run on one worker: users claim slots from a timetable, whatever the server does."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -12,24 +11,27 @@ from gevent.event import Event
 from gevent.pool import Group
 from locust import FastHttpUser, HttpUser, User
 from locust.env import Environment
-from locust.exception import CatchResponseError
 
-from headroom.engine.http import replies
 from headroom.engine.http.deadlines import deadlines
-from headroom.engine.pacing import timetable
 from headroom.engine.pacing.clock import TICK, Clock
+from headroom.engine.pacing.outcomes import Outcomes
 from headroom.engine.recorder import Recorder, Slot
-from headroom.engine.users import exceptions
-from headroom.engine.users.pool import Pool, UserState, caps, current_state, shares
+from headroom.engine.schedule import timetable
+from headroom.engine.schedule.pool import Pool
+from headroom.engine.schedule.ramp import Ramp
+from headroom.engine.schedule.survey import Journey
+from headroom.engine.users import classes, exceptions, tasks
+from headroom.engine.users.state import UserState, current_state
 from headroom.errors import CannotRun
 from headroom.result import Generator, Note
-from headroom.wire.messages import Job
-from headroom.wire.tally import Tally
+from headroom.wire.messages import LONGEST_JOURNEY, Job
+from headroom.wire.tally import Journeys, Tally
 
-TICKET = "headroom_ticket"
-OFF_THE_TIMETABLE = -1
 _REPORT_INTERVAL = 0.25
 _TIME_FOR_ON_STOP = 2.0
+_LONG_BEFORE = -1e6  # the clock until the timetable begins
+_ASK_AGAIN = 0.05
+_WORTH_SAYING = 3.0  # seconds of ramping
 
 
 class Run:
@@ -37,28 +39,31 @@ class Run:
         self.recorder = Recorder(job, notes)
         self.over = self.closed = False
         self._environment: Any = environment
-        self._job = job
-        self._pools = list(_pools(environment, job, index))
-        self._clock = Clock(-job.warmup)
-        self._open: dict[int, Slot] = {}
-        self._tickets = itertools.count()
+        self._job, self._index = job, index
+        self._pools = classes.pools(environment, job)
+        self._clock = Clock(_LONG_BEFORE)
+        self.now = self._clock.now
+        self.outcomes = Outcomes(job, self._clock, self.recorder)
+        self._ramp: Ramp | None = None
         self._users = Group()
+        self._states: set[UserState] = set()
         self._started, self._stopped = Event(), Event()
+        self._grower = gevent.Greenlet()
         self._problem: str | None = None
         self._server_was_asked = False
         self._most_users = 0
         self._lost = 0.0
         self._late = 0
-        self._expected = job.expect.encode() if job.expect else None
         self._too_late = max(0.1, 0.02 * job.duration)
 
     @property
     def is_warming_up(self) -> bool:
-        return self._clock.now() < 0
+        return self.now() < 0
 
     def prepare(self, on_spawned: Callable[[], None] | None) -> None:
         """Starts the first users and lets them log in."""
         for pool in self._pools:
+            pool.survey.shuffle()
             self._add_users(pool, pool.first_users())
         gevent.sleep(TICK)
         if on_spawned:
@@ -67,8 +72,46 @@ class Run:
         while any(pool.starting for pool in self._pools) and time.monotonic() < deadline:
             if self._stopped.wait(TICK):
                 break
-        if self._problem:
-            raise CannotRun(self._problem)
+        self._raise_problem()
+
+    def ramp_up(self, say: Callable[[float | None], None]) -> None:
+        """Returns once the mix is steady. The load then stays so until the timetable begins."""
+        ramp = self._ramp = Ramp(self._pools, began := self.now(), self._job.timeout)
+        self._grower = gevent.spawn(self._grow)
+        has_said = False
+        while ramp.is_surveying and not self._stopped.wait(_ASK_AGAIN):
+            self.outcomes.settle(before=self.now() - self._job.timeout)
+            self._give_up_on_endless_journeys()
+            ramp.advance(self.now())
+            if not has_said and self.now() > began + _WORTH_SAYING:
+                has_said = True
+                say(None)
+        if _WORTH_SAYING < ramp.ends_at - self.now() < math.inf:
+            say(ramp.ends_at - self.now())
+        while (left := ramp.ends_at - self.now()) > 0:
+            if self._stopped.wait(min(left, _REPORT_INTERVAL)):
+                break
+            self.outcomes.settle(before=self.now() - self._job.timeout)
+        self._raise_problem()
+
+    def _give_up_on_endless_journeys(self) -> None:
+        for followed in self.outcomes.followed.values():
+            state, slot = followed.state, followed.slot
+            # A GET may be a subscription. The answer to anything else is expected to end.
+            patience = self._job.timeout if slot.route.startswith("GET ") else LONGEST_JOURNEY / 2
+            is_open = followed.may_hang_up and not followed.download.has_ended
+            if is_open and self.now() - slot.due > patience:
+                state.pool.survey.finish_task(state.task)
+                state.pool.survey.end(state.journey, state.journey.began)
+        for state in self._states:
+            if tasks.seconds_asleep(state) > LONGEST_JOURNEY:
+                state.pool.survey.give_up(state.task)
+
+    def go_on_with(self, job: Job) -> None:
+        """Another turn, for the users of the last one."""
+        self._job = self.outcomes.context.job = job
+        self.recorder.take()  # what happened in between
+        self._lost, self._late = 0.0, 0
 
     def stop(self) -> None:
         self._stopped.set()
@@ -80,10 +123,8 @@ class Run:
             pool.end_at(at)
 
     def play(self, report: Callable[[Tally, bool], None]) -> None:
-        job = self._job
-        self._clock = clock = Clock(-job.warmup)
-        self._started.set()
-        grower = gevent.spawn(self._grow)
+        job, clock = self._job, self._clock
+        self._begin_timetable()
         last, cpu_at_start = -job.warmup, time.process_time()
         cpu_share = 0.0
         while not self._stopped.wait(_REPORT_INTERVAL):
@@ -100,87 +141,78 @@ class Run:
             report(self._tally(cpu_share, last), False)
         if not self._stopped.is_set():
             self._close_timetable()
-        grower.kill()
-        self.dismiss_users()
-        if self._problem:
-            raise CannotRun(self._problem)
+        self._grower.kill()
+        if self._stopped.is_set() or not job.keeps_users:
+            self.dismiss_users()
+        self._raise_problem()
         report(self._tally(cpu_share, last), True)
+
+    def _begin_timetable(self) -> None:
+        self._grower.kill()
+        shift = self._clock.set_to(-self._job.warmup)
+        self.outcomes.shift(shift)
+        for state in self._states:
+            state.journey.began += shift
+        self.recorder.timeline_start = -self._job.warmup
+        for position, pool in enumerate(self._pools):
+            pool.follow(self._slots(pool, position))
+        self._ramp = None
+        started, self._started = self._started, Event()
+        started.set()
+        self._grower = gevent.spawn(self._grow)
+
+    def _slots(self, pool: Pool, position: int) -> Iterator[float]:
+        job, index = self._job, self._index
+        phase = (index + position / len(self._pools)) / len(job.workers)
+        for stretch, (whole_rate, start, end) in enumerate(job.stretches()):
+            rate = pool.rate * whole_rate / job.rate
+            if job.arrivals == "poisson":
+                seed = f"{job.seed}/{index}/{position}/{stretch}"
+                yield from timetable.poisson(rate, start, end, seed, phase)
+            else:
+                yield from timetable.even(rate, start, end, phase)
 
     def claim(self, state: UserState, route: str) -> tuple[int, Slot]:
         """Returns when the user's next request is due."""
-        if not state.has_begun or not self._started.is_set():
+        if not state.has_begun:
             state.has_begun = self._server_was_asked = True
             state.finish_starting()
-            self._started.wait()
-        if (due := state.pool.claim()) == math.inf:
-            Event().wait()  # the timetable is used up: rest until dismissed
-        ticket = next(self._tickets)
-        slot = self._open[ticket] = Slot(due, route)
-        if (now := self._clock.now()) < due:
-            gevent.sleep(due - now)
-            now = self._clock.now()
+        journey, clock = state.journey, self._clock
+        so_far = clock.now() - journey.began
+        slot = Slot(self._next_turn(state), route)
+        ticket = self.outcomes.open(slot)
+        if (now := clock.now()) < slot.due:
+            gevent.sleep(slot.due - now)
+            now = clock.now()
         slot.sent = now
-        if slot.sent - due > self._too_late and due >= 0:
-            self._late += self._clock.lost(due, slot.sent) > self._too_late
+        if now - slot.due > self._too_late and slot.due >= 0:
+            self._late += clock.lost(slot.due, now) > self._too_late
+        state.count_request(so_far, now)
         return ticket, slot
 
-    def stamp(self, slot: Slot) -> float:
-        """Stops the slot's clock: what a with-block then does is not the server's time."""
-        if slot.answered is None:
-            slot.answered = self._clock.now()
-            slot.lost = self._clock.lost(slot.due, slot.answered)
-        return slot.answered
+    def _next_turn(self, state: UserState) -> float:
+        while True:
+            if ramp := self._ramp:
+                state.journey.task = state.journey.task if state.journey.requests else state.task
+                due = ramp.turn(state.pool, state.journey, now := self.now())
+                has_begun = self._started.wait(_ASK_AGAIN if due is None else max(due - now, 0))
+                if due is not None and not has_begun:
+                    return self.now()
+            elif (due := state.pool.claim()) < math.inf:
+                return due
+            else:  # it has not begun, or it is used up
+                self._started.wait(_ASK_AGAIN if self.now() < _LONG_BEFORE / 2 else None)
 
-    def answer(self, state: UserState, slot: Slot, reply: Any) -> None:
-        """The client has returned. A with-block has yet to report the reply."""
-        self.stamp(slot)
-        slot.reply = state.reply = reply
-        state.has_excuse, state.redirect = False, None
-        if reply is None and not slot.error:
-            return  # the call itself raised, as it does when it is given a wrong argument
-        status = slot.status
-        if slot.error or not 0 < status < 400:
-            if not slot.error and not status:
-                slot.error = replies.error_of(reply)
-            state.note_failure(slot)
-        elif ended_at := replies.redirected_to(reply):
-            state.redirect = f"{slot.route} was redirected to {ended_at}"
-            if state.paced:
-                message = f"{state.redirect}, so that page's reply was judged instead"
-                self.recorder.note("redirect", message, slot.route)
-        elif status in (301, 302, 303, 307, 308) and state.paced:
-            message = f"{slot.route} answers {status}, so a redirect is all that was measured"
-            self.recorder.note("redirect", message, slot.route)
+    def report_unpaced(self, name: str, ms: float, reply: Any, error: BaseException | None) -> None:
+        self.recorder.unpaced(name, ms, reply, error)
+        if error and not self.over:
+            why = self.recorder.in_words(Slot(0, "", reply=reply, error=error))
+            self.recorder.note("on_start_failed", f"a request in on_start failed: {why}")
+            self._server_was_asked = True
 
-    def report(self, ticket: int, reply: Any, error: BaseException | None) -> bool:
-        """Takes a `request` event, and says whether the request had a slot."""
-        slot = self._open.pop(ticket, None)
-        if not slot:
-            if error and ticket == OFF_THE_TIMETABLE and not self.over:
-                why = self.recorder.in_words(Slot(0, "", reply=reply, error=error))
-                self.recorder.note("on_start_failed", f"a request in on_start failed: {why}")
-                self._server_was_asked = True
-            return ticket != OFF_THE_TIMETABLE
-        slot.reply = reply
-        if slot.answered is not None and (state := current_state()):
-            # The locustfile's own judgement has come.
-            if error:
-                state.note_failure(slot)
-            elif state.failed_slot is slot:
-                state.failed_slot = None
-        self._record(slot, error)
-        return True
-
-    def _record(self, slot: Slot, error: BaseException | None) -> None:
-        now = self.stamp(slot)
-        expected = self._expected if slot.has_body and not error else None
-        if expected and replies.lacks(slot.reply, expected):
-            error = CatchResponseError(f'the body does not contain "{self._job.expect}"')
-        slot.error = error
-        if error:
-            self.recorder.fail(slot, now, error)
-        else:
-            self.recorder.succeed(slot, now)
+    def _raise_problem(self) -> None:
+        if self._problem:
+            raise CannotRun(self._problem)
 
     def user_raised(self, state: UserState, error: BaseException) -> None:
         problem = exceptions.fatal_problem(state, error, self.recorder)
@@ -193,13 +225,15 @@ class Run:
         pool.starting += count
         self._most_users = max(self._most_users, sum(pool.users for pool in self._pools))
         for _ in range(count):
-            self._users.spawn(self._run_user, UserState(self, pool))
+            self._users.spawn(self._run_user, UserState(self, pool, Journey(self.now())))
 
     def _run_user(self, state: UserState) -> None:
         state.make_current()
+        self._states.add(state)
         try:
             user: Any = state.pool.user_class(self._environment)
             if not isinstance(user, HttpUser | FastHttpUser):
+                tasks.follow_test_functions(user)
                 state.paced, vars(user)["run"] = True, partial(self._guarded, state, user.run)
             user.start(self._environment.runner.user_greenlets).join()
         except Exception as error:
@@ -207,6 +241,8 @@ class Run:
         if state.starting:
             gevent.sleep(1)  # a failing login is not retried flat out
         state.finish_starting()
+        state.end_journey()
+        self._states.remove(state)
         state.pool.users -= 1
 
     def _guarded(self, state: UserState, tests: Callable[[], None]) -> None:
@@ -222,21 +258,25 @@ class Run:
         while True:
             now, held_up = self._clock.tick(held_up), False
             for pool in self._pools:
+                if self._ramp:
+                    self._add_users(pool, self._ramp.users_lacking(pool, now + TICK))
+                    continue
                 self._add_users(pool, pool.users_lacking(now + TICK))
-                if pool.next_due < now and pool.users >= pool.cap:
-                    message = f"all {pool.cap:,} {pool.user_class.__name__} users were busy at once"
+                if pool.next_due < now and pool.room <= 0:
+                    message = (
+                        f"all {pool.users:,} {pool.user_class.__name__} users were busy at once"
+                    )
                     self.recorder.note("user_cap", f"{message}; raise --processes to allow more")
                     # Users asleep in their own tasks are not the server's doing.
-                    held_up |= pool.waiting_for_server < pool.users / 2
+                    held_up |= pool.waiting_for_server - pool.following_streams < pool.users / 2
 
     def _all_answered(self) -> bool:
-        return all(pool.next_due == math.inf for pool in self._pools) and all(
-            slot.answered is not None for slot in self._open.values()
-        )
+        is_used_up = all(pool.next_due == math.inf for pool in self._pools)
+        return is_used_up and not any(self.outcomes.unanswered())
 
     def _close_timetable(self) -> None:
-        if self._open:
-            gevent.sleep(_REPORT_INTERVAL)  # for with-blocks that have yet to mark their reply
+        if self.outcomes.has_unmarked:
+            gevent.sleep(_REPORT_INTERVAL)
         self._settle(before=math.inf)
         if not self._server_was_asked and not any(p.waiting_for_server for p in self._pools):
             self._problem = self._problem or (
@@ -250,23 +290,14 @@ class Run:
             while (due := pool.next_due) < before:
                 count = pool.skip(min(before, math.floor(due) + 1))
                 self.recorder.drop(due, count, self._clock.mostly_lost(due, now))
-        for ticket, slot in list(self._open.items()):
-            # A request in flight ends by its own timeout, unless the run ends first.
-            if (math.inf if slot.answered is None else slot.answered) > before:
-                continue
-            del self._open[ticket]
-            if slot.sent is None:
-                self.recorder.drop(slot.due, 1, True)
-            elif slot.looks_good:
-                self._record(slot, None)
-            else:
-                self.recorder.fail(slot, self.stamp(slot), None)
+        self.outcomes.settle(before)
 
     def dismiss_users(self) -> None:
         if self.over:
             return
         self.over = True
-        self._open.clear()
+        self._grower.kill()
+        self.outcomes.abandon()
         deadlines.clear()  # or users that time out would send again, and hold up their own end
         self._users.kill()
         users = self._environment.runner.user_greenlets
@@ -279,8 +310,18 @@ class Run:
     def _tally(self, cpu_share: float, until: float) -> Tally:
         tally = self.recorder.take()
         stalled_share = self._lost / max(until + self._job.warmup, TICK)
-        tally.generator = Generator(1, self._most_users, cpu_share, stalled_share, self._late)
-        waiting = (slot.due for slot in self._open.values() if slot.answered is None)
+        lacked = self.recorder.ran_out_of
+        tally.generator = Generator(
+            1, self._most_users, cpu_share, stalled_share, self._late, lacked
+        )
+        tally.streams = dict(self.outcomes.context.streams)
+        surveys = [pool.survey for pool in self._pools if self._environment.locustfile]
+        tally.journeys = Journeys(
+            {name for survey in surveys for name in survey.not_finished.values()},
+            {name for survey in surveys for name in survey.too_long},
+            max((survey.longest for survey in surveys), default=0),
+        )
+        waiting = (slot.due for slot in self.outcomes.unanswered())
         earliest = min((*waiting, *(pool.next_due for pool in self._pools)))
         tally.answered_until = min(earliest, self._job.duration)
         return tally
@@ -295,18 +336,3 @@ def on_user_error(user_instance: Any, exception: BaseException, **_: object) -> 
         user_instance.on_stop = lambda: None  # type: ignore[method-assign]
         raise gevent.GreenletExit  # in place of a traceback for every user
     gevent.sleep(0.1)  # a task that raises before its request must not spin
-
-
-def _pools(environment: Environment, job: Job, index: int) -> Iterator[Pool]:
-    classes, workers = environment.user_classes, len(job.workers)
-    each = zip(classes, shares(classes), caps(environment, job), strict=True)
-    for position, (cls, share, cap) in enumerate(each):
-        parts = []
-        seed, phase = f"{job.seed}/{index}/{position}", (index + position / len(classes)) / workers
-        for whole_rate, start, end in job.stretches():
-            rate = whole_rate * share / workers
-            if job.arrivals == "poisson":
-                parts.append(timetable.poisson(rate, start, end, seed))
-            else:
-                parts.append(timetable.even(rate, start, end, phase))
-        yield Pool(cls, rate, itertools.chain(*parts), cap)

@@ -3,7 +3,7 @@
 from headroom.engine.http.sizes import TooLarge
 from headroom.engine.recorder import Recorder
 from headroom.engine.users import locustfile
-from headroom.engine.users.pool import UserState
+from headroom.engine.users.state import UserState
 
 _ADVICE = {
     401: "check the credentials that it is given, with -H or in the locustfile",

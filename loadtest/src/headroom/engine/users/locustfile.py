@@ -13,7 +13,7 @@ from locust.util.load_locustfile import load_locustfile, load_locustfile_pytest
 
 from headroom.engine.http import replies, versions
 from headroom.engine.users import arguments
-from headroom.engine.users.pool import CROWD
+from headroom.engine.users.classes import CROWD
 from headroom.engine.users.repeat import repeat
 from headroom.errors import CannotRun
 from headroom.result import Note
@@ -30,7 +30,7 @@ class PlainGet(FastHttpUser):
     @task
     def get(self) -> None:
         reply = self.client.get(self.path, name=self.path.partition("?")[0])
-        if versions.are_known():
+        if versions.are_known() and not 300 <= reply.status_code < 400:
             repeat(self.client.client, reply.request)
 
 

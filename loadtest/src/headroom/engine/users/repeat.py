@@ -1,13 +1,15 @@
 """Sends one plain request again and again. With no locustfile, nobody listens to events."""
 
 import time
+from functools import partial
 from typing import Any
 
 from gevent import getcurrent
 
 from headroom.engine.http.deadlines import deadlines
 from headroom.engine.http.sizes import TooLarge
-from headroom.engine.users.pool import current_state
+from headroom.engine.streams.bodies import offers
+from headroom.engine.users.state import current_state
 
 
 def repeat(agent: Any, request: Any) -> None:
@@ -19,18 +21,20 @@ def repeat(agent: Any, request: Any) -> None:
     run, pool = state.run, state.pool
     while not (agent.cookiejar or run.over):
         ticket, _ = run.claim(state, state.route)
+        offers[me] = False, partial(run.outcomes.follow, state, ticket)
         reply: Any = None
-        problem = None
+        problem, size = None, 0
         pool.waiting_for_server += 1
         deadlines[me] = time.monotonic() + agent.deadline
         try:
             reply = agent.send(plain)
-            reply.content  # noqa: B018  (a reply has not come until its body has)
+            size = len(reply.content or b"")  # a reply has not come until its body has
         except TooLarge:
             raise
         except Exception as error:
             reply, problem = getattr(error, "response", reply), error
         finally:
             deadlines.pop(me, None)
+            del offers[me]
             pool.waiting_for_server -= 1
-        run.report(ticket, reply, problem)
+        run.outcomes.report(ticket, reply, problem, size)

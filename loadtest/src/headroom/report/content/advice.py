@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from headroom.analysis import verdict
+from headroom.analysis import broken
 from headroom.result import Result
 
 _ADD_TARGET = "add --target with the rate that you expect, to size a fleet."
@@ -20,6 +20,7 @@ _FOR_REASON = {
     "own_failure": "the locustfile reported a failure before or after the load: fix its cause.",
     "listener_raised": "fix that listener in the locustfile.",
     "route_missing": "a route in capacity.toml matched nothing: use its name in the routes table.",
+    "route_fails": "fix that route, or give it a max-errors of its own in capacity.toml.",
     "no_requests": "raise --rate or --duration.",
     "no_success": "check the address and the server's log: nothing worked.",
     "regression": "find what changed since the baseline, or record a new one with --json.",
@@ -72,10 +73,12 @@ def _for_errors(result: Result, quote: Callable[[str], str]) -> str | None:
 
 
 def _without_diagnosis(result: Result, quote: Callable[[str], str]) -> str:
-    if result.command == "compare" and not result.has_reason(*verdict.CUT_SHORT, "stopped"):
+    code = result.reasons[0].code if result.reasons else None
+    if remedy := next((check.remedy for check in result.checks if check.code == code), None):
+        return remedy
+    if result.command == "compare" and code in (None, "regression", "errors", "no_requests"):
         return _AFTER_COMPARISON[result.verdict]
-    if result.reasons:
-        code = result.reasons[0].code
+    if code:
         if fix := _for_errors(result, quote):
             return fix
         if code == "lost" and (fix := _for_lost_requests(result)):
@@ -89,6 +92,8 @@ def _without_diagnosis(result: Result, quote: Callable[[str], str]) -> str:
         if result.command == "find":
             return _MEND_OR_LOOSEN
         return "run `headroom find` to see what rate holds."
+    if result.server and result.server.memory_growth:
+        return "find what keeps that memory, or show with a longer --duration that it levels off."
     if result.sizing:
         target, replicas = result.sizing.target, result.sizing.replicas
         deploy = f"deploy {replicas} replicas"
@@ -109,11 +114,12 @@ def _without_diagnosis(result: Result, quote: Callable[[str], str]) -> str:
 
 
 def _for_broken_route(result: Result, quote: Callable[[str], str]) -> str | None:
-    for route, error in verdict.broken_routes(result):
+    for route in broken.routes(result):
         # Where everything fails, the cause is seldom in one route.
-        if result.successes or route.own or error.status or len(result.routes) < 2:
+        is_alone = result.successes or route.error.status or len(result.routes) < 2
+        if route.fails_at_any_rate and is_alone:
             fix = _for_wrong_requests(result) or "fix that first: no lower rate will help."
-            return f"{quote(verdict.always_fails(route, error))}; {fix}"
+            return f"{quote(str(route))}; {fix}"
     return None
 
 
@@ -135,6 +141,8 @@ def _for_wrong_requests(result: Result) -> str | None:
     """No lower rate fixes a request that the service does not know, or does not allow."""
     if result.failed_mostly(lambda error: error.status in (404, 405)):
         return "most failures are 404 or 405: put your own routes in the locustfile, or the URL."
+    if result.failed_mostly(lambda error: error.kind == "login"):
+        return "log in with -H, or in the locustfile's on_start."
     if result.failed_mostly(lambda error: error.status in (401, 403)):
         return "most failures are 401 or 403: log in with -H, or in the locustfile's on_start."
     return None

@@ -1,8 +1,9 @@
 """The parts of a report that show the inside of the server. All of it is plain text."""
 
+import math
 from dataclasses import dataclass
 
-from headroom.options.units import show_ms, show_number, show_share
+from headroom.options.units import show_bytes, show_ms, show_number, show_share
 from headroom.result import Change, Result, Route
 
 # Each thing that a request's time goes on: its name in a report, and its colour.
@@ -28,11 +29,17 @@ _LEAST_MS = 0.5
 _COMPARED = {
     "cpu_ms": "CPU",
     "queries": "queries",
+    "query_ms": "query wait",
     "blocked_ms": "blocked",
+    "reply_bytes": "reply",
     "p50_ms": "p50",
     "p95_ms": "p95",
+    "p99_ms": "p99",
     "failed": "failed",
+    "memory_bytes": "memory",
+    "leak_bytes": "growth a request",
 }
+_ONLY_IF_WORSE = ("reply_bytes", "p99_ms")  # or the table would be too wide for a terminal
 
 
 def cost_columns(routes: list[Route]) -> dict[str, list[str]]:
@@ -52,15 +59,16 @@ def cost_columns(routes: list[Route]) -> dict[str, list[str]]:
 def change_columns(changes: list[Change]) -> dict[str, list[str]]:
     columns = {}
     for name, title in _COMPARED.items():
-        least = _LEAST_MS if name == "blocked_ms" else 0
-        if any((value or 0) > least for change in changes for value in change.figures[name]):
+        least = math.inf if name in _ONLY_IF_WORSE else _LEAST_MS if name == "blocked_ms" else 0
+        values = (value or 0 for change in changes for value in change.figures.get(name, ()))
+        if any(value > least for value in values) or any(name in c.worse for c in changes):
             columns[title] = [_before_and_after(change, name) for change in changes]
     return columns
 
 
 def _before_and_after(change: Change, name: str) -> str:
-    show = show_share if name == "failed" else show_number
-    was, now = ("-" if value is None else show(value) for value in change.figures[name])
+    show = show_share if name == "failed" else show_bytes if "bytes" in name else show_number
+    was, now = ("-" if v is None else show(v) for v in change.figures.get(name, (None, None)))
     mark, unit = "▲ " if name in change.worse else "", " ms" if name.endswith("_ms") else ""
     return f"{mark}{was} → {now}{unit}"
 

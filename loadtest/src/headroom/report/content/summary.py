@@ -1,11 +1,14 @@
 """The words and tables that every report shares. All of it is plain text, for each to escape."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headroom.analysis.replica import in_words
+from headroom.analysis import unmeasured
+from headroom.analysis.comparison.judge import WORKERS
+from headroom.analysis.fleet.replica import in_words
 from headroom.options.units import show_ms, show_range, show_rate, show_share
 from headroom.report.content import inside
-from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route, Sizing
+from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route, Sizing, Unjudged
 from headroom.wire.text import printable
 
 _ORDER = {"fail": 0, "inconclusive": 1, "pass": 2}
@@ -39,6 +42,8 @@ def headline(result: Result) -> str:
     if result.command != "find":
         offered, achieved = show_rate(result.offered_rate or 0), show_rate(result.achieved_rate)
         return f"{offered} offered for {result.duration_s:g} s, {achieved} achieved"
+    if any(unmeasured.is_gap(check) for check in result.checks) or result.has_reason("unsteady"):
+        return "the capacity is unknown"
     if not result.capacity:
         return "no rate held the limits"
     capacity = show_rate(result.capacity)
@@ -61,8 +66,6 @@ def sizing_title(sizing: Sizing) -> str:
         title += f", with {sizing.db_connections} database connections"
     elif not size and sizing.sets_max_in_flight:
         title += f", each with MAX_IN_FLIGHT={sizing.max_in_flight}"
-    if sizing.shared_limit:
-        title += ", once the shared limit is lifted"
     if sizing.extrapolated:
         least, most = sizing.replica_range or (0, 0)
         title += f" (extrapolated{f': {show_range(least, most)}' if least != most else ''})"
@@ -97,10 +100,12 @@ def tables(result: Result, most_rows: int | None = None) -> list[Table]:
     every = [
         *(_drill_tables(result.drill) if result.drill else []),
         Table("Steps", ["rate", "verdict", *_FIGURES], steps, range(2, 8)),
-        _changes(result),
+        *_changes(result),
         _routes(f"Routes{at}", served, most_rows, result),
+        _streams(f"Event streams{at}", served, most_rows),
         _routes(f"The locustfile's own events{at}", own, most_rows),
         _errors(f"Errors{at}", result.errors, most_rows),
+        _unjudged(f"Also sent{at}, and not judged", result, most_rows),
     ]
     if step := result.broken_step:
         at = f"{at_broken_rate(result)}, the step that broke"
@@ -136,12 +141,52 @@ def _errors(title: str, errors: list[Error], most_rows: int | None) -> Table:
     return Table(title, ["count", "route", "error"], _shortened(rows, most_rows), range(1))
 
 
-def _changes(result: Result) -> Table:
-    changes = sorted(result.changes, key=lambda change: not change.worse)
-    columns = inside.change_columns(changes)
-    rows = [[c.route, *(cells[n] for cells in columns.values())] for n, c in enumerate(changes)]
+def _streams(title: str, routes: list[Route], most_rows: int | None) -> Table:
+    rows = [
+        [route.name, show_ms(stream.first_event_ms), show_ms(stream.gap_ms), f"{stream.open:,}"]
+        for route in routes
+        if (stream := route.stream)
+    ]
+    columns = ["route", "first event, p99", "longest gap", "open at once"]
+    return Table(title, columns, _shortened(rows, most_rows), range(1, 4))
+
+
+def _unjudged(title: str, result: Result, most_rows: int | None) -> Table:
+    sent = result.unjudged or Unjudged()
+    rows = _shortened(
+        [[route.name, "on_start, or at the end", *_cells(route)] for route in sent.unpaced],
+        most_rows,
+    )
+    if sent.warmup:
+        requests, failures = (
+            sum(r.requests for r in sent.warmup),
+            sum(r.failures for r in sent.warmup),
+        )
+        rows.append(
+            [
+                "all",
+                "the warm-up",
+                *_cells(Figures(requests=requests, failures=failures, latency_ms=None)),
+            ]
+        )
+    width = 2 + (len(_FIGURES) if sent.unpaced else 2)  # the warm-up has only its counts
+    return Table(
+        title, ["route", "in", *_FIGURES][:width], [row[:width] for row in rows], range(2, width)
+    )
+
+
+def _changes(result: Result) -> Iterator[Table]:
+    routes = [change for change in result.changes if change.route != WORKERS]
+    workers = [change for change in result.changes if change.route == WORKERS]
     title = f"One request, before → after, at {show_rate(result.offered_rate or 0)}"
-    return Table(title, ["route", *columns], rows, range(1, 1 + len(columns)))
+    for heading, first, changes in (
+        (title, "route", routes),
+        ("Memory, before → after", "of", workers),
+    ):
+        changes.sort(key=lambda change: not change.worse)
+        columns = inside.change_columns(changes)
+        rows = [[c.route, *(cells[n] for cells in columns.values())] for n, c in enumerate(changes)]
+        yield Table(heading, [first, *columns], rows, range(1, 1 + len(columns)))
 
 
 def at_broken_rate(result: Result) -> str:

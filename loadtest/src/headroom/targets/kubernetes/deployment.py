@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from headroom.analysis.replica import SETTINGS, Pod
+from headroom.analysis.fleet.replica import SETTINGS, Pod
 from headroom.errors import CannotRun
 from headroom.options.settings import Settings
 from headroom.result import Service

@@ -4,6 +4,7 @@ import logging
 import socket
 import traceback
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import gevent
@@ -11,6 +12,7 @@ from gevent.hub import set_hub, set_loop
 
 from headroom_runtime.admission.loop_queue import BEAT
 from headroom_runtime.admission.pools import BlockingPool, Handler
+from headroom_runtime.telemetry.costs import stacks
 from headroom_runtime.telemetry.costs.on_gevent import GreenletMeter
 from headroom_runtime.worker.app import startup_hooks
 from headroom_runtime.worker.base import SlotWorker
@@ -76,6 +78,12 @@ class GeventServer(Server):
         """Only the greenlet that is running has no saved frame."""
         running: list[Any] = list(self.state.limits.running)
         return next((each for each in running if not getattr(each.greenlet, "gr_frame", 1)), None)
+
+    def put_off(self) -> Iterator[str | CodeType]:
+        yield from super().put_off()
+        for job in list(self.jobs.spawned):
+            if job.spawning_greenlet() not in self.greenlets.busy:
+                yield from (frame.f_code for frame in stacks.ending_at(job.gr_frame)[:1])
 
     def abandon_loop(self) -> None:
         """A child gets a new loop when it first waits, so no other greenlet ever runs in it."""

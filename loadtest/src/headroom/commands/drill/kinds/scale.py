@@ -6,9 +6,10 @@ import time
 
 import msgspec
 
-from headroom.analysis import curve, drills, verdict
-from headroom.analysis.sizing import add_limits
-from headroom.commands.check import measure
+from headroom.analysis import drills, unmeasured, verdict
+from headroom.analysis.fleet import curve
+from headroom.analysis.fleet.sizing import add_limits
+from headroom.commands.check import measure, probe
 from headroom.commands.drill.state import DrillState
 from headroom.commands.find import find_capacity
 from headroom.options import interrupt
@@ -84,7 +85,9 @@ class Scale:
             self._node_cpu, self._shares = {}, {}
             found = find_capacity(drill.load, unsized, self._try_rate, self._guess(count))
             self._latest = found
-            if endings := [check for check in found.checks if check.code in _ENDINGS]:
+            # The drill itself judges a node that is busy, since its own replicas make it so.
+            gaps = [c for c in found.checks if unmeasured.is_gap(c) and c.code != "busy_machine"]
+            if endings := gaps + [check for check in found.checks if check.code in _ENDINGS]:
                 return endings
             name = drills.replicas(count)
             self._doubts += [
@@ -109,7 +112,7 @@ class Scale:
         settings = dataclasses.replace(self._settings, warmup=0.0, duration=duration, routes={})
         before = gauges.requests(drill.target, drill.replicas) or {}
         for _ in range(_WARM_UP_ROUNDS):
-            run = measure(drill.load, settings, max(rate, 2), "warming up")
+            run = probe(drill.load, settings, max(rate, 2), "warming up")
             if run.verdict != "pass":
                 rate /= 2
                 if run.has_reason(*_ENDINGS):
@@ -189,7 +192,7 @@ class Scale:
         self._drill.mark(f"checking {name}")
         self._latest = run = self._try_rate(target, show_rate(target), is_step=False)
         return [
-            Check(c.code, f"{name}: {c.name}", c.verdict, f"{name}: {c.message}")
+            Check(c.code, f"{name}: {c.name}", c.verdict, f"{name}: {c.message}", c.remedy)
             for c in drills.excuse(run.checks, self._node_cpu[target], run.errors)
         ]
 

@@ -22,6 +22,7 @@ from locust.contrib.fasthttp import FastRequest, FastResponse, LocustUserAgent
 from requests.utils import requote_uri
 
 from headroom.engine.http.fast_path.plain_socket import READ, PlainSocket
+from headroom.engine.streams import events
 
 # For a reply that has been read whole: the client wants a socket and a pool, but uses neither.
 _NO_CONNECTION: tuple[Any, Any] = (object(), None)
@@ -74,6 +75,8 @@ class _Framing:
         """The status and the body, if this is exactly one reply and it needs no more work."""
         head = data[: data.find(b"\r\n\r\n")].lower()
         if head[8:10] != b" 2" or b"\nset-cookie" in head or b"\ncontent-encoding" in head:
+            return None
+        if b"\ncontent-length" not in head and events.MENTION.search(head):
             return None
         self._parts.clear()
         self._begun, self._reusable = 0, False

@@ -1,6 +1,7 @@
 """One replica's size, and what a fleet of them needs."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ _MIB = 2**20
 # Real traffic has larger requests than a load test, and memory creeps up over days.
 _SPARE_MEMORY = 1.5
 _LEAST_MEMORY_MIB = 256
+_ROOM_TO_SCALE = 1.5
 # The settings that a replica's capacity depends on, besides its size.
 SETTINGS = ("WEB_CONCURRENCY", "DB_MAX_CONNECTIONS")
 
@@ -24,11 +26,12 @@ class Chart:
     most_replicas: int | None = None
     autoscaling: bool = False
     other_connections: int = 0
+    memory_limit: str | None = None
 
     def connections_needed(self, replicas: int, each: int) -> int:
         """A rolling update starts new pods before it stops old ones."""
         if self.autoscaling:
-            replicas = max(replicas, self.most_replicas or 0)
+            replicas = max(with_room_to_scale(replicas), self.most_replicas or 0)
         surge = self.surge
         if isinstance(surge, str):
             surge = math.ceil(replicas * float(surge.removesuffix("%")) / 100)
@@ -66,9 +69,22 @@ class Pod:
         return int(text) if text.isdecimal() else None
 
 
+def with_room_to_scale(replicas: int) -> int:
+    """The autoscaler's maximum, for a fleet whose minimum this is."""
+    return math.ceil(replicas * _ROOM_TO_SCALE)
+
+
 def in_words(cpus: float | None, memory: str | None) -> str:
     cpu = show_count(cpus, "CPU") if cpus else None
     return " and ".join(filter(None, (cpu, memory)))
+
+
+def bytes_in(quantity: str) -> float | None:
+    """Of an amount of memory, as Kubernetes writes it."""
+    if not (match := re.fullmatch(r"([\d.e]+)(?:([kKMGT])(i?))?", quantity)):
+        return None
+    power = "KMGT".index(match[2].upper()) + 1 if match[2] else 0
+    return float(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def mebibytes(size: float) -> str:
@@ -86,8 +102,8 @@ def complete(sizing: Sizing, pod: Pod) -> None:
     """Adds the replica that was measured, and the fleet's connections."""
     sizing.replica_cpus, sizing.replica_memory = pod.cpus, pod.memory
     values: dict[str, Any] = {"resources": pod.resources, "env": pod.env}
-    if sizing.replicas > (pod.chart.most_replicas or math.inf):
-        values["autoscaling"] = {"maxReplicas": sizing.replicas}
+    if (most := with_room_to_scale(sizing.replicas)) > (pod.chart.most_replicas or 0):
+        values["autoscaling"] = {"maxReplicas": most}
     sizing.values = {key: value for key, value in values.items() if value}
     if not (each := pod.connections):
         return

@@ -1,0 +1,92 @@
+"""Causes outside the workers' own loops: nginx, child processes, and other work on the machine."""
+
+from collections import Counter
+
+from headroom.analysis.diagnosis import findings
+from headroom.analysis.diagnosis.blame import MOST, STANDS_OUT, leading
+from headroom.analysis.diagnosis.findings import Finding
+from headroom.analysis.diagnosis.profile import HALF_A_LINE, WAITS
+from headroom.analysis.diagnosis.rules.facts import Facts
+
+_OWN = ("workers", "nginx", "children", "runtime")
+# Shares of the CPU that the instance is meant to have.
+_STRAINED = 0.6
+_TAKEN = 0.25  # by other processes, or by the hypervisor
+_WOULD_FIT = 0.8
+_STARVED = 0.5  # the workers' wait for a CPU, against their use of it
+_BLOCKED_ANYWAY = 0.2  # of the run
+_LEAST_RESTARTS, _GROWN = 2, 1.2
+
+
+class Instance:
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._used, self._allowed = facts, Counter[str](), 0.0
+        for at, allowed, used in facts.profile.cpu_use:
+            if at <= facts.duration + HALF_A_LINE:
+                self._used.update(used)
+                self._allowed += allowed
+        self._own = sum(self._used[kind] for kind in _OWN)
+        # A generator that shares the CPUs has a warning of its own.
+        available = self._own + self._used["idle"] + facts.symptoms.generator_cpus * facts.duration
+        self._taken = max(1 - available / self._allowed, 0) if self._used["all"] else 0.0
+
+    def cause(self) -> Finding | None:
+        if not self._own:  # only Linux says
+            return None
+        return self._starved() or self._children() or self._nginx() or self._restarts()
+
+    def with_its_machine(self, finding: Finding) -> Finding:
+        if self._is_machine_busy() and finding.cause != "starved":
+            finding.seen = f"{findings.busy_machine(self._taken)}; besides that, {finding.seen}"
+        return finding
+
+    def _is_machine_busy(self) -> bool:
+        return self._taken >= _TAKEN and self._facts.starved >= self._facts.cpu * _STARVED
+
+    def _starved(self) -> Finding | None:
+        """Only if the service would have fitted into its CPUs."""
+        facts = self._facts
+        needed = self._own / self._allowed / facts.symptoms.served_share
+        if not self._is_machine_busy() or needed > _WOULD_FIT or facts.waits_for_its_own_sake():
+            return None
+        is_slow_anyway = any(costs.each("cpu") >= facts.too_slow for costs in facts.routes.values())
+        if is_slow_anyway or facts.blocked_share >= _BLOCKED_ANYWAY:
+            return None
+        return findings.starved(self._taken)
+
+    def _dominates(self, kind: str) -> bool:
+        is_strained = self._own >= self._allowed * (1 - self._taken) * _STRAINED
+        is_most = self._used[kind] >= max(self._own * STANDS_OUT, self._used["workers"] * MOST)
+        return is_strained and is_most
+
+    def _children(self) -> Finding | None:
+        facts, used = self._facts, self._used["children"]
+        waits = facts.profile.of(*WAITS, "blocked")
+        for_children = {
+            s: v for s, v in waits.items() if any("subprocess" in f.file for f in s.stack)
+        }
+        waited = sum(for_children.values())
+        # A child may be slow by itself, while the CPUs have room.
+        is_slow = waited >= sum(waits.values()) * MOST and used >= waited * STANDS_OUT > 0
+        if not (is_slow or self._dominates("children")) or facts.waits_for_its_own_sake(False):
+            return None
+        suspect = leading(for_children, MOST)
+        return findings.children(suspect, used / self._own, self._own / self._allowed)
+
+    def _nginx(self) -> Finding | None:
+        if not self._dominates("nginx") or self._facts.waits_for_its_own_sake(False):
+            return None
+        share, used = self._used["nginx"] / self._own, self._own / self._allowed
+        return findings.nginx(self._facts.symptoms.bulk, share, used)
+
+    def _restarts(self) -> Finding | None:
+        """A worker that is starting sends no lines, so its CPU is missing from them."""
+        facts, memory = self._facts, dict[object, list[int]]()
+        for usage in facts.usage:
+            memory.setdefault(usage.worker, []).append(usage.memory)
+        restarts = len(memory) - sum(status.workers for status in facts.profile.statuses.values())
+        grown = sum(sizes[-1] > sizes[0] * _GROWN for sizes in memory.values())
+        starting = self._used["workers"] - facts.cpu
+        if min(restarts, grown) < _LEAST_RESTARTS or starting < self._own * STANDS_OUT:
+            return None
+        return findings.restarts(restarts, starting / self._own)

@@ -1,0 +1,1 @@
+"""From a measured capacity to the replicas that a target needs."""

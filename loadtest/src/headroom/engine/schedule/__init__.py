@@ -1,0 +1,1 @@
+"""When users get their turns, as arithmetic. Nothing here waits or sends."""
