@@ -2,16 +2,20 @@
 
 import time
 
+import gevent
 import httpx2
-from flask import request
+from flask import Response, request
 from shop.app import create_app
 from shop.db import fetch, transaction
 
 from . import planted
+from .planted import FIXED, LARGE, PACKED
+from .planted_views import VIEWS
 from .work import HELLO
 
 app = create_app()
 client = httpx2.Client(limits=httpx2.Limits(max_connections=None), timeout=30, trust_env=False)
+refreshers: list[gevent.Greenlet] = []
 
 
 def verify() -> None:
@@ -36,11 +40,17 @@ def charge(seconds: float) -> None:
 def held(id: int) -> dict[str, str]:
     with transaction() as session:
         session.execute(planted.REVIEWS, {"id": id})
+        if not FIXED:
+            charge(0.5)
+    if FIXED:
         charge(0.5)
     return HELLO
 
 
 def rows(id: int) -> dict[str, str]:
+    if FIXED:
+        fetch(planted.ALL_REVIEWS)
+        return HELLO
     with transaction() as session:
         for book in session.scalars(planted.BOOKS).all():
             session.execute(planted.REVIEWS, {"id": book})
@@ -55,19 +65,20 @@ def lone_rows(id: int) -> dict[str, str]:
 
 def search(id: int) -> dict[str, str]:
     with transaction() as session:
-        session.execute(planted.UNINDEXED, {"note": str(id)})
+        session.execute(planted.SEARCH, {"note": str(id)})
     return HELLO
 
 
 def locked(id: int) -> dict[str, str]:
     with transaction() as session:
         session.execute(planted.LOCK)
-        time.sleep(0.1)
+        time.sleep(0 if FIXED else 0.1)
+    time.sleep(0.1 if FIXED else 0)
     return HELLO
 
 
 def downstream(id: int) -> dict[str, str]:
-    charge(0.5)
+    charge(0 if FIXED else 0.5)
     return HELLO
 
 
@@ -82,6 +93,38 @@ def raises(id: int) -> dict[str, str]:
     return HELLO
 
 
+def resize_image() -> None:
+    time.sleep(0.1 if FIXED else 60)
+
+
+def upload(id: int) -> tuple[str, int]:
+    gevent.spawn(resize_image)
+    return "", 202
+
+
+def catalogue(id: int) -> Response:
+    body, headers = (PACKED, {"Content-Encoding": "gzip"}) if FIXED else (LARGE, {})
+    return Response(body, mimetype="application/json", headers=headers)
+
+
+def refresh_rates() -> None:
+    while True:
+        time.sleep(0.6)
+        if FIXED:
+            gevent.get_hub().threadpool.apply(planted.call_legacy_driver, [0.4])
+        else:
+            planted.call_legacy_driver(0.4)
+
+
+def rates(id: int) -> dict[str, str]:
+    if not refreshers:
+        refreshers.append(gevent.spawn(refresh_rates))
+    return HELLO
+
+
 app.before_request(verify)
-for handler in (cpu, blocking, held, rows, lone_rows, search, locked, downstream, nap, raises):
+for handler in (
+    *(cpu, blocking, held, rows, lone_rows, search, locked, downstream, nap, raises),
+    *(upload, catalogue, rates, *VIEWS),
+):
     app.get(f"/{handler.__name__}/<int:id>")(handler)

@@ -1,26 +1,32 @@
-"""What the planted faults do, whatever the framework."""
+"""What the planted faults do, whatever the framework. With FIXED set, their advice is followed."""
 
+import gzip
+import json
 import os
 import signal
 import time
 
 from sqlalchemy import text
 
+FIXED = bool(os.environ.get("FIXED"))
 DOWNSTREAM = os.environ.get("DOWNSTREAM", "")
 BOOKS = text("SELECT id FROM books ORDER BY id LIMIT 20")
 REVIEWS = text("SELECT rating FROM reviews WHERE book_id = :id")
-UNINDEXED = text("SELECT count(*) FROM events WHERE md5(note) = :note")
+ALL_REVIEWS = text("SELECT rating FROM reviews WHERE book_id <= 20")
+SEARCH = text(f"SELECT count(*) FROM {'indexed_' if FIXED else ''}events WHERE md5(note) = :note")
 LOCK = text("UPDATE books SET author = author WHERE id = 1")
+LARGE = json.dumps([{"id": n, "text": os.urandom(20).hex()} for n in range(12_000)]).encode()
+PACKED = gzip.compress(LARGE, 1)
 
 
 def render_invoice(seconds: float = 0.03) -> None:
-    until = time.thread_time() + seconds
+    until = time.thread_time() + (0 if FIXED else seconds)
     while time.thread_time() < until:
         sum(range(300))
 
 
 def check_signature() -> None:
-    until = time.thread_time() + 0.005
+    until = time.thread_time() + (0 if FIXED else 0.005)
     while time.thread_time() < until:
         sum(range(300))
 
@@ -34,4 +40,5 @@ def export_report() -> None:
 
 
 def parse_coupon() -> None:
-    raise KeyError("coupon")
+    if not FIXED:
+        raise KeyError("coupon")

@@ -9,7 +9,7 @@ from benchmarks.stacks import FRAMEWORKS
 
 parser = option_parser(__doc__)
 parser.add_argument("--only", choices=("causes", "py-spy", "compare"))
-parser.add_argument("--fault", default="*", help="a pattern for the faults' names")
+parser.add_argument("--fault", default="", help="a regular expression for the faults' names")
 parser.add_argument("--command", choices=causes.COMMANDS, default="check")
 parser.add_argument("--verbose", action="store_true", help="print each report")
 parser.add_argument(

@@ -1,112 +1,161 @@
-"""The planted faults, the load that brings each out, and the right diagnosis."""
+"""The planted faults, with the right diagnosis of each and the way to follow its advice."""
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
-import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from benchmarks.stacks import FRAMEWORKS, LOAD_CORE, pinned
+from benchmarks.stacks import FRAMEWORKS
 
 EVENTS = """
-CREATE TABLE events AS SELECT n::text AS note FROM generate_series(1, 150000) n; ANALYZE events
+CREATE TABLE events AS SELECT n::text AS note FROM generate_series(1, 150000) n;
+CREATE TABLE indexed_events AS TABLE events; CREATE INDEX ON indexed_events (md5(note)); ANALYZE
 """
+SETTINGS = {"DB_MAX_CONNECTIONS": "9"}
 
 
 @dataclass(frozen=True)
 class Fault:
     name: str
-    route: str | None  # the first part of its path; None if no one route is at fault
+    route: str  # the first part of its path
     rate: int
     cause: str
     function: str | None
     flags: Sequence[str] = ()
     settings: dict[str, str] = field(default_factory=dict)
     frameworks: Sequence[str] = FRAMEWORKS
-    path: str = ""
+    is_of_a_route: bool = True
+    """Whether the diagnosis is to name that route."""
+    advice: str = ""
+    """Words that its advice must have."""
+    fixed_by: dict[str, str] = field(default_factory=lambda: {"FIXED": "1"})
+    """The settings that follow that advice."""
+    around: str = ""
+    """What is wrong outside the service: see surroundings.py."""
 
     def is_named_by(self, diagnosis: Any) -> bool:
         route = diagnosis["route"] and diagnosis["route"].split("/")[1]
         function = diagnosis["location"] and diagnosis["location"].rpartition(" in ")[2]
-        return (diagnosis["cause"], route, function) == (self.cause, self.route, self.function)
+        expected = self.cause, self.route if self.is_of_a_route else None, self.function
+        return (diagnosis["cause"], route, function) == expected and self.advice in diagnosis[
+            "advice"
+        ]
 
 
-_ASGI = ["fastapi"]
+_asgi, _wsgi = partial(Fault, frameworks=["fastapi"]), partial(Fault, frameworks=["flask"])
+_NO_ROUTE: dict[str, Any] = {"is_of_a_route": False}
+_ONE_WORKER = {"WEB_CONCURRENCY": "1"}
 FAULTS = [
     Fault("CPU in a handler", "cpu", 150, "cpu", "render_invoice"),
-    Fault("CPU in a def route", "cpu_in_thread", 150, "cpu", "render_invoice", frameworks=_ASGI),
-    Fault("CPU in a middleware", None, 220, "cpu", "check_signature", ["-HX-Signed: 1"], path="/"),
-    Fault("a blocking call", "blocking", 110, "blocked_loop", "call_legacy_driver"),
+    _asgi("CPU in a def route", "cpu_in_thread", 150, "cpu", "render_invoice"),
     Fault(
-        "a blocking client",
-        "blocking_client",
+        "CPU in a middleware",
+        "books",
+        220,
+        "cpu",
+        "check_signature",
+        ["-HX-Signed: 1"],
+        **_NO_ROUTE,
+    ),
+    _asgi("a blocking call", "blocking", 110, "blocked_loop", "call_legacy_driver", advice="async"),
+    _wsgi(
+        "a blocking call",
+        "blocking",
         110,
         "blocked_loop",
-        "blocking_client",
-        frameworks=_ASGI,
+        "call_legacy_driver",
+        advice="WORKER_MODEL=threads",
+        fixed_by={"WORKER_MODEL": "threads"},
     ),
-    Fault(
+    _asgi("a blocking client", "blocking_client", 110, "blocked_loop", "blocking_client"),
+    _asgi(
         "a full thread pool",
         "threads",
         240,
         "threads",
         "export_report",
         ["--p99=1200ms"],
-        {"WEB_CONCURRENCY": "1"},
-        _ASGI,
+        _ONE_WORKER,
+        advice="APP_THREADS",
+        fixed_by={"APP_THREADS": "120"},
     ),
     Fault("a transaction held across a call", "held", 100, "db_pool", "charge", ["--p99=700ms"]),
-    Fault("a query for each row", "rows", 200, "db_query", "rows", ["--p99=8ms"]),
+    Fault("a query for each row", "rows", 320, "db_query", "rows", ["--p99=60ms"]),
     Fault("a missing index", "search", 80, "db_query", "search", ["--p99=100ms"]),
-    Fault("a locked row", "locked", 50, "db_query", "locked"),
+    Fault("a locked row", "locked", 50, "db_query", "locked", advice="transaction"),
     Fault("a slow downstream", "downstream", 80, "downstream", "charge"),
-    Fault("MAX_IN_FLIGHT too low", "nap", 80, "limit", None, ["--p99=1s"], {"MAX_IN_FLIGHT": "6"}),
+    Fault(
+        "MAX_IN_FLIGHT too low",
+        "nap",
+        80,
+        "limit",
+        None,
+        ["--p99=1s"],
+        {"MAX_IN_FLIGHT": "6"},
+        fixed_by={"MAX_IN_FLIGHT": "100"},
+    ),
     Fault("an exception", "raises", 80, "errors", "parse_coupon"),
-    Fault("a wait that is none of these", "nap", 80, "unknown", "nap"),
+    Fault("a client with two connections", "small_client", 260, "own_pool", "small_client"),
+    _asgi(
+        "an async client with two connections",
+        "small_async_client",
+        260,
+        "own_pool",
+        "small_async_client",
+    ),
+    Fault("an engine with one connection", "small_engine", 200, "own_pool", "small_engine"),
+    Fault("a thread lock", "ledger", 220, "lock", "ledger"),
+    _asgi("an asyncio lock", "stock", 220, "lock", "stock"),
+    Fault(
+        "large replies to compress",
+        "catalogue",
+        280,
+        "cpu",
+        None,
+        ["--p99=150ms"],
+        advice="compressed",
+    ),
+    Fault("a child process", "convert", 110, "cpu", "convert"),
+    Fault("a task that blocks", "rates", 80, "blocked_loop", "call_legacy_driver", **_NO_ROUTE),
+    Fault(
+        "long collections", "remember", 120, "gc", None, ["--p99=80ms"], _ONE_WORKER, **_NO_ROUTE
+    ),
+    Fault("workers that die of memory", "hoard", 100, "memory", None, **_NO_ROUTE),
+    Fault("shedding with a rare route", "cpu", 400, "cpu", "render_invoice"),
+    Fault(
+        "other work on the CPU",
+        "books",
+        400,
+        "starved",
+        None,
+        ["--p99=100ms"],
+        around="hogs",
+        fixed_by={},
+        **_NO_ROUTE,
+    ),
+    Fault(
+        "a distant database",
+        "lone_rows",
+        20,
+        "db_query",
+        None,
+        around="distance",
+        advice="network",
+        fixed_by={},
+        **_NO_ROUTE,
+    ),
+    Fault("a slow body from another service", "relay", 60, "downstream", "relay"),
+    _asgi("a slow body, read asynchronously", "async_relay", 60, "downstream", "async_relay"),
+    _asgi(
+        "a full default executor",
+        "handed_off",
+        240,
+        "threads",
+        "scan_file",
+        ["--p99=600ms"],
+        advice="async call",
+    ),
+    _asgi("background tasks that pile up", "upload", 240, "backlog", "resize_image"),
+    _wsgi("greenlets that pile up", "upload", 120, "backlog", "resize_image", **_NO_ROUTE),
+    Fault("a queue that grows", "notify", 120, "backlog", None, **_NO_ROUTE),
 ]
-SETTINGS = {"DB_MAX_CONNECTIONS": "9"}
-
-
-class _Slow(BaseHTTPRequestHandler):
-    def do_GET(self) -> None:
-        time.sleep(float(self.path[1:]))
-        self.send_response(204)
-        self.end_headers()
-
-    def log_message(self, *_: object) -> None:
-        pass
-
-
-@contextmanager
-def slow_service() -> Iterator[str]:
-    """It answers /0.5 after half a second."""
-    ThreadingHTTPServer.request_queue_size = 512
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Slow) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-def load(fault: Fault, url: str, metrics: str, *flags: str, command: str = "check") -> Any:
-    """The result, with what was printed under "printed"."""
-    with tempfile.TemporaryDirectory() as folder:
-        words = [str(Path(sys.executable).with_name("headroom")), command, url, "--json=out.json"]
-        words += [f"--metrics={metrics}", "-f", str(Path(__file__).with_name("locustfile.py"))]
-        words += [f"--rate={fault.rate}", *fault.flags, *flags]
-        environ = os.environ | {"FAULT": fault.path or f"/{fault.route}/{{id}}"}
-        done = subprocess.run(
-            pinned(LOAD_CORE, *words), cwd=folder, env=environ, capture_output=True, text=True
-        )
-        if not (saved := Path(folder, "out.json")).exists():
-            raise ChildProcessError(done.stderr)
-        return json.loads(saved.read_text()) | {"printed": done.stdout}

@@ -1,4 +1,4 @@
-"""One request in four goes to the path in FAULT. The rest go to innocent routes."""
+"""One request in four goes to the path in FAULT. The rest go to innocent routes, one of them rare."""
 
 import os
 import random
@@ -7,14 +7,18 @@ from locust import FastHttpUser, task
 
 
 class Visitor(FastHttpUser):
-    @task(2)
+    @task(400)
     def home(self) -> None:
         self.client.get("/")
 
-    @task
+    @task(200)
     def book(self) -> None:
         self.client.get(f"/books/{random.randint(2, 999)}", name="/books/{id}")
 
     @task
+    def rare(self) -> None:
+        self.client.get("/examples/wait?ms=1", name="/examples/wait")
+
+    @task(200)
     def fault(self) -> None:
         self.client.get(os.environ["FAULT"].format(id=random.randint(2, 999)), name="the fault")

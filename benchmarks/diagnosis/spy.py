@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.compare import judge
-from benchmarks.diagnosis.causes import planted
-from benchmarks.diagnosis.faults import Fault, load
+from benchmarks.diagnosis.causes import load, planted
+from benchmarks.diagnosis.faults import Fault
 from benchmarks.stacks import LOAD_CORE, ours, pinned
 
 SECONDS = 20

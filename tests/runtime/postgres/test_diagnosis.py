@@ -9,12 +9,14 @@ import msgspec
 import pytest
 
 from benchmarks.database import SEED
-from benchmarks.diagnosis.faults import FAULTS, SETTINGS, load, slow_service
+from benchmarks.diagnosis.causes import load
+from benchmarks.diagnosis.faults import FAULTS, SETTINGS
+from benchmarks.diagnosis.surroundings import slow_service
 from headroom.analysis.diagnosis.profile import Profile, ProfileLine
 from tests.support.serving import wait_for
 
 COST = "http_request_cost_seconds_total"
-BY_NAME = {fault.name: fault for fault in FAULTS}
+BY_NAME = {fault.name: replace(fault, advice="") for fault in FAULTS}
 
 
 @pytest.fixture

@@ -1,0 +1,98 @@
+"""Planted faults in blocking code: Flask's views, and FastAPI's `def` routes."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import cache
+
+import httpx2
+from sqlalchemy import Engine, create_engine, text
+
+from headroom_runtime.outbound import client
+
+from .planted import DOWNSTREAM, FIXED
+from .work import HELLO
+
+Reply = dict[str, str]
+
+two_places = httpx2.Client(
+    limits=httpx2.Limits(max_connections=50 if FIXED else 2), trust_env=False
+)
+ledger_lock = threading.Lock()
+mail: queue.Queue[int] = queue.Queue()
+kept: list[object] = []
+
+
+@cache
+def own_engine() -> Engine:
+    url = os.environ["DATABASE_URL"].replace("postgresql:", "postgresql+psycopg:")
+    return create_engine(url, pool_size=10 if FIXED else 1, max_overflow=0)
+
+
+def small_client(id: int) -> Reply:
+    two_places.get(f"{DOWNSTREAM}/0.1")
+    return HELLO
+
+
+def small_engine(id: int) -> Reply:
+    with own_engine().connect() as connection:
+        connection.execute(text("SELECT pg_sleep(0.06)"))
+    return HELLO
+
+
+def ledger(id: int) -> Reply:
+    if FIXED:
+        time.sleep(0.06)
+    with ledger_lock:
+        time.sleep(0 if FIXED else 0.06)
+    return HELLO
+
+
+def convert(id: int) -> Reply:
+    if not FIXED:
+        subprocess.run([sys.executable, "-S", "-c", "sum(range(1_500_000))"], check=True)
+    return HELLO
+
+
+def relay(id: int) -> Reply:
+    with client().stream("GET", f"{DOWNSTREAM}/body/{0 if FIXED else 0.5}") as reply:
+        list(reply.iter_lines())
+    return HELLO
+
+
+def remember(id: int) -> Reply:
+    """A cache of small objects that never stops growing, for the collector to walk."""
+    if not FIXED:
+        kept.append([[] for _ in range(10_000)])
+    return HELLO
+
+
+def hoard(id: int) -> Reply:
+    if not FIXED:
+        kept.append(b"x" * 2_000_000)
+    if len(kept) > 25:
+        os.kill(os.getpid(), signal.SIGKILL)  # as the kernel does at a container's limit
+    return HELLO
+
+
+@cache
+def start_mailers() -> None:
+    def send_mail() -> None:
+        while True:
+            mail.get()
+            time.sleep(0.01 if FIXED else 0.5)
+
+    threading.Thread(target=send_mail, daemon=True).start()
+
+
+def notify(id: int) -> Reply:
+    start_mailers()
+    mail.put(id)
+    return HELLO
+
+
+VIEWS = [small_client, small_engine, ledger, convert, relay, remember, hoard, notify]
