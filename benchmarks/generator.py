@@ -81,6 +81,7 @@ class Bench:
         (self.folder / "ours.json").unlink(missing_ok=True)
         options = (
             f"check {url} {'' if plain else '-f locustfile.py'} --rate {rate:.0f} "
+            "--arrivals even "
             f"--duration {seconds}s --warmup 1s --timeout 1s --json ours.json"
         )
         return self._start(self.generator_cpu, sys.executable, "-m", "headroom", *options.split())

@@ -67,7 +67,7 @@ def relay(id: int) -> Reply:
 def remember(id: int) -> Reply:
     """A cache of small objects that never stops growing, for the collector to walk."""
     if not FIXED:
-        kept.append([[] for _ in range(10_000)])
+        kept.append([[] for _ in range(20_000)])
     return HELLO
 
 

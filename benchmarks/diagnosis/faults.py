@@ -118,7 +118,7 @@ FAULTS = [
     Fault("a child process", "convert", 110, "cpu", "convert"),
     Fault("a task that blocks", "rates", 80, "blocked_loop", "call_legacy_driver", **_NO_ROUTE),
     Fault(
-        "long collections", "remember", 120, "gc", None, ["--p99=80ms"], _ONE_WORKER, **_NO_ROUTE
+        "long collections", "remember", 120, "gc", None, ["--p99=50ms"], _ONE_WORKER, **_NO_ROUTE
     ),
     Fault("workers that die of memory", "hoard", 100, "memory", None, **_NO_ROUTE),
     Fault("shedding with a rare route", "cpu", 400, "cpu", "render_invoice"),

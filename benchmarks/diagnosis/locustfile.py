@@ -1,4 +1,4 @@
-"""One request in four goes to the path in FAULT. The rest go to innocent routes, one of them rare."""
+"""One request in four goes to the path in FAULT. The rest go to innocent routes."""
 
 import os
 import random
@@ -17,6 +17,7 @@ class Visitor(FastHttpUser):
 
     @task
     def rare(self) -> None:
+        """An overload may refuse all its few requests, which must not look like the cause."""
         self.client.get("/examples/wait?ms=1", name="/examples/wait")
 
     @task(200)

@@ -113,10 +113,10 @@ class Silence:
         return contextlib.nullcontext(lambda *_: None)
 
 
-def find(server, guess=None, **flags):
+def find(server, guess=None, load=None, **flags):
     """The result, and the seconds that the search took."""
     settings = config.load({"duration": "4s", "warmup": "0"} | flags)
-    load = LoadGenerator(server, settings.timeout)
+    load = load or LoadGenerator(server, settings.timeout)
 
     def try_rate(rate, label):
         return measure(load, settings, rate, label, is_step=True)

@@ -34,16 +34,21 @@ def sample(route, kind, value, *stack, detail="", transaction=False, thread=Fals
     return route, kind, detail, transaction, thread, value, stack or (HANDLER, CHARGE, CLIENT)
 
 
-def profile(groups, samples=(), cpu=0.2, starved=0.0, refused=0):
-    """One worker on one CPU. `cpu` and `starved` are shares of the time."""
+def profile(groups, samples=(), cpu=0.2, starved=0.0, refused=0, used=None, deaths=None, pauses=()):
+    """One worker on one CPU. `cpu`, `starved` and the values of `used` are shares of the time."""
     frames = list({frame for *_, stack in samples for frame in stack})
     numbered = [(*rest, [frames.index(frame) for frame in stack]) for *rest, stack in samples]
     made, status = Profile(), ProfileLine(max_in_flight=6)
     line = ProfileLine(
         1, SECONDS, cpu * SECONDS, starved * SECONDS, 2**26, groups, frames, numbered
     )
+    line.collections = list(pauses)
+    last = ProfileLine(max_in_flight=6, proxy_errors={"503": refused}, deaths=deaths or {})
+    shares = {"workers": cpu, "all": 1} | used if used else {}
+    last.cpu_use = {who: share * SECONDS for who, share in shares.items()}
+    made.add("one", status, status, 0)
     made.add("one", line, status, SECONDS)
-    made.add("one", ProfileLine(max_in_flight=6, proxy_errors={"503": refused}), status, SECONDS)
+    made.add("one", last, status, SECONDS)
     return made
 
 
@@ -184,7 +189,109 @@ CASES = {
         profile([QUICK, costs(ORDERS, 200, cpu=0.01)], [sample(ORDERS, "cpu", 2)]),
         ("unknown", None, None, False),
     ),
-    "a CPU that others took": (
+    "a pool of the app's own before a quick service": (
+        profile(
+            [QUICK, costs(ORDERS, 200, outbound=0.9)],
+            [sample(ORDERS, "outbound", 160, detail="pool"), sample(ORDERS, "outbound", 20)],
+        ),
+        ("own_pool", ORDERS, AT_CHARGE, False),
+    ),
+    "a pool of the app's own before a service that is too slow by itself": (
+        profile(
+            [QUICK, costs(ORDERS, 200, outbound=0.9)],
+            [sample(ORDERS, "outbound", 90, detail="pool"), sample(ORDERS, "outbound", 90)],
+        ),
+        ("downstream", ORDERS, AT_CHARGE, True),
+    ),
+    "an engine of the app's own": (
+        profile(
+            [QUICK, costs(ORDERS, 200, connection=0.8, query=0.05, queries=1)],
+            [
+                sample(ORDERS, "connection", 160, *IN_DATABASE, detail="pool"),
+                sample(ORDERS, "query", 10, *IN_DATABASE),
+            ],
+        ),
+        ("own_pool", ORDERS, AT_CHARGE, False),
+    ),
+    "a slow query that fills the pool, and is in time by itself": (
+        profile(
+            [QUICK, costs(ORDERS, 200, connection=0.8, query=0.05, queries=1)],
+            [
+                sample(ORDERS, "connection", 160, *IN_DATABASE, detail="our_pool"),
+                sample(ORDERS, "query", 10, *IN_DATABASE),
+            ],
+        ),
+        ("db_query", ORDERS, AT_CHARGE, False),
+    ),
+    "every query": (
+        profile(
+            [costs(HOME, 800, query=0.1, queries=1), costs(ORDERS, 200, query=0.9, queries=8)],
+            [sample(ORDERS, "query", 180, *IN_DATABASE)],
+        ),
+        ("db_query", None, None, True),
+    ),
+    "a lock that the threads wait for": (
+        profile(
+            [QUICK, costs(ORDERS, 200, thread=0.6, total=0.9)],
+            [sample(ORDERS, "other", 60, CHARGE, detail="lock", thread=True)],
+        ),
+        ("lock", ORDERS, AT_CHARGE, False),
+    ),
+    "a body from another service": (
+        profile([QUICK, costs(ORDERS, 200, total=0.9)], [sample(ORDERS, "other", 180)]),
+        ("downstream", ORDERS, AT_CHARGE, True),
+    ),
+    "nginx": (
+        profile(
+            [QUEUED, costs(ORDERS, 200, queue=0.5, blocked=0.0005)],
+            [sample(ORDERS, "blocked", 0.1)],
+            starved=0.6,
+            used={"nginx": 0.75},
+        ),
+        ("cpu", None, None, False),
+    ),
+    "child processes": (
+        profile(
+            [QUICK, costs(ORDERS, 200, total=0.9)],
+            [sample(ORDERS, "other", 180, CHARGE, Frame("subprocess.py", 1, "wait", "python"))],
+            used={"children": 0.75},
+        ),
+        ("cpu", ORDERS, AT_CHARGE, False),
+    ),
+    "a task outside any request": (
+        profile([QUEUED, costs(ORDERS, 200, queue=0.5)], [sample("", "blocked", 4)]),
+        ("blocked_loop", None, AT_CHARGE, False),
+    ),
+    "a little blocking that explains nothing": (
+        profile(
+            [QUEUED, costs(ORDERS, 200, queue=0.5, blocked=0.002)],
+            [sample(ORDERS, "blocked", 0.4)],
+            starved=0.6,
+        ),
+        ("unknown", None, None, False),
+    ),
+    "the collector": (
+        profile([QUEUED, costs(ORDERS, 200, queue=0.5)], pauses=[0.3, 0.4]),
+        ("gc", None, None, False),
+    ),
+    "workers that were killed": (
+        profile([QUEUED], deaths={"SIGKILL": 2}),
+        ("memory", None, None, False),
+    ),
+    "workers that crashed": (
+        profile([QUEUED], deaths={"SIGSEGV": 2}),
+        ("errors", None, None, False),
+    ),
+    "other work on the machine": (
+        profile(
+            [QUEUED, costs(ORDERS, 200, queue=0.5, query=0.03, queries=1)],
+            [sample(ORDERS, "query", 6, *IN_DATABASE)],
+            starved=0.7,
+            used={"idle": 0},
+        ),
+        ("starved", None, None, False),
+    ),
+    "a CPU that an older runtime cannot account for": (
         profile(
             [QUEUED, costs(ORDERS, 200, queue=0.5, starved=0.03)],
             [sample(ORDERS, "cpu", 1)],
@@ -254,6 +361,23 @@ def test_a_service_that_sheds_has_quick_replies_but_says_why(reason, held, cause
     assert found.cause == cause and words in found.message
 
 
+def test_a_busy_machine_is_said_first_even_if_it_is_not_the_cause():
+    groups = [QUICK, costs(ORDERS, 200, outbound=0.9)]
+    seen = profile(groups, [sample(ORDERS, "outbound", 180)], starved=0.2, used={"idle": 0})
+    found = judged(seen).diagnosis
+
+    assert found.cause == "downstream" and found.message.startswith("the machine was busy")
+
+
+def test_a_rare_route_that_shedding_refused_is_not_the_cause():
+    seen, _ = CASES["CPU in a handler"]
+    result = judged(seen, errors=[http_error(HOME, 503, 400), http_error("GET rare", 503, 1)])
+    result.routes.append(Route(name="GET rare", requests=1, failures=1, latency_ms=None))
+    explain(result, seen, {"GET order": "/orders/7"})
+
+    assert result.diagnosis.cause == "cpu" and "no lower rate" not in advice.next_step(result)
+
+
 def test_with_no_profile_it_says_only_what_the_replies_show():
     one_route = judged(Profile()).diagnosis
     assert (one_route.cause, one_route.route, one_route.location) == ("unknown", "GET order", None)
@@ -292,7 +416,8 @@ def test_the_urls_of_one_route_share_a_bar():
 
 def test_a_flame_graph_marks_the_users_frames_and_folds_a_librarys():
     server = Frame("gunicorn/arbiter.py", 1, "run", "library")
-    deep = server, HANDLER, CHARGE, CLIENT, CLIENT._replace(function="connect")
+    layers = [FRAMEWORK, FRAMEWORK._replace(file="werkzeug/wsgi.py")] * 5
+    deep = server, *layers, HANDLER, *layers, CHARGE, CLIENT, CLIENT._replace(function="connect")
     seen = profile([], [sample(ORDERS, "cpu", 3, *deep), sample(ORDERS, "cpu", 1, HANDLER)])
 
     assert [(b.depth, b.width, b.name, b.own) for b in flames.boxes(seen.of("cpu"))] == [

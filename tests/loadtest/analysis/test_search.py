@@ -7,7 +7,7 @@ import pytest
 
 from headroom import cli
 from headroom.analysis.capacity import evidence, search
-from headroom.result import Step
+from headroom.result import Diagnosis, Server, Step
 from tests.loadtest.analysis.simulation import Limiter, Queue, find
 
 SEEDS = range(int(os.environ.get("SEEDS", 12)))
@@ -84,6 +84,44 @@ def test_a_server_that_gets_slower_during_the_search_is_inconclusive():
 
     assert (result.verdict, result.reasons[0].code) == ("inconclusive", "unsteady")
     assert (result.sizing, result.warnings[-1].code) == (None, "not_sized")
+
+
+def test_a_short_step_that_passed_far_above_the_answer_leaves_it_open():
+    class Crowded(Queue):
+        def serve(self, now, count):
+            self.capacity = 1000 if now < 8 else 66
+            return super().serve(now, count)
+
+    result, _ = find(Crowded(1000), rate="120", target="2000", **cli._STEP)
+
+    assert (result.verdict, result.reasons[0].code, result.sizing) == (
+        "inconclusive",
+        "unsteady",
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("cause", "target", "expected"),
+    [
+        ("starved", 2000, ("inconclusive", ["busy_machine"], False)),
+        ("downstream", 2000, ("fail", ["out_of_reach"], False)),
+        ("downstream", 200, ("pass", [], True)),
+        ("own_pool", 2000, ("pass", [], True)),
+    ],
+)
+def test_a_fleet_is_sized_only_if_the_limit_is_the_replicas_own(
+    monkeypatch, cause, target, expected
+):
+    def explain(run, *_):
+        run.routes[0].server_ms = {"outbound": run.latency_ms.mean}
+        if run.verdict == "fail":
+            run.diagnosis, run.server = Diagnosis(cause, None, None, "", ""), Server(1, [], [], [])
+
+    monkeypatch.setattr("headroom.commands.check.explain", explain)
+    result, _ = find(Queue(700), target=str(target))
+
+    assert (result.verdict, [r.code for r in result.reasons], bool(result.sizing)) == expected
 
 
 @pytest.mark.parametrize("step", [cli._STEP, {"duration": "20s", "warmup": "3s"}])

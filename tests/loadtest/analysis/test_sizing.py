@@ -48,6 +48,18 @@ def test_sizing_shows_its_arithmetic(fixtures):
     ]
 
 
+def test_the_fleet_has_room_for_the_streams_that_the_target_keeps_open(fixtures):
+    run = result.read(fixtures / "find.json")
+    run.offered_rate, run.routes[0].stream = 100, result.Stream(5, 50, open=600)
+    run.server = result.Server(1, [], [], [], max_streams=500)
+    sized = sizing.size(capacity=400, target=1000, utilisation=0.75)
+    sizing.add_limits(sized, 400, steps_of(10), run)
+
+    assert (sized.replicas, sized.values) == (17, {"autoscaling": {"maxReplicas": 26}})
+    assert "6,000 streams" in sized.arithmetic[-1] and "MAX_STREAMS=500" in sized.arithmetic[-1]
+    assert sized.max_in_flight * 0.9 > 400 * 6
+
+
 def test_the_title_and_the_values_are_of_the_same_pod(sized):
     found = sized(800, Chart(connection_limit=100, most_replicas=3))
 

@@ -14,3 +14,43 @@ def test_two_servers_that_are_not_ours_are_compared_by_their_replies(headroom, s
     assert (run.status, run.reasons) == (1, ["regression"])
     assert "FAIL  GET /: a median latency of 3" in run.out
     assert run.result["changes"][0]["figures"]["cpu_ms"] == [None, None]
+
+
+def compare(headroom, server, source):
+    flags = "--rate=30", "--duration=1s", "--warmup=0", "--json=result.json"
+    file = headroom.locustfile(source)
+    return headroom("compare", f"{server.url}/base", f"{server.url}/new", *flags, "-f", file)
+
+
+def test_a_step_that_comes_long_after_one_turn_is_compared(headroom, server):
+    run = compare(
+        headroom,
+        server,
+        """
+        import time
+        class Shopper(FastHttpUser):
+            @task
+            def buy(self):
+                self.client.get("/")
+                time.sleep(2.5)
+                self.client.get(f"/pay?page={'x' * (9 + 900 * ('new' in self.host))}", name="/pay")
+    """,
+    )
+
+    assert run.status == 1 and "GET /pay: a reply of 909 B, was 9 B" in run.out
+
+
+def test_a_locustfile_that_fails_the_run_fails_the_comparison(headroom, server):
+    run = compare(
+        headroom,
+        server,
+        """
+        class Visitor(FastHttpUser):
+            tasks = [lambda user: user.client.get("/")]
+        @events.quitting.add_listener
+        def judge(environment, **_):
+            environment.process_exit_code = int("new" in environment.host)
+    """,
+    )
+
+    assert run.status == 1 and "on the new version: the locustfile set the exit code" in run.out

@@ -1,9 +1,15 @@
 """What a drill refuses before it touches anything."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from headroom.commands.drill import address
 from headroom.errors import CannotRun
+from headroom.load import generator
 from headroom.options import config
+from headroom.report.progress import Progress
+from headroom.targets.target import Replica
 
 
 @pytest.mark.parametrize(
@@ -38,3 +44,15 @@ def test_a_file_can_neither_choose_the_cluster_nor_consent(tmp_path, line):
 
     with pytest.raises(CannotRun, match="only on the command line"):
         config.load({}, file)
+
+
+def test_a_drill_that_cannot_confirm_its_address_stops(server):
+    """Its replicas log nothing, and no program can be run in them."""
+    target = SimpleNamespace(
+        name="shop", log_command=lambda _: ["true"], exec_command=lambda _: ["false"]
+    )
+    with generator.start(config.load({"url": server.url}), Progress()) as load:
+        replicas = [Replica("shop-1", "node", ready=True)]
+        drill = SimpleNamespace(target=target, replicas=replicas, load=load, progress=Progress())
+        with pytest.raises(CannotRun, match=f"cannot confirm that {server.url} leads to shop"):
+            address.refuse_stray_load(drill)

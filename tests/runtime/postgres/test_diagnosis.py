@@ -2,6 +2,7 @@
 
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from benchmarks.database import SEED
 from benchmarks.diagnosis.causes import load
 from benchmarks.diagnosis.faults import FAULTS, SETTINGS
 from benchmarks.diagnosis.surroundings import slow_service
-from headroom.analysis.diagnosis.profile import Profile, ProfileLine
+from headroom.analysis.diagnosis.profile import Pile, Profile, ProfileLine
 from tests.support.serving import wait_for
 
 COST = "http_request_cost_seconds_total"
@@ -134,9 +135,41 @@ def test_a_passing_run_warns_of_a_blocked_loop_and_of_a_query_for_each_row(plant
 @pytest.mark.alone
 @pytest.mark.either_framework
 def test_a_failure_comes_with_its_cause_route_and_function(planted):
-    for name in ("a transaction held across a call", "a blocking call", "an exception"):
+    names = ("a transaction held across a call", "a blocking call", "an exception", "a thread lock")
+    for name in (*names, "an engine with one connection", "a task that blocks"):
         fault = BY_NAME[name]
         result = loaded(planted, fault)
 
         assert fault.is_named_by(result["diagnosis"]), name
         assert f"in {fault.function}(), apps/" in result["printed"].partition("\nWhy: ")[2]
+
+
+@pytest.mark.threads
+def test_a_profile_accounts_for_what_no_request_shows(planted):
+    profile, status = Profile(), ProfileLine()
+
+    def read_until(is_seen, *paths):
+        nonlocal status
+        for _ in range(400):
+            with ThreadPoolExecutor(12) as pool:
+                list(pool.map(planted.get, paths))
+            line = msgspec.json.decode(lines.readline(), type=ProfileLine)
+            profile.add("one", line, status, 0)
+            status = status if line.worker else line
+            if is_seen():
+                return
+        pytest.fail(f"{paths} left no trace")
+
+    def details():
+        return {sample.detail for sample in profile.samples}
+
+    with open_profile(planted) as lines:
+        read_until(lambda: "lock" in details(), *["/ledger/1"] * 8)
+        read_until(lambda: "pool" in details(), *["/small_client/1"] * 12)
+        read_until(lambda: status.cpu_use.get("children"), "/convert/1")
+        read_until(lambda: status.cpu_use["nginx"], *["/"] * 50)
+        read_until(lambda: profile.of("gc"), *["/remember/1"] * 4)
+        pile = Pile("queue", "apps.planted_views.mail")
+        read_until(lambda: any(pile in usage.piles for usage in profile.usage), *["/notify/1"] * 40)
+        planted.family("gunicorn")[-1].kill()
+        read_until(lambda: profile.deaths == {"SIGKILL": 1})

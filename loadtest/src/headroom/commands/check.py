@@ -4,9 +4,10 @@ import itertools
 import platform
 from importlib.metadata import version
 
-from headroom.analysis import growth, unmeasured, verdict
+from headroom.analysis import unmeasured, verdict
 from headroom.analysis.capacity import overload
 from headroom.analysis.diagnosis.explain import explain
+from headroom.analysis.diagnosis.rules import growth
 from headroom.errors import CannotRun
 from headroom.load import generator, machine
 from headroom.load.generator import LoadGenerator, Measurement

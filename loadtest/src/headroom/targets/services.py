@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 import psutil
 
-from headroom.analysis import growth
+from headroom.analysis.diagnosis.rules import growth
 from headroom.analysis.fleet import replica
 from headroom.analysis.fleet.replica import Pod
 from headroom.errors import CannotRun

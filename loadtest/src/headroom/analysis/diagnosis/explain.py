@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from headroom.analysis import broken, growth, templates
+from headroom.analysis import broken, templates
 from headroom.analysis.diagnosis import blame, findings, flames, symptoms
 from headroom.analysis.diagnosis.findings import Finding
 from headroom.analysis.diagnosis.profile import (
@@ -15,7 +15,7 @@ from headroom.analysis.diagnosis.profile import (
     Profile,
     WorkerUsage,
 )
-from headroom.analysis.diagnosis.rules import decide
+from headroom.analysis.diagnosis.rules import decide, growth
 from headroom.analysis.diagnosis.rules.facts import Facts
 from headroom.options.units import show_ms
 from headroom.result import PERCENTILES, Error, Note, Result, Route, Server, Usage
@@ -61,7 +61,7 @@ def _cause(result: Result, profile: Profile, named: dict[str, str]) -> Finding:
         return findings.deaths(*profile.deaths.most_common(1)[0])
     if found := _backlog(result, profile):
         return found
-    if not profile.usage or not (profile.groups or profile.samples):
+    if not profile.usage or not (profile.groups or profile.samples or profile.refused_for):
         return symptoms.from_replies(result, seen)
     has_errors = result.has_reason("errors", "no_success", "route_fails")
     error = symptoms.commonest_error(result) if has_errors else None

@@ -133,7 +133,9 @@ def lock(suspect: Suspect, seconds: float) -> Finding:
 
 
 def own_pool(suspect: Suspect, seconds: float) -> Finding:
-    what = {"connection": "database pool", "outbound": "client's pool"}.get(suspect.kind, "pool")
+    what = {"connection": "database pool", "outbound": "pool of connections"}.get(
+        suspect.kind, "pool"
+    )
     seen = f"{_waited(suspect.route, seconds)} for a place in the app's own {what}"
     advice = "give that pool more places. Each worker has its own, so more replicas help too."
     if suspect.detail == "our_pool":

@@ -26,7 +26,7 @@ class Symptoms:
     failures: int
     quick_routes: set[str]
     """The server's routes whose replies are no part of the problem."""
-    served_share: float
+    rate: float
     bulk: tuple[str, float] | None
     """The route that has most of the replies' bytes, and the size of one."""
     generator_cpus: float
@@ -59,11 +59,9 @@ def read(result: Result, templates: dict[str, str]) -> Symptoms:
     served = [route for route in result.routes if route.name in templates]
     troubled = routes or [templates[r.name] for r in served if r.failures or _slowest(r) >= slow]
     quick_routes = set(templates.values()) - set(troubled)
-    served_share = max(result.achieved_rate / (result.offered_rate or 1), _SLOWEST_SHARE)
+    rate = result.offered_rate or 0
     bulk, cpus = _bulk(served, templates), _shared_cpus(result)
-    return Symptoms(
-        slow, share, is_quick, hangs, result.failures, quick_routes, served_share, bulk, cpus
-    )
+    return Symptoms(slow, share, is_quick, hangs, result.failures, quick_routes, rate, bulk, cpus)
 
 
 def _slowest(route: Route) -> float:

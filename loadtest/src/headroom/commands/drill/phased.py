@@ -6,8 +6,9 @@ from collections.abc import Callable, Generator, Iterator
 
 import msgspec
 
-from headroom.analysis import drills, growth, verdict
+from headroom.analysis import drills, verdict
 from headroom.analysis.diagnosis.explain import explain
+from headroom.analysis.diagnosis.rules import growth
 from headroom.commands.check import gaps, required_rate, unjudged
 from headroom.commands.drill.state import DrillState
 from headroom.options.units import show_rate

@@ -44,10 +44,13 @@ class Instance:
         return self._taken >= _TAKEN and self._facts.starved >= self._facts.cpu * _STARVED
 
     def _starved(self) -> Finding | None:
-        """Only if the service would have fitted into its CPUs."""
+        """Not if the service would have been too slow with its CPUs to itself."""
         facts = self._facts
-        needed = self._own / self._allowed / facts.symptoms.served_share
-        if not self._is_machine_busy() or needed > _WOULD_FIT or facts.waits_for_its_own_sake():
+        if not self._is_machine_busy() or facts.waits_for_its_own_sake():
+            return None
+        cpus = sum(status.cpus for status in facts.profile.statuses.values())
+        needed = facts.all.each("cpu") * facts.symptoms.rate / cpus
+        if needed > _WOULD_FIT and self._taken < MOST:
             return None
         is_slow_anyway = any(costs.each("cpu") >= facts.too_slow for costs in facts.routes.values())
         if is_slow_anyway or facts.blocked_share >= _BLOCKED_ANYWAY:

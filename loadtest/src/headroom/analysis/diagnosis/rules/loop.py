@@ -32,7 +32,7 @@ def cause(facts: Facts) -> Finding:
     profile = facts.profile
     is_full = facts.cpu_share >= (_CPU_FULL_IF_BUSY if facts.busy >= LOOP_FULL else CPU_FULL)
     collecting = sum(sum(usage.collections) for usage in facts.usage)
-    if collecting >= facts.cpu * STANDS_OUT and facts.busy >= _LOOP_IDLE:
+    if collecting > facts.cpu * STANDS_OUT and facts.busy >= _LOOP_IDLE:
         return _collector(facts)
     if not is_full and (found := long_pauses(facts)):
         return found
@@ -43,7 +43,7 @@ def cause(facts: Facts) -> Finding:
         for kind in ("cpu", "blocked")
     }
     if not harm:
-        return findings.pause()
+        return _background(facts, must_outweigh=False) or findings.pause()
     kind, route = largest(harm)
     longest_turn = max(group.each(kind) for group in profile.groups[route].values())
     has_long_turns = longest_turn >= facts.symptoms.slow * _HARMFUL_TURN
