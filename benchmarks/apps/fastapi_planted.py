@@ -152,7 +152,7 @@ async def handed_off(id: int) -> dict[str, str]:
 
 
 def resize_image() -> None:
-    time.sleep(0.1 if FIXED else 3)
+    time.sleep(0.1 if FIXED else 2)
 
 
 async def upload(id: int, tasks: BackgroundTasks) -> Response:

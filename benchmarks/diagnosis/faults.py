@@ -155,7 +155,7 @@ FAULTS = [
         ["--p99=600ms"],
         advice="async call",
     ),
-    _asgi("background tasks that pile up", "upload", 240, "backlog", "resize_image"),
+    _asgi("background tasks that pile up", "upload", 400, "backlog", "resize_image"),
     _wsgi("greenlets that pile up", "upload", 120, "backlog", "resize_image", **_NO_ROUTE),
     Fault("a queue that grows", "notify", 120, "backlog", None, **_NO_ROUTE),
 ]

@@ -1,6 +1,6 @@
 """How often `make compare` catches a change, and how often it fails code that did not change.
 
-Three changes are made at once, each in a route of its own, and each must be found in its route.
+The changes are made at once, each in a route of its own, and each must be found in its route.
 """
 
 import json
@@ -9,14 +9,18 @@ import subprocess
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from benchmarks.compare import judge
 from benchmarks.stacks import generate
+from headroom.analysis.comparison.judge import WORKERS
 
 ROUTES = """
-import signal
+import asyncio, random, signal, time
 from sqlalchemy import text
 from shop.db import transaction
+
+kept = []
 
 @routes.get("/work")
 {define} work() -> dict[str, int]:
@@ -29,23 +33,57 @@ from shop.db import transaction
             {wait}session.execute(text(statement))
     return {{}}
 
+@routes.get("/report")
+{define} report() -> dict[str, int]:
+    {a}with transaction() as session:
+        {wait}session.execute(text("SELECT pg_sleep({query_time})"))
+    return {{}}
+
 @routes.get("/driver")
 {define} driver() -> dict[str, int]:
     if {blocks}:
         signal.sigtimedwait([], 0.003)
     return {{}}
+
+@routes.get("/tail")
+{define} tail() -> dict[str, int]:
+    if random.random() < {slow_share}:
+        {sleep}(1)
+    return {{}}
+
+@routes.get("/page")
+{define} page() -> dict[str, str]:
+    kept.append(b"x" * {leak})
+    return {{"text": "x" * {size}}}
 """
 TASKS = """
-for path in ("/work", "/query", "/driver"):
+for path in ("/work", "/query", "/report", "/driver", "/tail", "/page"):
     Reader.tasks += [lambda user, path=path: user.client.get(path)] * 3
 """
-BEFORE = {"terms": 12_000, "queries": 2, "blocks": False}
-# The rest of that request costs about a fifth as much as the sum, so it all grows by a quarter.
-AFTER = {"terms": 15_600, "queries": 3, "blocks": True}
-CHANGES = {"GET /work": "cpu_ms", "GET /query": "queries", "GET /driver": "blocked_ms"}
+# Each has its value before the change, and after it.
+VALUES = {
+    # The rest of that request costs about a fifth as much as the sum, so it all grows by a quarter.
+    "terms": (12_000, 15_600),
+    "queries": (2, 3),
+    "query_time": (0.009, 0.014),  # with the round trips, that is 45% more
+    "blocks": (False, True),
+    "slow_share": (0, 0.3),
+    "size": (200, 12_000),
+    "leak": (0, 30_000),
+}
+BEFORE, AFTER = ({name: pair[side] for name, pair in VALUES.items()} for side in (0, 1))
+CHANGES = {
+    "GET /work": "cpu_ms",
+    "GET /query": "queries",
+    "GET /report": "query_ms",
+    "GET /driver": "blocked_ms",
+    "GET /tail": "p95_ms",
+    "GET /page": "reply_bytes",
+    WORKERS: "leak_bytes",
+}
 
 
-def _compare(root: Path, verbose: bool) -> dict[str, dict[str, object]]:
+def _compare(root: Path, verbose: bool) -> Any:
     environ = {k: v for k, v in os.environ.items() if k not in ("VIRTUAL_ENV", "MAKEFLAGS")}
     (saved := root.parent / "compare.json").unlink(missing_ok=True)
     began = time.monotonic()
@@ -59,17 +97,22 @@ def _compare(root: Path, verbose: bool) -> dict[str, dict[str, object]]:
     worse = {route: change["worse"] for route, change in changes.items() if change["worse"]}
     took = f"{time.monotonic() - began:.0f} s, {result['duration_s']:g} turns"
     print(f"  {result['verdict']} in {took}; /work {now / was - 1:+.0%}; {worse}", flush=True)
-    if verbose:
+    if verbose or result["verdict"] == "inconclusive":
         print(done.stdout)
-    return changes
+    return result
 
 
 def count(framework: str, runs: int, verbose: bool) -> Counter[str]:
-    """Compares the changes so many times, and unchanged code twice as often."""
-    words = {"define": "def", "a": "", "wait": ""}
+    """Compares the changes so many times, and unchanged code as often."""
+    words = {"define": "def", "a": "", "wait": "", "sleep": "time.sleep"}
     if framework == "fastapi":
-        words = {"define": "async def", "a": "async ", "wait": "await "}
-    counts = Counter(changed=runs, unchanged=2 * runs)
+        words = {
+            "define": "async def",
+            "a": "async ",
+            "wait": "await ",
+            "sleep": "await asyncio.sleep",
+        }
+    counts = Counter(changed=runs, unchanged=runs)
     with generate(framework, database="postgres") as service:
         root = service.root
         routes, locustfile = root / "src/shop/routes/example.py", root / "loadtest/locustfile.py"
@@ -81,19 +124,26 @@ def count(framework: str, runs: int, verbose: bool) -> Counter[str]:
             subprocess.run([*git, *command], cwd=root, check=True)
         for _ in range(runs):
             routes.write_text(original + ROUTES.format(**words, **BEFORE))
-            for _ in range(2):
-                counts["false alarms"] += any(c["worse"] for c in _compare(root, verbose).values())
+            counts[_compare(root, verbose)["verdict"]] += 1
             routes.write_text(original + ROUTES.format(**words, **AFTER))
-            changes = _compare(root, verbose)
-            counts.update(r for r, figure in CHANGES.items() if figure in str(changes[r]["worse"]))
+            result = _compare(root, verbose)
+            worse = {change["route"]: change["worse"] for change in result["changes"]}
+            doubts = str([c for c in result["checks"] if c["verdict"] == "inconclusive"])
+            for route, figure in CHANGES.items():
+                counts[route] += figure in worse[route]
+                counts["in silence"] += not worse[route] and route not in doubts
     return counts
 
 
 def verdicts(counts: Counter[str]) -> list[bool]:
-    runs, unchanged, alarms = counts["changed"], counts["unchanged"], counts["false alarms"]
+    runs, unchanged, alarms = counts["changed"], counts["unchanged"], counts["fail"]
     met = [
         judge(f"{route}, {figure}: {counts[route]} of {runs} (90%)", counts[route] >= 0.9 * runs)
         for route, figure in CHANGES.items()
     ]
+    met.append(judge(f"{counts['in silence']} passed in silence (none)", not counts["in silence"]))
     claim = f"unchanged code failed {alarms} of {unchanged} (at most 5%)"
-    return [*met, judge(claim, alarms <= unchanged / 20)]
+    return [
+        *met,
+        judge(f"{claim}, and was undecided in {counts['inconclusive']}", alarms <= unchanged / 20),
+    ]

@@ -14,7 +14,7 @@ from headroom.result import Check, MemoryGrowth, Note
 _PARTS = 4
 _LEAST_PART = 0.4  # of the mean growth; a cache that fills up, or one jump, is no steady growth
 _LEAST_ITEMS = 20
-_BEYOND_CHANCE = 4  # standard deviations of a pile that is stable
+_BEYOND_CHANCE = 3  # standard deviations of a pile that is stable
 _LEAST_BYTES = 3 * 2**20
 
 
