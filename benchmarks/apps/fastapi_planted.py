@@ -13,8 +13,8 @@ from shop.db import fetch, transaction
 from headroom_runtime.outbound import async_client
 
 from . import planted
-from .planted import FIXED, LARGE, PACKED
-from .planted_views import VIEWS
+from .planted import FIXED
+from .planted_views import VIEWS, own_engine
 from .work import HELLO
 
 app = create_app()
@@ -161,8 +161,7 @@ async def upload(id: int, tasks: BackgroundTasks) -> Response:
 
 
 async def catalogue(id: int) -> Response:
-    body, headers = (PACKED, {"Content-Encoding": "gzip"}) if FIXED else (LARGE, {})
-    return Response(body, media_type="application/json", headers=headers)
+    return Response(planted.CATALOGUE, media_type="application/json")
 
 
 async def refresh_rates() -> None:
@@ -180,10 +179,20 @@ async def rates(id: int) -> dict[str, str]:
     return HELLO
 
 
+async def legacy_report(id: int) -> dict[str, str]:
+    if FIXED:
+        await fetch(planted.NAP)
+    else:
+        with own_engine().connect() as connection:
+            connection.execute(planted.NAP)
+    return HELLO
+
+
 app.middleware("http")(verify)
 for handler in (
     *(cpu, cpu_in_thread, blocking, blocking_client, threads),
     *(held, rows, lone_rows, search, locked, downstream, nap, raises),
-    *(stock, small_async_client, async_relay, handed_off, upload, catalogue, rates, *VIEWS),
+    *(stock, small_async_client, async_relay, handed_off, upload, catalogue, rates, legacy_report),
+    *VIEWS,
 ):
     app.get(f"/{handler.__name__}/{{id}}")(handler)

@@ -9,7 +9,7 @@ from shop.app import create_app
 from shop.db import fetch, transaction
 
 from . import planted
-from .planted import FIXED, LARGE, PACKED
+from .planted import FIXED
 from .planted_views import VIEWS
 from .work import HELLO
 
@@ -103,8 +103,7 @@ def upload(id: int) -> tuple[str, int]:
 
 
 def catalogue(id: int) -> Response:
-    body, headers = (PACKED, {"Content-Encoding": "gzip"}) if FIXED else (LARGE, {})
-    return Response(body, mimetype="application/json", headers=headers)
+    return Response(planted.CATALOGUE, mimetype="application/json")
 
 
 def refresh_rates() -> None:

@@ -1,6 +1,5 @@
 """What the planted faults do, whatever the framework. With FIXED set, their advice is followed."""
 
-import gzip
 import json
 import os
 import signal
@@ -14,9 +13,11 @@ BOOKS = text("SELECT id FROM books ORDER BY id LIMIT 20")
 REVIEWS = text("SELECT rating FROM reviews WHERE book_id = :id")
 ALL_REVIEWS = text("SELECT rating FROM reviews WHERE book_id <= 20")
 SEARCH = text(f"SELECT count(*) FROM {'indexed_' if FIXED else ''}events WHERE md5(note) = :note")
+NAP = text("SELECT pg_sleep(0.06)")
 LOCK = text("UPDATE books SET author = author WHERE id = 1")
-LARGE = json.dumps([{"id": n, "text": os.urandom(20).hex()} for n in range(12_000)]).encode()
-PACKED = gzip.compress(LARGE, 1)
+CATALOGUE = json.dumps(
+    [{"id": n, "text": os.urandom(20).hex()} for n in range(100 if FIXED else 12_000)]
+).encode()
 
 
 def render_invoice(seconds: float = 0.03) -> None:

@@ -71,6 +71,8 @@ def measure(framework: str, pattern: str, command: str, verbose: bool) -> list[b
     with planted(framework) as (service, usual), database_relay(usual["DATABASE_URL"]) as distant:
         for fault in faults:
             settings = usual | fault.settings
+            if framework != "flask":
+                settings.pop("WORKER_MODEL", None)
             with_fault = settings | (
                 {"DATABASE_URL": distant} if fault.around == "distance" else {}
             )

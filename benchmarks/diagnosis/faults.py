@@ -44,6 +44,7 @@ class Fault:
 
 _asgi, _wsgi = partial(Fault, frameworks=["fastapi"]), partial(Fault, frameworks=["flask"])
 _NO_ROUTE: dict[str, Any] = {"is_of_a_route": False}
+_THREADS = {"WORKER_MODEL": "threads"}  # for Flask
 _ONE_WORKER = {"WEB_CONCURRENCY": "1"}
 FAULTS = [
     Fault("CPU in a handler", "cpu", 150, "cpu", "render_invoice"),
@@ -109,11 +110,10 @@ FAULTS = [
     Fault(
         "large replies to compress",
         "catalogue",
-        280,
+        400,
         "cpu",
         None,
-        ["--p99=150ms"],
-        advice="compressed",
+        advice="send less",
     ),
     Fault("a child process", "convert", 110, "cpu", "convert"),
     Fault("a task that blocks", "rates", 80, "blocked_loop", "call_legacy_driver", **_NO_ROUTE),
@@ -158,4 +158,40 @@ FAULTS = [
     _asgi("background tasks that pile up", "upload", 400, "backlog", "resize_image"),
     _wsgi("greenlets that pile up", "upload", 120, "backlog", "resize_image", **_NO_ROUTE),
     Fault("a queue that grows", "notify", 120, "backlog", None, **_NO_ROUTE),
+    # The rules were not fitted to the ten below.
+    Fault("a semaphore round a call", "partner", 260, "own_pool", "partner"),
+    Fault("a queue of one object", "translate", 220, "own_pool", "translate", settings=_THREADS),
+    Fault(
+        "a thread that computes",
+        "suggest",
+        120,
+        "cpu",
+        "<genexpr>",
+        ["--p99=60ms"],
+        _THREADS,
+        **_NO_ROUTE,
+    ),
+    Fault("gc.collect() in a handler", "tidy", 140, "gc", "tidy", **_NO_ROUTE),
+    Fault("a segmentation fault", "thumbnail", 80, "errors", None, **_NO_ROUTE),
+    Fault("an executor that falls behind", "webhook", 120, "backlog", None, **_NO_ROUTE),
+    Fault("a regular expression that backtracks", "validate", 80, "cpu", "validate"),
+    Fault("a file lock", "audit", 160, "lock", "audit", settings=_THREADS),
+    Fault(
+        "workers that outgrow their limit",
+        "preview",
+        240,
+        "memory",
+        None,
+        ["--p99=40ms"],
+        {"MAX_WORKER_MEMORY": "130m"},
+        **_NO_ROUTE,
+    ),
+    _asgi(
+        "a blocking query",
+        "legacy_report",
+        160,
+        "blocked_loop",
+        "legacy_report",
+        settings={"DB_MAX_CONNECTIONS": "30"},
+    ),
 ]
