@@ -122,7 +122,7 @@ def translate(id: int) -> Reply:
 def rebuild_index() -> None:
     while True:
         sorted(str(n) for n in range(10 if FIXED else 600_000))
-        time.sleep(0.2)
+        time.sleep(0.05)
 
 
 @cache
@@ -173,7 +173,7 @@ def audit(id: int) -> Reply:
 
 def preview(id: int) -> Reply:
     if not FIXED:
-        kept.append(b"x" * 1_000_000)
+        kept.append(b"x" * 2_000_000)
     return HELLO
 
 

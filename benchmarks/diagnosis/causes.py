@@ -49,7 +49,7 @@ def load(fault: Fault, url: str, metrics: str, *flags: str, command: str = "chec
     with tempfile.TemporaryDirectory() as folder:
         words = [str(Path(sys.executable).with_name("headroom")), command, url, "--json=out.json"]
         words += [f"--metrics={metrics}", "-f", str(Path(__file__).with_name("locustfile.py"))]
-        words += [f"--rate={fault.rate}", *fault.flags, *flags]
+        words += [f"--rate={fault.rate}", *flags, *fault.flags]
         environ = os.environ | {"FAULT": f"/{fault.route}/{{id}}"}
         done = subprocess.run(
             pinned(LOAD_CORE, *words), cwd=folder, env=environ, capture_output=True, text=True

@@ -114,7 +114,7 @@ def test_a_profile_names_the_workers_model_and_leaves_out_the_code_that_measures
 @pytest.mark.either_framework
 def test_a_passing_run_warns_of_a_blocked_loop_and_of_a_query_for_each_row(planted):
     def warnings(name, **changes):
-        result = loaded(planted, replace(BY_NAME[name], rate=12, **changes), "--p99=9s")
+        result = loaded(planted, replace(BY_NAME[name], rate=12, flags=(), **changes), "--p99=9s")
         assert (result["verdict"], result["diagnosis"]) == ("pass", None)
         routes = {route["name"]: route for route in result["routes"]}
         return routes, {warning["code"]: warning["message"] for warning in result["warnings"]}
