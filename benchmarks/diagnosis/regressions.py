@@ -63,7 +63,7 @@ for path in ("/work", "/query", "/report", "/driver", "/tail", "/page"):
 # Each has its value before the change, and after it.
 VALUES = {
     # The rest of that request costs about a fifth as much as the sum, so it all grows by a quarter.
-    "terms": (12_000, 15_600),
+    "terms": (30_000, 39_000),
     "queries": (2, 3),
     "query_time": (0.009, 0.014),  # with the round trips, that is 45% more
     "blocks": (False, True),

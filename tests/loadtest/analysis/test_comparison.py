@@ -76,7 +76,7 @@ REGRESSIONS = {
     "CPU": (Code(cpu=2.5), "of CPU a request, was"),
     "a query more": (Code(queries=3), "3 queries a request, was 2"),
     "a query for each row": (Code(queries=21, cpu=9), "21 queries a request, was 2"),
-    "a slower query": (Code(query=2.9), "in queries a request, was"),
+    "a slower query": (Code(query=2.9), "a query, was"),
     "blocking": (Code(blocked=3), "blocks the event loop for 3 ms a request, was 0 ms"),
     "a wait": (Code(wait=20), "a median latency of"),
     "a tail": (Code(slow_share=0.3), "a p95 of 1,0"),

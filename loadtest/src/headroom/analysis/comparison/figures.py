@@ -41,6 +41,11 @@ class Figure:
     show: Callable[[float], str] = show_ms
 
 
+def _each_query(route: Route) -> float | None:
+    """Each adds its own noise, so a route with several needs a larger change."""
+    return route.server_ms["query"] / max(route.queries or 0, 1) if route.server_ms else None
+
+
 MEDIAN = Figure(
     "p50_ms",
     "the median",
@@ -80,10 +85,10 @@ FIGURES = (
     Figure(
         "query_ms",
         "the query time",
-        "{} in queries a request",
+        "a wait of {} a query",
         0.2,
         0.3,
-        lambda r: r.server_ms.get("query"),
+        _each_query,
     ),
     Figure("cpu_ms", "the CPU", "{} of CPU a request", 0.13, 0.02, lambda r: r.cpu_ms),
     MEDIAN,

@@ -40,7 +40,7 @@ class Judgement:
     warnings: list[Note] = field(default_factory=list)
     is_settled: bool = True
     """More turns would hardly change it."""
-    _failed: list[tuple[int, float, Check]] = field(default_factory=list)
+    _failed: list[tuple[float, float, Check]] = field(default_factory=list)
     _undecided: list[str] = field(default_factory=list)
     _too_rare: list[str] = field(default_factory=list)
 
@@ -99,7 +99,8 @@ class Judgement:
         check = Check(
             "regression", f"{change.route}: {first.name}", "fail", f"{change.route}: {words}"
         )
-        self._failed.append((compared.index(first), -outcome.growth, check))
+        rank = math.inf if change.route == WORKERS else compared.index(first)
+        self._failed.append((rank, -outcome.growth, check))
 
 
 def judge(base: Sequence[Turn], new: Sequence[Turn], max_errors: float) -> Judgement:

@@ -29,7 +29,7 @@ _LEAST_MS = 0.5
 _COMPARED = {
     "cpu_ms": "CPU",
     "queries": "queries",
-    "query_ms": "query wait",
+    "query_ms": "each query",
     "blocked_ms": "blocked",
     "reply_bytes": "reply",
     "p50_ms": "p50",
