@@ -61,6 +61,8 @@ class Request(Handler):
     is_whole = False  # nginx has every byte of the reply, whatever the app does next
     ended = 0.0  # when the app's last word was, if its release comes later
     disconnected = is_interrupted = False
+    is_sampled = False  # a profile needs its name, which a framework forgets at its end
+    last_name: tuple[str, str] | None = None
     is_websocket = False  # under WSGI, where the app takes the connection over
     stream: Stream | None = None
     sending: Any = nullcontext()  # an event stream has a lock, as its heartbeats are written too
@@ -198,6 +200,8 @@ class Request(Handler):
         if self.attempt is not None:
             state.attempts.end(self.attempt)
         state.limits.end(self)
+        if self.is_sampled:
+            self.last_name = self.name()
         if self.body_ticket:
             self.leave_bodies()
         if self.account:

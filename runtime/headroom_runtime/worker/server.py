@@ -17,7 +17,7 @@ from typing import Any
 
 from headroom_runtime import logs
 from headroom_runtime.admission.limits import SharedCounts
-from headroom_runtime.admission.pools import Handler, Pool
+from headroom_runtime.admission.pools import Handler, Pool, current_handler
 from headroom_runtime.worker.app import django_routes, forks
 from headroom_runtime.worker.app.warm_up import warm_up
 from headroom_runtime.worker.base import SlotWorker
@@ -144,8 +144,13 @@ class Server:
         return None
 
     def runs_a_request(self) -> bool:
-        """Whether the loop does, just now."""
+        """Whether the loop does. Asked from the profiler's thread."""
         return self.handler_on_the_loop() in self.state.limits.running
+
+    def request_in_hand(self) -> Handler | None:
+        """Asked on the loop, in the middle of whatever it is running."""
+        handler = current_handler.get()
+        return handler if handler in self.state.limits.running else None
 
     def put_off(self) -> Iterator[str | CodeType]:
         """The route of each handler that runs after its reply, and the code of each lone task."""

@@ -56,6 +56,7 @@ REPLIES = {
     "early-hints": [b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + sized()],
     "cookie": [sized(more=b"SET-COOKIE: session=1; Path=/\r\n")],
     "gzip": [sized(gzip.compress(BODY), b"Content-Encoding: gzip\r\n")],
+    "large-gzip": [sized(gzip.compress(b"7" * 70_000, 0), b"Content-Encoding: gzip\r\n")],
     "deflate": [sized(zlib.compress(BODY), b"content-encoding: deflate\r\n")],
     "raw-deflate": [sized(zlib.compress(BODY, wbits=-15), b"content-encoding: deflate\r\n")],
     "br": [sized(brotli.compress(BODY), b"Content-Encoding: br\r\n")],

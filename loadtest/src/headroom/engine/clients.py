@@ -62,6 +62,7 @@ def install(job: Job) -> None:
         _wrap(sockets, "getaddrinfo", addresses.taking_turns)
     _wrap(HTTPResponse, "feed", sizes.feeding)
     _wrap(HTTPSocketResponse, "read", sizes.reading)
+    _wrap(fasthttp.FastResponse, "_decode_raw_content", sizes.decoding)
     _wrap(requests.Response, "content", sizes.content)
     _wrap(HTTPSocketResponse, "__init__", bodies.of_fast_client)
     # Locust forgets to copy this, so `content` raises in a with-block that has `stream=True`.

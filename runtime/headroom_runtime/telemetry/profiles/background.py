@@ -47,8 +47,8 @@ class Background:
             self.samples.append(("gc", "called" if is_called else "", stack, pause))
 
     def on_timer(self, frame: FrameType | None, cpu: float) -> None:
-        """The loop is computing, and not for a request that is being measured."""
-        if not self.runs_a_request() and (stack := self._of_the_app(frame)):
+        """The loop is computing, and not for a request."""
+        if stack := self._of_the_app(frame):
             self.samples.append(("cpu", "", stack, cpu))
 
     def look_at_loop(self, frame: FrameType | None, seconds: float) -> None:

@@ -34,6 +34,8 @@ class Work(Protocol):
 
     def runs_a_request(self) -> bool: ...
 
+    def request_in_hand(self) -> object: ...
+
     def put_off(self) -> Iterable[str | CodeType]: ...
 
 
@@ -75,7 +77,8 @@ class Profiler:
         elif not self.sampler:
             self.backlog.look_for_queues()
             background = Background(self.package, self.work.runs_a_request, self.starved)
-            self.sampler = Sampler(self.ledger, unpatched("_thread.get_ident")(), background)
+            loop_thread = unpatched("_thread.get_ident")()
+            self.sampler = Sampler(self.ledger, loop_thread, background, self.work.request_in_hand)
             unpatched("_thread.start_new_thread")(self._run, (self.sampler,))
         self.piles = self.backlog.count() if self.sampler else []
         self.ledger.budget.adjust(share, used, is_asked=bool(self.sampler))
@@ -130,6 +133,13 @@ class Profiler:
                 sampler.samples.append(sample)
             else:
                 totals[name, place] += value * account.weight
+        for tick in _taken(sampler.ticks):
+            request, stack, value = tick
+            name = " ".join(request.last_name or request.name())
+            if not request.last_name and name.endswith(" unmatched"):
+                sampler.ticks.append(tick)
+            else:
+                totals[name, ("cpu", "", False, False, stack)] += value
         for kind, detail, stack, value in _taken(sampler.background.samples):
             totals[NO_ROUTE, (kind, detail, False, False, stack)] += value
         numbers: dict[tuple[str, int, str, str], int] = {}

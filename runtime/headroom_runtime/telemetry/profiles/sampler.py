@@ -1,4 +1,4 @@
-"""Sample the stacks of the requests that are being measured.
+"""Sample the stacks of the loop's CPU, and of the requests that are being measured.
 
 CPU time is sampled by a timer signal, as a thread would get the GIL only where the loop waits.
 That same bias makes a thread right for finding waits and blocking calls.
@@ -11,9 +11,11 @@ import sys
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from random import Random
 from types import FrameType
+from typing import Any
 
 from headroom_runtime.telemetry.costs import accounts, stacks
 from headroom_runtime.telemetry.costs.accounts import Account, Ledger, Listener, Runner, Stack
@@ -32,9 +34,16 @@ Place = tuple[str, str, bool, bool, Stack]
 class Sampler(Listener, logging.Handler):
     """Make it and stop it on the loop's thread. Another thread calls `look`, and takes the rest."""
 
-    def __init__(self, ledger: Ledger, loop_thread: int, background: Background) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        loop_thread: int,
+        background: Background,
+        request_in_hand: Callable[[], Any],
+    ) -> None:
         logging.Handler.__init__(self, logging.ERROR)
-        self.ledger, self.background = ledger, background
+        self.ledger, self.background, self.request_in_hand = ledger, background, request_in_hand
+        self.ticks: deque[tuple[Any, Stack, float]] = deque(maxlen=50_000)
         self.loop_thread, self.random, self.cpu = loop_thread, Random(), time.thread_time()
         self.samples: deque[tuple[Account, Place, float]] = deque(maxlen=50_000)
         self.closed: deque[Account] = deque(maxlen=50_000)
@@ -62,9 +71,10 @@ class Sampler(Listener, logging.Handler):
     def on_timer(self, frame: FrameType | None) -> None:
         before, self.cpu = self.cpu, time.thread_time() - self.background.collecting
         used = max(self.cpu - before, 0)
-        if runner := self.ledger.running:
-            stack = _callers(runner) + stacks.frozen(stacks.through_greenlets(frame))
-            self._add(runner, "cpu", stack, used)
+        # Of any request. A full worker measures so few that one of them would outweigh the rest.
+        if request := self.request_in_hand():
+            request.is_sampled = True
+            self.ticks.append((request, stacks.frozen(stacks.through_greenlets(frame)), used))
         else:
             self.background.on_timer(frame, used)
 

@@ -53,10 +53,21 @@ def reading(read: Callable[[Any, int], bytes]) -> Callable[..., bytes]:
             return read(reply, length)
         body = _gather(iter(lambda: read(reply, _CHUNK), b""))
         if codings := reply.get("content-encoding"):
-            _try_unpacking(body, re.findall("gzip|deflate|br", str(codings).lower()))
+            reply.unpacked = _try_unpacking(body, str(codings).lower())
         return body
 
     return limited
+
+
+def decoding(decode: Callable[[Any, list[str]], bytes]) -> Callable[[Any, list[str]], bytes]:
+    """Unpacking is most of what a large reply costs the generator, so it is done only once."""
+
+    def once(reply: Any, codings: list[str]) -> bytes:
+        reply._read_raw_content()
+        unpacked: bytes | None = vars(reply._response).pop("unpacked", None)
+        return unpacked if unpacked and codings == ["gzip"] else decode(reply, codings)
+
+    return once
 
 
 def feeding(feed: Callable[[Any, bytes], None]) -> Callable[[Any, bytes], None]:
@@ -86,14 +97,23 @@ def content(whole: Any) -> property:
     return property(limited)
 
 
-def _try_unpacking(body: bytes, codings: list[str]) -> None:
-    """Before the client unpacks it with no limit. What is corrupt is left for it to name."""
+def _try_unpacking(body: bytes, header: str) -> bytes | None:
+    """Before the client unpacks it with no limit. What is corrupt is left for it to name.
+
+    Gives the content of one whole and sound gzip stream.
+    """
+    codings = re.findall("gzip|deflate|br", header)
     if "br" not in codings and len(body) * _BEST_DEFLATE_RATIO ** len(codings) <= LARGEST_REPLY:
-        return
+        return None
     with contextlib.suppress(zlib.error, brotli.error):
+        if header == "gzip":
+            inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
+            _within_limit(len(content := inflater.decompress(body, LARGEST_REPLY + 1)))
+            return content if inflater.eof and not inflater.unused_data else None
         for coding in reversed(codings):
             body = _unpacked(body, coding, LARGEST_REPLY + 1)
             _within_limit(len(body))
+    return None
 
 
 def _unpacked(body: bytes, coding: str, most: int) -> bytes:

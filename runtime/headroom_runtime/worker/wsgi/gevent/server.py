@@ -5,13 +5,13 @@ import socket
 import traceback
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 import gevent
 from gevent.hub import set_hub, set_loop
 
 from headroom_runtime.admission.loop_queue import BEAT
-from headroom_runtime.admission.pools import BlockingPool, Handler
+from headroom_runtime.admission.pools import BlockingPool, Handler, current_handler
 from headroom_runtime.telemetry.costs import stacks
 from headroom_runtime.telemetry.costs.on_gevent import GreenletMeter
 from headroom_runtime.worker.app import startup_hooks
@@ -78,6 +78,17 @@ class GeventServer(Server):
         """Only the greenlet that is running has no saved frame."""
         running: list[Any] = list(self.state.limits.running)
         return next((each for each in running if not getattr(each.greenlet, "gr_frame", 1)), None)
+
+    def request_in_hand(self) -> Handler | None:
+        """A greenlet inherits no context, but it knows which one spawned it."""
+        greenlet: Any = gevent.getcurrent()
+        while greenlet is not None:
+            handler = (greenlet.gr_context or {}).get(current_handler)
+            if handler in self.state.limits.running:
+                return cast(Handler, handler)
+            spawner = getattr(greenlet, "spawning_greenlet", None)
+            greenlet = spawner and spawner()
+        return None
 
     def put_off(self) -> Iterator[str | CodeType]:
         yield from super().put_off()

@@ -3,7 +3,7 @@
 from headroom.analysis.diagnosis import blame, findings
 from headroom.analysis.diagnosis.blame import MOST, STANDS_OUT, Suspect, largest, leading
 from headroom.analysis.diagnosis.findings import Finding
-from headroom.analysis.diagnosis.profile import BACKGROUND, Sample
+from headroom.analysis.diagnosis.profile import BACKGROUND, Costs, Sample
 from headroom.analysis.diagnosis.rules.facts import (
     LOOP_FULL,
     ON_THE_CRITICAL_PATH,
@@ -104,7 +104,9 @@ def _cpu(facts: Facts, samples: dict[Sample, float]) -> Finding:
     profile, total = facts.profile, sum(samples.values())
     named = [suspect for suspect in blame.suspects(samples) if suspect.frame]
     if not named or named[0].value < total * _HOT_FUNCTION:
-        return findings.spread_cpu(*costliest(facts.routes, "cpu"), facts.cpu_share)
+        sampled = Suspect(profile.of("cpu")).routes
+        costs = {route: Costs([{"cpu": value}]) for route, value in sampled.items()}
+        return findings.spread_cpu(*costliest(costs or facts.routes, "cpu"), facts.cpu_share)
     suspect = named[0]
     if suspect.route == BACKGROUND:
         return findings.background_cpu(suspect, suspect.value / total)
