@@ -14,7 +14,7 @@ from typing import Any
 
 from headroom_runtime.admission.pool_queue import Ticket
 from headroom_runtime.admission.pools import Handler, current_handler
-from headroom_runtime.telemetry.costs.accounts import Account
+from headroom_runtime.telemetry.costs.accounts import Account, LateName
 from headroom_runtime.worker.app import forks
 from headroom_runtime.worker.proxy.event_stream import LONGEST_ANSWER, Stream
 from headroom_runtime.worker.proxy.heads import Head, error_head, own_head
@@ -61,8 +61,7 @@ class Request(Handler):
     is_whole = False  # nginx has every byte of the reply, whatever the app does next
     ended = 0.0  # when the app's last word was, if its release comes later
     disconnected = is_interrupted = False
-    is_sampled = False  # a profile needs its name, which a framework forgets at its end
-    last_name: tuple[str, str] | None = None
+    late_name: LateName | None = None  # once a profile has sampled it
     is_websocket = False  # under WSGI, where the app takes the connection over
     stream: Stream | None = None
     sending: Any = nullcontext()  # an event stream has a lock, as its heartbeats are written too
@@ -200,8 +199,8 @@ class Request(Handler):
         if self.attempt is not None:
             state.attempts.end(self.attempt)
         state.limits.end(self)
-        if self.is_sampled:
-            self.last_name = self.name()
+        if self.late_name:
+            self.late_name.close()
         if self.body_ticket:
             self.leave_bodies()
         if self.account:

@@ -24,6 +24,18 @@ def test_the_load_steps_up_and_a_watcher_can_end_it_with_every_reply_counted(ser
     assert len(server.seen()["times"]) == 90
 
 
+def test_journeys_ramp_up_at_the_first_rate_of_a_step(headroom, server):
+    file = headroom.locustfile("""
+        class Visitor(FastHttpUser):
+            tasks = [lambda user: user.client.get("/")]
+    """)
+    settings = config.load({"url": server.url, "locustfile": str(file)})
+    with generator.start(settings, Progress()) as load:
+        run = load.run(200, 0, 1.1, (5, 1), ramps=True)
+
+    assert run.ledger.total.latency.total == 25 and run.ledger.unjudged().warmup[0].requests < 50
+
+
 def test_a_bundle_has_the_neighbours_but_no_hidden_file_or_environment(tmp_path, monkeypatch):
     wanted = {"load/locustfile.py", "load/data/users.csv"}
     others = {"load/.env", "load/env/pyvenv.cfg", "load/src/headroom/cli.py", "app.py"}

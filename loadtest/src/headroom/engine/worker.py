@@ -15,8 +15,9 @@ from locust.runners import WorkerRunner
 from headroom.engine import clients, stats
 from headroom.engine.http.credentials import credentials
 from headroom.engine.lifecycle import Lifecycle
+from headroom.engine.pacing.crowd import on_user_error
 from headroom.engine.pacing.listener import Listener
-from headroom.engine.pacing.run import Run, on_user_error
+from headroom.engine.pacing.run import Run
 from headroom.engine.users import arguments, locustfile
 from headroom.errors import CannotRun
 from headroom.load import machine

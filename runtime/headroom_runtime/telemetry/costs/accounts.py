@@ -33,6 +33,17 @@ class Account:
         ledger.open_accounts.add(self)
 
 
+class LateName:
+    """A request's name for a sample, which may be taken before the request has reached its route."""
+
+    def __init__(self, name: Callable[[], tuple[str, str]]) -> None:
+        self.name, self.is_open = name, True
+
+    def close(self) -> None:
+        named = self.name()
+        self.name, self.is_open = lambda: named, False
+
+
 class Runner:
     # Set for a job in a thread: the thread, its CPU clock, and that clock at the last sample.
     thread: int | None = None

@@ -135,8 +135,8 @@ class Profiler:
                 totals[name, place] += value * account.weight
         for tick in _taken(sampler.ticks):
             request, stack, value = tick
-            name = " ".join(request.last_name or request.name())
-            if not request.last_name and name.endswith(" unmatched"):
+            name = " ".join(request.name())
+            if request.is_open and name.endswith(" unmatched"):
                 sampler.ticks.append(tick)
             else:
                 totals[name, ("cpu", "", False, False, stack)] += value

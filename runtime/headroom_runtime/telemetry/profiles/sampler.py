@@ -18,7 +18,14 @@ from types import FrameType
 from typing import Any
 
 from headroom_runtime.telemetry.costs import accounts, stacks
-from headroom_runtime.telemetry.costs.accounts import Account, Ledger, Listener, Runner, Stack
+from headroom_runtime.telemetry.costs.accounts import (
+    Account,
+    LateName,
+    Ledger,
+    Listener,
+    Runner,
+    Stack,
+)
 from headroom_runtime.telemetry.profiles import waits
 from headroom_runtime.telemetry.profiles.background import Background
 
@@ -43,7 +50,7 @@ class Sampler(Listener, logging.Handler):
     ) -> None:
         logging.Handler.__init__(self, logging.ERROR)
         self.ledger, self.background, self.request_in_hand = ledger, background, request_in_hand
-        self.ticks: deque[tuple[Any, Stack, float]] = deque(maxlen=50_000)
+        self.ticks: deque[tuple[LateName, Stack, float]] = deque(maxlen=50_000)
         self.loop_thread, self.random, self.cpu = loop_thread, Random(), time.thread_time()
         self.samples: deque[tuple[Account, Place, float]] = deque(maxlen=50_000)
         self.closed: deque[Account] = deque(maxlen=50_000)
@@ -73,8 +80,10 @@ class Sampler(Listener, logging.Handler):
         used = max(self.cpu - before, 0)
         # Of any request. A full worker measures so few that one of them would outweigh the rest.
         if request := self.request_in_hand():
-            request.is_sampled = True
-            self.ticks.append((request, stacks.frozen(stacks.through_greenlets(frame)), used))
+            request.late_name = request.late_name or LateName(request.name)
+            self.ticks.append(
+                (request.late_name, stacks.frozen(stacks.through_greenlets(frame)), used)
+            )
         else:
             self.background.on_timer(frame, used)
 

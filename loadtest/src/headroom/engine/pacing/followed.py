@@ -32,6 +32,7 @@ class Followed:
         self, context: Context, state: UserState, slot: Slot, body: Body, events: Events | None
     ) -> None:
         self.slot, self.state, self.events = slot, state, events
+        self.task, self.journey = state.task, state.journey
         self._context, self._clock, self._recorder = context, context.clock, context.recorder
         self._route = self._recorder.route(slot.route)
         self._unpack = unpacker(body.header("content-encoding"))

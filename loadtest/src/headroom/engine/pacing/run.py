@@ -3,32 +3,28 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import gevent
 from gevent.event import Event
-from gevent.pool import Group
-from locust import FastHttpUser, HttpUser, User
 from locust.env import Environment
 
 from headroom.engine.http.deadlines import deadlines
 from headroom.engine.pacing.clock import TICK, Clock
+from headroom.engine.pacing.crowd import Crowd
 from headroom.engine.pacing.outcomes import Outcomes
 from headroom.engine.recorder import Recorder, Slot
 from headroom.engine.schedule import timetable
 from headroom.engine.schedule.pool import Pool
 from headroom.engine.schedule.ramp import Ramp
-from headroom.engine.schedule.survey import Journey
 from headroom.engine.users import classes, exceptions, tasks
-from headroom.engine.users.state import UserState, current_state
+from headroom.engine.users.state import UserState
 from headroom.errors import CannotRun
 from headroom.result import Generator, Note
 from headroom.wire.messages import LONGEST_JOURNEY, Job
 from headroom.wire.tally import Journeys, Tally
 
 _REPORT_INTERVAL = 0.25
-_TIME_FOR_ON_STOP = 2.0
 _LONG_BEFORE = -1e6  # the clock until the timetable begins
 _ASK_AGAIN = 0.05
 _WORTH_SAYING = 3.0  # seconds of ramping
@@ -38,20 +34,19 @@ class Run:
     def __init__(self, environment: Environment, job: Job, index: int, notes: list[Note]) -> None:
         self.recorder = Recorder(job, notes)
         self.over = self.closed = False
-        self._environment: Any = environment
+        self._has_locustfile = bool(environment.locustfile)
         self._job, self._index = job, index
         self._pools = classes.pools(environment, job)
+        self._shares = {pool: pool.rate / job.rate for pool in self._pools}
         self._clock = Clock(_LONG_BEFORE)
         self.now = self._clock.now
         self.outcomes = Outcomes(job, self._clock, self.recorder)
         self._ramp: Ramp | None = None
-        self._users = Group()
-        self._states: set[UserState] = set()
+        self._crowd = Crowd(environment, self)
         self._started, self._stopped = Event(), Event()
         self._grower = gevent.Greenlet()
         self._problem: str | None = None
         self._server_was_asked = False
-        self._most_users = 0
         self._lost = 0.0
         self._late = 0
         self._too_late = max(0.1, 0.02 * job.duration)
@@ -64,7 +59,7 @@ class Run:
         """Starts the first users and lets them log in."""
         for pool in self._pools:
             pool.survey.shuffle()
-            self._add_users(pool, pool.first_users())
+            self._crowd.add(pool, pool.first_users())
         gevent.sleep(TICK)
         if on_spawned:
             on_spawned()
@@ -76,6 +71,8 @@ class Run:
 
     def ramp_up(self, say: Callable[[float | None], None]) -> None:
         """Returns once the mix is steady. The load then stays so until the timetable begins."""
+        for pool, share in self._shares.items():
+            pool.rate = share * self._job.stretches()[0][0]  # a drill may begin at a lower one
         ramp = self._ramp = Ramp(self._pools, began := self.now(), self._job.timeout)
         self._grower = gevent.spawn(self._grow)
         has_said = False
@@ -96,14 +93,14 @@ class Run:
 
     def _give_up_on_endless_journeys(self) -> None:
         for followed in self.outcomes.followed.values():
-            state, slot = followed.state, followed.slot
+            survey, slot = followed.state.pool.survey, followed.slot
             # A GET may be a subscription. The answer to anything else is expected to end.
             patience = self._job.timeout if slot.route.startswith("GET ") else LONGEST_JOURNEY / 2
             is_open = followed.may_hang_up and not followed.download.has_ended
             if is_open and self.now() - slot.due > patience:
-                state.pool.survey.finish_task(state.task)
-                state.pool.survey.end(state.journey, state.journey.began)
-        for state in self._states:
+                survey.finish_task(followed.task)
+                survey.end(followed.journey, followed.journey.began)
+        for state in self._crowd.states:
             if tasks.seconds_asleep(state) > LONGEST_JOURNEY:
                 state.pool.survey.give_up(state.task)
 
@@ -151,10 +148,11 @@ class Run:
         self._grower.kill()
         shift = self._clock.set_to(-self._job.warmup)
         self.outcomes.shift(shift)
-        for state in self._states:
+        for state in self._crowd.states:
             state.journey.began += shift
         self.recorder.timeline_start = -self._job.warmup
         for position, pool in enumerate(self._pools):
+            pool.rate = self._shares[pool] * self._job.rate
             pool.follow(self._slots(pool, position))
         self._ramp = None
         started, self._started = self._started, Event()
@@ -165,7 +163,7 @@ class Run:
         job, index = self._job, self._index
         phase = (index + position / len(self._pools)) / len(job.workers)
         for stretch, (whole_rate, start, end) in enumerate(job.stretches()):
-            rate = pool.rate * whole_rate / job.rate
+            rate = self._shares[pool] * whole_rate
             if job.arrivals == "poisson":
                 seed = f"{job.seed}/{index}/{position}/{stretch}"
                 yield from timetable.poisson(rate, start, end, seed, phase)
@@ -220,38 +218,6 @@ class Run:
             self._problem = self.recorder.redact(problem, 800)
             self.stop()
 
-    def _add_users(self, pool: Pool, count: int) -> None:
-        pool.users += count
-        pool.starting += count
-        self._most_users = max(self._most_users, sum(pool.users for pool in self._pools))
-        for _ in range(count):
-            self._users.spawn(self._run_user, UserState(self, pool, Journey(self.now())))
-
-    def _run_user(self, state: UserState) -> None:
-        state.make_current()
-        self._states.add(state)
-        try:
-            user: Any = state.pool.user_class(self._environment)
-            if not isinstance(user, HttpUser | FastHttpUser):
-                tasks.follow_test_functions(user)
-                state.paced, vars(user)["run"] = True, partial(self._guarded, state, user.run)
-            user.start(self._environment.runner.user_greenlets).join()
-        except Exception as error:
-            self.user_raised(state, error)
-        if state.starting:
-            gevent.sleep(1)  # a failing login is not retried flat out
-        state.finish_starting()
-        state.end_journey()
-        self._states.remove(state)
-        state.pool.users -= 1
-
-    def _guarded(self, state: UserState, tests: Callable[[], None]) -> None:
-        """A user made of test functions has no on_start, and fires no `user_error`."""
-        try:
-            tests()
-        except Exception as error:
-            self.user_raised(state, error)
-
     def _grow(self) -> None:
         """Adds users only when the loop is idle: when it is busy, more would not help."""
         held_up = False
@@ -259,9 +225,9 @@ class Run:
             now, held_up = self._clock.tick(held_up), False
             for pool in self._pools:
                 if self._ramp:
-                    self._add_users(pool, self._ramp.users_lacking(pool, now + TICK))
+                    self._crowd.add(pool, self._ramp.users_lacking(pool, now + TICK))
                     continue
-                self._add_users(pool, pool.users_lacking(now + TICK))
+                self._crowd.add(pool, pool.users_lacking(now + TICK))
                 if pool.next_due < now and pool.room <= 0:
                     message = (
                         f"all {pool.users:,} {pool.user_class.__name__} users were busy at once"
@@ -299,12 +265,7 @@ class Run:
         self._grower.kill()
         self.outcomes.abandon()
         deadlines.clear()  # or users that time out would send again, and hold up their own end
-        self._users.kill()
-        users = self._environment.runner.user_greenlets
-        users.kill(timeout=_TIME_FOR_ON_STOP)
-        for user in list(users):
-            user.kill(block=False)
-        gevent.sleep(0)
+        self._crowd.dismiss()
         self.closed = True
 
     def _tally(self, cpu_share: float, until: float) -> Tally:
@@ -312,10 +273,10 @@ class Run:
         stalled_share = self._lost / max(until + self._job.warmup, TICK)
         lacked = self.recorder.ran_out_of
         tally.generator = Generator(
-            1, self._most_users, cpu_share, stalled_share, self._late, lacked
+            1, self._crowd.most, cpu_share, stalled_share, self._late, lacked
         )
         tally.streams = dict(self.outcomes.context.streams)
-        surveys = [pool.survey for pool in self._pools if self._environment.locustfile]
+        surveys = [pool.survey for pool in self._pools if self._has_locustfile]
         tally.journeys = Journeys(
             {name for survey in surveys for name in survey.not_finished.values()},
             {name for survey in surveys for name in survey.too_long},
@@ -325,14 +286,3 @@ class Run:
         earliest = min((*waiting, *(pool.next_due for pool in self._pools)))
         tally.answered_until = min(earliest, self._job.duration)
         return tally
-
-
-def on_user_error(user_instance: Any, exception: BaseException, **_: object) -> None:
-    state = current_state()
-    if not state or state.run.over:
-        return
-    state.run.user_raised(state, exception)
-    if isinstance(user_instance, User):  # on_start raised; after a task, this is a TaskSet
-        user_instance.on_stop = lambda: None  # type: ignore[method-assign]
-        raise gevent.GreenletExit  # in place of a traceback for every user
-    gevent.sleep(0.1)  # a task that raises before its request must not spin
