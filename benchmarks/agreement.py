@@ -63,8 +63,10 @@ def measure(framework: str, traffic: str) -> bool:
             capacities.append(result["capacity"])
             met &= (result["verdict"], result["limited_by"]) == ("pass", "server") and took < 300
             steps = " ".join(f"{s['offered_rate']:g}:{s['verdict']}" for s in result["steps"])
+            # The machine's speed at the time, which the capacity follows.
+            cost = sum((route["cpu_ms"] or 0) * route["requests"] for route in result["routes"])
             print(
-                f"  {result['capacity']:,.0f}/s, {result['verdict']}, limited by "
+                f"  {result['capacity']:,.0f}/s at {cost / result['requests']:.3f} ms of CPU, {result['verdict']}, limited by "
                 f"{result['limited_by']}, in {took:.0f} s ({steps})",
                 flush=True,
             )

@@ -34,7 +34,7 @@ class Account:
 
 
 class LateName:
-    """A request's name for a sample, which may be taken before the request has reached its route."""
+    """A request's name, for a sample that may be taken before it has reached its route."""
 
     def __init__(self, name: Callable[[], tuple[str, str]]) -> None:
         self.name, self.is_open = name, True
