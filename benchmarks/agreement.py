@@ -66,7 +66,8 @@ def measure(framework: str, traffic: str) -> bool:
             # The machine's speed at the time, which the capacity follows.
             cost = sum((route["cpu_ms"] or 0) * route["requests"] for route in result["routes"])
             print(
-                f"  {result['capacity']:,.0f}/s at {cost / result['requests']:.3f} ms of CPU, {result['verdict']}, limited by "
+                f"  {result['capacity']:,.0f}/s at {cost / result['requests']:.3f} ms of CPU, "
+                f"{result['verdict']}, limited by "
                 f"{result['limited_by']}, in {took:.0f} s ({steps})",
                 flush=True,
             )
