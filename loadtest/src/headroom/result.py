@@ -286,6 +286,7 @@ class Server(Struct):
     shared_limit: bool = False
     max_streams: int | None = None  # of one instance
     memory_growth: "MemoryGrowth | None" = None
+    put_off: int = 0  # background tasks and queued items, at the end
 
 
 class MemoryGrowth(Struct):

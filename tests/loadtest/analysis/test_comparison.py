@@ -76,7 +76,7 @@ REGRESSIONS = {
     "CPU": (Code(cpu=2.5), "of CPU a request, was"),
     "a query more": (Code(queries=3), "3 queries a request, was 2"),
     "a query for each row": (Code(queries=21, cpu=9), "21 queries a request, was 2"),
-    "a slower query": (Code(query=2.9), "a query, was"),
+    "a slower query": (Code(query=2.9), "in queries a request, was"),
     "blocking": (Code(blocked=3), "blocks the event loop for 3 ms a request, was 0 ms"),
     "a wait": (Code(wait=20), "a median latency of"),
     "a tail": (Code(slow_share=0.3), "a p95 of 1,0"),
@@ -121,7 +121,7 @@ def test_a_route_that_is_too_rare_is_named():
     for side in sides:
         side[3].routes["GET /rare"] = side[3].routes[NAME]
         side[5] = replace(side[5], memory=None)  # a worker's line came late
-    (check,) = judge(*sides, 0.001).checks
+    (check,) = judge(*sides, 0.001, tried=["GET /rarer"]).checks
 
     assert (check.code, check.verdict) == ("too_rare", "inconclusive")
-    assert check.message.startswith("GET /rare had too few") and check.remedy
+    assert check.message.startswith("GET /rare, GET /rarer had too few") and check.remedy

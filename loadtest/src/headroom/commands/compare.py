@@ -85,7 +85,11 @@ def _judge(base: _Side, new: _Side, count: int) -> Judgement:
     # One by one, such URLs are too rare to be judged.
     known = {name for run in new.runs for name in run.profile.groups}
     names = templates.for_varied_urls(paths, known)
-    return judge([*base.turns(count, names)], [*new.turns(count, names)], new.settings.max_errors)
+    # A rare task may have been sent only before the turns.
+    early = (route for run in new.runs[:1] for route in run.ledger.unjudged().warmup)
+    tried = {names.get(route.name, route.name) for route in early}
+    turns = [*base.turns(count, names)], [*new.turns(count, names)]
+    return judge(*turns, new.settings.max_errors, tried)
 
 
 def compare(urls: tuple[str, str], settings: Settings, progress: Progress) -> Result:

@@ -145,13 +145,17 @@ def _recover(load: LoadGenerator, settings: Settings, steps: list[Step]) -> Chec
     held = search.bracket(steps).low
     rate = min(held or steps[-1].offered_rate, 10.0)
     trickle = dataclasses.replace(settings, warmup=0.0, duration=max(1.0, 1 / rate), routes={})
-    deadline = time.monotonic() + (_TIME_TO_RECOVER if held else _TIME_TO_SETTLE)
+    # What is left of a backlog would hide the growth of the next one.
+    put_off = math.inf if any(reason.code == "backlog" for reason in steps[-1].reasons) else 0
+    deadline = time.monotonic() + (_TIME_TO_RECOVER if held or put_off else _TIME_TO_SETTLE)
     while time.monotonic() < deadline:
         run = probe(load, trickle, rate, "letting the server recover")
         # Too few requests for the real limits: one slow route would always break those.
         quick = run.latency_ms and run.latency_ms.p50 <= settings.p99
         has_recovered = quick and run.failures <= run.requests / 5
-        if has_recovered or run.has_reason(*verdict.CUT_SHORT, "stopped"):
+        before, put_off = put_off, run.server.put_off if run.server and put_off else 0
+        is_draining = 0 < put_off < before and time.monotonic() < deadline - _TIME_TO_SETTLE
+        if (has_recovered and not is_draining) or run.has_reason(*verdict.CUT_SHORT, "stopped"):
             return _ending(run)
     if not held:
         return None

@@ -39,11 +39,8 @@ class Figure:
     amount: float
     of: Callable[[Route], float | None]
     show: Callable[[float], str] = show_ms
-
-
-def _each_query(route: Route) -> float | None:
-    """Each adds its own noise, so a route with several needs a larger change."""
-    return route.server_ms["query"] / max(route.queries or 0, 1) if route.server_ms else None
+    is_for_each_query: bool = False
+    """Each query adds its own noise, so `amount` counts once for each."""
 
 
 MEDIAN = Figure(
@@ -85,10 +82,11 @@ FIGURES = (
     Figure(
         "query_ms",
         "the query time",
-        "a wait of {} a query",
+        "{} in queries a request",
         0.2,
         0.3,
-        _each_query,
+        lambda r: r.server_ms.get("query"),
+        is_for_each_query=True,
     ),
     Figure("cpu_ms", "the CPU", "{} of CPU a request", 0.13, 0.02, lambda r: r.cpu_ms),
     MEDIAN,
@@ -105,8 +103,12 @@ def compare(figure: Figure, routes: Sequence[tuple[Route | None, Route | None]])
         return Outcome(was, now)
     if len(pairs) < LEAST_PAIRS:
         return Outcome(was, now, "undecided", is_clear=False)
+    queries = (
+        median(old.queries or 0 for old, _ in routes if old) if figure.is_for_each_query else 1
+    )
+    amount = figure.amount * max(queries, 1)
     # The median, between bounds that hold whatever the noise's shape.
-    growths = sorted((new - old) / max(old * figure.share, figure.amount) for old, new in pairs)
+    growths = sorted((new - old) / max(old * figure.share, amount) for old, new in pairs)
     outside = max(math.floor((len(pairs) - _SURE * math.sqrt(len(pairs))) / 2), 0)
     low, middle, high = growths[outside], median(growths), growths[-1 - outside]
     if middle >= 1 and low > _BEYOND_NOISE:

@@ -1,7 +1,7 @@
 """Judges every route of a comparison, and says what it could not judge."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from headroom.analysis import unmeasured
@@ -103,9 +103,13 @@ class Judgement:
         self._failed.append((rank, -outcome.growth, check))
 
 
-def judge(base: Sequence[Turn], new: Sequence[Turn], max_errors: float) -> Judgement:
+def judge(
+    base: Sequence[Turn], new: Sequence[Turn], max_errors: float, tried: Iterable[str] = ()
+) -> Judgement:
+    """`tried` are routes that the locustfile is known to have."""
     found = Judgement()
-    for name in sorted({name for turn in (*base, *new) for name in turn.routes} - {NOT_SENT}):
+    names = {name for turn in (*base, *new) for name in turn.routes}.union(tried) - {NOT_SENT}
+    for name in sorted(names) if base else ():
         found.add_route(name, base, new, max_errors)
     sizes = [(a.memory, b.memory) for a, b in zip(base, new, strict=True) if a.memory and b.memory]
     if sizes:

@@ -42,6 +42,8 @@ def explain(result: Result, profile: Profile, paths: Mapping[str, str]) -> None:
         result.diagnosis = finding.as_diagnosis()
         if result.server:
             result.server.shared_limit = finding.is_shared
+            if finding.cause not in ("memory", "gc", "errors"):  # a queue takes memory too
+                result.server.memory_growth = None
 
 
 def add_costs(routes: list[Route], profile: Profile, paths: Mapping[str, str]) -> dict[str, str]:
@@ -147,4 +149,5 @@ def _server(profile: Profile, duration: float, rate: float) -> Server:
         flames.boxes(profile.of(*WAITS)),
         max_streams=next((status.max_streams for status in profile.statuses.values()), None),
         memory_growth=growth.memory(profile, duration, rate) if duration else None,
+        put_off=sum({u.worker: sum(u.piles.values()) for u in profile.usage}.values()),
     )

@@ -29,7 +29,7 @@ _LEAST_MS = 0.5
 _COMPARED = {
     "cpu_ms": "CPU",
     "queries": "queries",
-    "query_ms": "each query",
+    "query_ms": "query wait",
     "blocked_ms": "blocked",
     "reply_bytes": "reply",
     "p50_ms": "p50",
