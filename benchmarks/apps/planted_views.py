@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 import httpx2
-from sqlalchemy import Engine, create_engine
+from sqlalchemy import Engine, create_engine, make_url
 
 from headroom_runtime.outbound import client
 
@@ -40,7 +40,7 @@ webhooks = ThreadPoolExecutor(2)
 
 @cache
 def own_engine() -> Engine:
-    url = os.environ["DATABASE_URL"].replace("postgresql:", "postgresql+psycopg:")
+    url = make_url(os.environ["DATABASE_URL"]).set(drivername="postgresql+psycopg")
     return create_engine(url, pool_size=10 if FIXED else 1, max_overflow=0)
 
 
