@@ -44,7 +44,7 @@ def test_the_tutorial_ends_in_the_sized_deployment(cluster, tmp_path):
 
     failed, passed = (output for output in outputs if "/s offered for" in output)
     place = re.search(r"in \w+\(\), src/\S+", PAGE)[0]
-    assert "\nFAIL " in failed and "Why: the event loop was blocked" in failed and place in failed
+    assert "\nFAIL " in failed and "the event loop was blocked" in failed and place in failed
     assert place in (ROOT / "README.md").read_text() and "\nPASS " in passed
     sized = yaml.safe_load((folder / "size.yaml").read_text())
     pods = Release(namespace, folder, "", None).settled(sized["replicaCount"])

@@ -136,7 +136,7 @@ def test_a_passing_run_warns_of_a_blocked_loop_and_of_a_query_for_each_row(plant
 @pytest.mark.either_framework
 def test_a_failure_comes_with_its_cause_route_and_function(planted):
     names = ("a transaction held across a call", "a blocking call", "an exception", "a thread lock")
-    for name in (*names, "an engine with one connection", "a task that blocks"):
+    for name in (*names, "a client with two connections", "a task that blocks"):
         fault = BY_NAME[name]
         result = loaded(planted, fault)
 
