@@ -101,7 +101,7 @@ def test_make_drill_rolls_out_a_new_image_behind_an_ingress_and_loses_nothing(
     old = names(shop.settled(2))
     where = [f"CONTEXT={CONTEXT}", f"NAMESPACE={shop.namespace.name}", "PODS=2"]
     image = ["IMAGE=localhost/shop", f"TAG={load_image.partition(':')[2]}"]
-    flags = ["--rate=40", "--pod-cpu=50m", f"--new-image={load(new_image)}"]
+    flags = ["--rate=40", "--arrivals=even", "--pod-cpu=50m", f"--new-image={load(new_image)}"]
     flags += ["--base-url http://traefik", f"-H Host:{HOST}"]
     drill = make_drill(project, "DRILL=rollout", *where, *image, flags=flags)
 
