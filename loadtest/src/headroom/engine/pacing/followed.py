@@ -89,7 +89,7 @@ class Followed:
         if self.download.has_ended:
             return
         waited = now - (self.slot.sent or 0) - self.download.held_up
-        if self.slot.answered is not None and self.events:
+        if self.may_hang_up:
             self._judge_gap(now)
         elif waited > self._context.job.timeout:
             self.download.end(NoAnswer())

@@ -125,9 +125,11 @@ class Outcomes:
                     return TurnedAway(f"redirected to a login page, {page}")
         return CatchResponseError(why) if why else None
 
+    def _slots(self) -> list[Slot]:
+        return [*self._open.values(), *(each.slot for each in self.followed.values())]
+
     def unanswered(self) -> Iterator[Slot]:
-        slots = (*self._open.values(), *(each.slot for each in self.followed.values()))
-        return (slot for slot in slots if slot.answered is None)
+        return (slot for slot in self._slots() if slot.answered is None)
 
     @property
     def has_unmarked(self) -> bool:
@@ -161,7 +163,7 @@ class Outcomes:
         self.context.streams.clear()
         for followed in self.followed.values():
             followed.shift(seconds)
-        for slot in (*self._open.values(), *(each.slot for each in self.followed.values())):
+        for slot in self._slots():
             slot.due += seconds
             slot.sent = None if slot.sent is None else slot.sent + seconds
             slot.answered = None if slot.answered is None else slot.answered + seconds
