@@ -53,3 +53,18 @@ def test_a_client_that_left_while_the_loop_was_blocked_gets_no_stream():
     with ours:
         asyncio.run(exchange.send({"type": "http.response.start", "status": 200}))
     assert exchange.disconnected and not connection.transport.write.called
+
+
+def test_a_handler_whose_reply_is_whole_does_not_wait_for_nginx_to_read_it():
+    async def reply_as_a_middleware_does():
+        connection = Mock(writable=None)
+        exchange = Exchange(Mock(), connection, {"method": "GET", "path": "/"})
+        exchange.arrived, exchange.count = math.inf, Mock()
+        headers = [(b"content-length", b"2")]
+        await exchange.send({"type": "http.response.start", "status": 200, "headers": headers})
+        await exchange.send({"type": "http.response.body", "body": b"ok", "more_body": True})
+        connection.writable = asyncio.Event()
+        await asyncio.wait_for(exchange.send({"type": "http.response.body"}), 5)
+        return exchange
+
+    assert asyncio.run(reply_as_a_middleware_does()).is_complete

@@ -56,7 +56,7 @@ class Reply(Request):
         head, kind = self.head, message["type"]
         if not head and kind == "http.response.start":
             return self._start(message["status"], message.get("headers", ()))
-        if self.connection.writable and not self.disconnected:
+        if self.connection.writable and not (self.disconnected or self.is_whole):
             await self.connection.writable.wait()
         if head and kind == "http.response.body" and not self.is_complete:
             self._write(head, message.get("body", b""), not message.get("more_body"))
