@@ -1,5 +1,7 @@
 """The rules, on profiles that are made up here. tests/runtime/postgres has them on real ones."""
 
+from copy import copy
+
 import pytest
 from msgspec import structs
 
@@ -7,12 +9,12 @@ from benchmarks.stacks import free_port
 from headroom.analysis import templates, verdict
 from headroom.analysis.diagnosis import flames
 from headroom.analysis.diagnosis.explain import explain
-from headroom.analysis.diagnosis.profile import Frame, Profile, ProfileLine
+from headroom.analysis.diagnosis.profile import Frame, Pile, Profile, ProfileLine
 from headroom.analysis.fleet import sizing
 from headroom.options import config
 from headroom.report.content import advice, inside
 from headroom.report.files import publish
-from headroom.result import Error, Latency, Limits, Result, Route, Step
+from headroom.result import Check, Error, Latency, Limits, Result, Route, Step
 
 SECONDS = 10
 ORDERS, HOME = "GET /orders/{id}", "GET /"
@@ -367,6 +369,26 @@ def test_a_busy_machine_is_said_first_even_if_it_is_not_the_cause():
     found = judged(seen).diagnosis
 
     assert found.cause == "downstream" and found.message.startswith("the machine was busy")
+
+
+@pytest.mark.parametrize(("also", "cause"), [([], "backlog"), (["falling_behind"], "cpu")])
+def test_handlers_that_pile_up_are_a_symptom_if_the_requests_do_too(also, cause):
+    seen = copy(CASES["CPU in a handler"][0])
+    pile = Pile("handlers", ORDERS)
+    seen.usage = [seen.usage[0]._replace(at=at, piles={pile: 30 * at}) for at in range(SECONDS)]
+    result = judged(Profile())
+    verdict.conclude(result, [Check(code, "", "fail", "") for code in also])
+    explain(result, seen, {"GET order": "/orders/7"})
+
+    assert result.diagnosis.cause == cause
+
+
+def test_collections_on_threads_are_the_cause_though_no_loop_looks_busy():
+    groups = [QUICK, costs(ORDERS, 200, cpu=0.02, queue=0.8)]
+    seen = profile(groups, [sample(ORDERS, "cpu", 4)], cpu=0.3, pauses=[0.02] * 110)
+    seen.usage = [seen.usage[0]._replace(cpu_allowed=SECONDS / 3)]  # one of three on a CPU
+
+    assert judged(seen).diagnosis.cause == "gc"
 
 
 def test_a_rare_route_that_shedding_refused_is_not_the_cause():

@@ -82,9 +82,11 @@ def _cause(result: Result, profile: Profile, named: dict[str, str]) -> Finding:
 
 
 def _backlog(result: Result, profile: Profile) -> Finding | None:
-    """A queue that requests wait for makes them slow too, and is then only a symptom."""
+    """It is only a symptom if the requests pile up too, or may be waiting for that queue."""
     found = growth.backlog(profile, result.duration_s)
-    if not found or (found.pile.kind == "queue" and len(result.reasons) > 1):
+    if not found or result.has_reason("falling_behind"):
+        return None
+    if found.pile.kind == "queue" and len(result.reasons) > 1:
         return None
     samples = profile.of("cpu", *WAITS, route=found.pile.name)
     worker = blame.leading({s: v for s, v in samples.items() if s.kind != "thread"}, blame.MOST)

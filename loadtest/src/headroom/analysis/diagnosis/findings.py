@@ -266,8 +266,9 @@ def no_one_cause() -> Finding:
 
 
 def outside_the_workers() -> Finding:
-    seen = "the cause is unknown; the workers that were profiled answered in time"
-    return Finding("unknown", seen, "look at the network, the balancer, nginx and other replicas.")
+    seen = "the cause is unknown; the requests that the workers sampled were answered in time"
+    advice = "look at the network, the balancer, nginx and other replicas; if only a few requests "
+    return Finding("unknown", seen, advice + "were slow, first raise --duration to sample them.")
 
 
 def pause() -> Finding:

@@ -32,7 +32,8 @@ def cause(facts: Facts) -> Finding:
     profile = facts.profile
     is_full = facts.cpu_share >= (_CPU_FULL_IF_BUSY if facts.busy >= LOOP_FULL else CPU_FULL)
     collecting = sum(sum(usage.collections) for usage in facts.usage)
-    if collecting > facts.cpu * STANDS_OUT and facts.busy >= _LOOP_IDLE:
+    # A collection on another thread stops the loop too, which then does not look busy.
+    if collecting > facts.cpu * STANDS_OUT and max(facts.busy, facts.cpu_share) >= _LOOP_IDLE:
         return _collector(facts)
     if not is_full and (found := long_pauses(facts)):
         return found
