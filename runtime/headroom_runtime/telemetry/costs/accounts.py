@@ -18,30 +18,32 @@ from headroom_runtime.telemetry.costs.budget import Budget
 Stack = tuple[tuple[CodeType, int], ...]  # each frame's code and line, outermost first
 
 
-class Account:
+class LateName:
+    """A request's name, for a sample that may be taken before it has reached its route."""
+
+    weight = 1.0  # how many requests this stands for
+
+    def __init__(self, name: Callable[[], tuple[str, str]]) -> None:
+        """`name` gives the method and the route."""
+        self.name, self.is_open = name, True
+
+    def close(self) -> None:
+        named = self.name()
+        self.name, self.is_open = lambda: named, False  # a job may outlive the request's data
+
+
+class Account(LateName):
     def __init__(
         self, ledger: "Ledger", name: Callable[[], tuple[str, str]], weight: float, queued: float
     ) -> None:
-        """`name` gives the method and the route. `weight` is how many requests this stands for."""
-        self.ledger, self.name, self.weight = ledger, name, weight
+        super().__init__(name)
+        self.ledger, self.weight = ledger, weight
         self.began = perf_counter() - queued
         self.spent: defaultdict[str, float] = defaultdict(float, queue=max(queued, 0))
         self.runners: set[Runner] = set()
         self.queried_from: dict[Stack, int] = {}
         self.connections = 0
-        self.is_open = True
         ledger.open_accounts.add(self)
-
-
-class LateName:
-    """A request's name, for a sample that may be taken before it has reached its route."""
-
-    def __init__(self, name: Callable[[], tuple[str, str]]) -> None:
-        self.name, self.is_open = name, True
-
-    def close(self) -> None:
-        named = self.name()
-        self.name, self.is_open = lambda: named, False
 
 
 class Runner:
@@ -104,8 +106,7 @@ class Ledger:
     def close(self, account: Account) -> None:
         if self.running and self.running.account is account:
             self.switch_to(None)
-        named = account.name()
-        account.name, account.is_open = lambda: named, False  # a job may outlive the request's data
+        account.close()
         account.spent["total"] = perf_counter() - account.began
         self.open_accounts.discard(account)
         for runner in tuple(account.runners):

@@ -50,6 +50,13 @@ def frozen(frames: Iterable[FrameType]) -> Stack:
     return tuple([(frame.f_code, frame.f_lineno or 0) for frame in frames])
 
 
+@lru_cache(4096)
+def function_name(code: CodeType) -> str:
+    """A comprehension or a lambda goes by the function that it is in."""
+    named = (part for part in reversed(code.co_qualname.split(".")) if not part.startswith("<"))
+    return next(named, code.co_name)
+
+
 @lru_cache(1024)
 def names_on_line(code: CodeType, offset: int) -> set[str]:
     """What a line has used up to this instruction. It shows a call into C, which has no frame."""

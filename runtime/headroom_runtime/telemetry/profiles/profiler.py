@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from headroom_runtime.plan import Plan
 from headroom_runtime.telemetry.costs import clocks, stacks
-from headroom_runtime.telemetry.costs.accounts import Account, Ledger
+from headroom_runtime.telemetry.costs.accounts import LateName, Ledger
 from headroom_runtime.telemetry.costs.budget import BUSY
 from headroom_runtime.telemetry.profiles.background import Background
 from headroom_runtime.telemetry.profiles.backlog import Backlog
@@ -125,21 +125,14 @@ class Profiler:
 
     def _stacks(self, sampler: Sampler) -> dict[str, Any]:
         totals: defaultdict[Any, float] = defaultdict(float)
-        names: dict[Account, str] = {}
+        names: dict[LateName, str] = {}
         for sample in _taken(sampler.samples):
-            account, place, value = sample
-            name = names.get(account) or names.setdefault(account, " ".join(account.name()))
-            if account.is_open and name.endswith(" unmatched"):  # it has yet to reach its route
+            request, place, value = sample
+            name = names.get(request) or names.setdefault(request, " ".join(request.name()))
+            if request.is_open and name.endswith(" unmatched"):  # it has yet to reach its route
                 sampler.samples.append(sample)
             else:
-                totals[name, place] += value * account.weight
-        for tick in _taken(sampler.ticks):
-            request, stack, value = tick
-            name = " ".join(request.name())
-            if request.is_open and name.endswith(" unmatched"):
-                sampler.ticks.append(tick)
-            else:
-                totals[name, ("cpu", "", False, False, stack)] += value
+                totals[name, place] += value * request.weight
         for kind, detail, stack, value in _taken(sampler.background.samples):
             totals[NO_ROUTE, (kind, detail, False, False, stack)] += value
         numbers: dict[tuple[str, int, str, str], int] = {}
@@ -150,7 +143,8 @@ class Profiler:
                 if code.co_filename.startswith(_MEASURING_CODE):
                     continue
                 file, origin = stacks.place(code.co_filename, self.package)
-                frames.append(numbers.setdefault((file, line, code.co_name, origin), len(numbers)))
+                frame = file, line, stacks.function_name(code), origin
+                frames.append(numbers.setdefault(frame, len(numbers)))
             samples.append((route, kind, detail, in_transaction, in_thread, value, frames))
         return {"frames": list(numbers), "samples": samples}
 

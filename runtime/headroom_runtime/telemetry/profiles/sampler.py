@@ -50,9 +50,8 @@ class Sampler(Listener, logging.Handler):
     ) -> None:
         logging.Handler.__init__(self, logging.ERROR)
         self.ledger, self.background, self.request_in_hand = ledger, background, request_in_hand
-        self.ticks: deque[tuple[LateName, Stack, float]] = deque(maxlen=50_000)
         self.loop_thread, self.random, self.cpu = loop_thread, Random(), time.thread_time()
-        self.samples: deque[tuple[Account, Place, float]] = deque(maxlen=50_000)
+        self.samples: deque[tuple[LateName, Place, float]] = deque(maxlen=50_000)
         self.closed: deque[Account] = deque(maxlen=50_000)
         ledger.listener = self
         logging.getLogger().addHandler(self)
@@ -81,9 +80,8 @@ class Sampler(Listener, logging.Handler):
         # Of any request. A full worker measures so few that one of them would outweigh the rest.
         if request := self.request_in_hand():
             request.late_name = request.late_name or LateName(request.name)
-            self.ticks.append(
-                (request.late_name, stacks.frozen(stacks.through_greenlets(frame)), used)
-            )
+            stack = stacks.frozen(stacks.through_greenlets(frame))
+            self.samples.append((request.late_name, ("cpu", "", False, False, stack), used))
         else:
             self.background.on_timer(frame, used)
 
