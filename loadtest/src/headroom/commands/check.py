@@ -46,7 +46,7 @@ def _steadily(load: LoadGenerator, settings: Settings, rate: float) -> Result:
     label = show_rate(rate)
     if not settings.warmup:
         run = send(load, settings, rate, label)
-        result = judged(run, load, settings)
+        result = _with_its_gaps(judged(run, load, settings), run)
         is_long = run.ledger.journeys().longest > max(settings.duration / 10, _SHORT_JOURNEY)
         lacks_tries = result.has_reason("task_not_run", "failed_its_only_try", "unsteady_mix")
         is_over = result.verdict == "fail" or run.cut_short or not settings.locustfile
@@ -59,15 +59,13 @@ def _steadily(load: LoadGenerator, settings: Settings, rate: float) -> Result:
 def measure(
     load: LoadGenerator, settings: Settings, rate: float, label: str, is_step: bool = False
 ) -> Result:
-    return judged(send(load, settings, rate, label, ramps=True), load, settings, is_step)
+    run = send(load, settings, rate, label, ramps=True)
+    return _with_its_gaps(judged(run, load, settings, is_step), run)
 
 
 def probe(load: LoadGenerator, settings: Settings, rate: float, label: str) -> Result:
     """Only to see how the service is, so the mix need not be steady."""
-    result = judged(send(load, settings, rate, label), load, settings)
-    result.checks = [check for check in result.checks if not unmeasured.is_gap(check)]
-    verdict.conclude(result, [])
-    return result
+    return judged(send(load, settings, rate, label), load, settings)
 
 
 def send(
@@ -94,6 +92,10 @@ def judged(
     if is_step and result.verdict == "pass":
         verdict.conclude(result, overload.queue_growth(result))
     explain(result, run.profile, run.ledger.paths)
+    return result
+
+
+def _with_its_gaps(result: Result, run: Measurement) -> Result:
     if result.verdict == "pass":
         verdict.conclude(result, [*gaps(run, result), *unmeasured.of_mix(run.ledger, run.duration)])
     return result

@@ -79,6 +79,7 @@ class LoadGenerator:
         self._master = processes.start()
         self._duration = 0.0
         self.ramp_time = 0.0  # of the last run, as far as its journeys made it long
+        self._waits: set[bool] = set()  # of this run, by whether their length is known
         self._tags = tags.chosen(settings)
         self._watchers: list[Watcher] = []
 
@@ -123,15 +124,16 @@ class LoadGenerator:
                 keeps_users=keeps_users,
             )
             self._master.send(job)
-            patience = settings.timeout + _TIME_TO_JOIN + 2 * messages.LONGEST_JOURNEY
-            asked, self._is_ramping = time.monotonic(), False
+            patience = settings.timeout + _TIME_TO_JOIN + job.ramps * 2 * messages.LONGEST_JOURNEY
+            asked = time.monotonic()
+            self._waits.clear()
             try:
                 ready = self._gather(messages.Ready, len(job.workers), patience)
             except _CutShort as cut:
                 if job.ramps and cut.check.code == "stopped":
                     self._follow(job, measurement)  # which only takes the workers' last reports
                 raise
-            self.ramp_time = time.monotonic() - asked if self._is_ramping else 0.0
+            self.ramp_time = time.monotonic() - asked if self._waits else 0.0
             measurement.url = ready[0].url
             self._follow(job, measurement)
         except _CutShort as cut:
@@ -207,15 +209,12 @@ class LoadGenerator:
     def _gather(self, kind: type[M], count: int, patience: float) -> list[M]:
         deadline = time.monotonic() + patience
         gathered: list[M] = []
-        said: set[bool] = set()
         while len(gathered) < count:
             for message in self._processes.receive():
                 if isinstance(message, kind):
                     gathered.append(message)
-                elif isinstance(message, messages.Ramping) and bool(message.seconds) not in said:
-                    said.add(bool(message.seconds))
-                    self._is_ramping = True
-                    self.progress.say(_ramping(message.seconds))
+                elif isinstance(message, messages.Ramping):
+                    self._announce(message)
             self._raise_if_cut_short()
             if time.monotonic() > deadline:
                 raise CannotRun(
@@ -223,6 +222,12 @@ class LoadGenerator:
                     "check that each is running and can reach the --listen address"
                 )
         return gathered[:count]
+
+    def _announce(self, wait: messages.Ramping) -> None:
+        """Every worker says the same, so each kind of wait is shown once."""
+        if bool(wait.seconds) not in self._waits:
+            self._waits.add(bool(wait.seconds))
+            self.progress.say(_ramping(wait.seconds))
 
     def _raise_if_cut_short(self) -> None:
         if interrupt.requested.is_set():
