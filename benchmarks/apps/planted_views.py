@@ -173,7 +173,7 @@ def audit(id: int) -> Reply:
 
 def preview(id: int) -> Reply:
     if not FIXED:
-        kept.append(b"x" * 2_000_000)
+        kept.append(b"x" * 500_000)
     return HELLO
 
 

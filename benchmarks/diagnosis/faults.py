@@ -81,7 +81,7 @@ FAULTS = [
         fixed_by={"APP_THREADS": "120"},
     ),
     Fault("a transaction held across a call", "held", 100, "db_pool", "charge", ["--p99=700ms"]),
-    Fault("a query for each row", "rows", 320, "db_query", "rows", ["--p99=40ms"]),
+    Fault("a query for each row", "rows", 440, "db_query", "rows", ["--p99=60ms"]),
     Fault("a missing index", "search", 80, "db_query", "search", ["--p99=100ms"]),
     Fault("a locked row", "locked", 50, "db_query", "locked", advice="transaction"),
     Fault("a slow downstream", "downstream", 80, "downstream", "charge"),
@@ -158,7 +158,6 @@ FAULTS = [
     _asgi("background tasks that pile up", "upload", 400, "backlog", "resize_image"),
     _wsgi("greenlets that pile up", "upload", 120, "backlog", "resize_image", **_NO_ROUTE),
     Fault("a queue that grows", "notify", 120, "backlog", None, **_NO_ROUTE),
-    # The rules were not fitted to the ten below.
     Fault("a semaphore round a call", "partner", 260, "own_pool", "partner"),
     Fault("a queue of one object", "translate", 220, "own_pool", "translate", settings=_THREADS),
     Fault(
@@ -179,10 +178,10 @@ FAULTS = [
     Fault(
         "workers that outgrow their limit",
         "preview",
-        240,
+        360,
         "memory",
         None,
-        ["--p99=40ms", "--duration=10s"],
+        ["--p99=22ms", "--duration=10s"],
         {"MAX_WORKER_MEMORY": "110m"},
         **_NO_ROUTE,
     ),

@@ -391,6 +391,33 @@ def test_collections_on_threads_are_the_cause_though_no_loop_looks_busy():
     assert judged(seen).diagnosis.cause == "gc"
 
 
+@pytest.mark.parametrize(("cpu", "cause"), [(0.03, "memory"), (0.05, "cpu")])
+def test_restarts_are_the_cause_if_the_requests_alone_would_fit(cpu, cause):
+    groups = [QUEUED, costs(ORDERS, 200, cpu=cpu, queue=0.5)]
+    seen = profile(groups, [sample(ORDERS, "cpu", 6)], cpu=0.7, starved=0.1, used={"workers": 0.97})
+    line = seen.usage[0]
+    part = {name: getattr(line, name) / 6 for name in ("seconds", "cpu", "cpu_allowed", "starved")}
+    seen.usage = [
+        line._replace(worker=("one", worker), memory=size, **part)
+        for worker in range(3)
+        for size in (2**26, 2**28)
+    ]
+    diagnosis = judged(seen).diagnosis
+
+    assert diagnosis.cause == cause
+    assert diagnosis.message.startswith("2 workers grew and were replaced")
+
+
+def test_a_leak_is_reported_though_the_run_fails_for_another_cause():
+    seen = profile([QUEUED, costs(ORDERS, 200, cpu=0.04, queue=0.5)], cpu=0.95)
+    line = seen.usage[0]._replace(seconds=1, cpu=0.95, cpu_allowed=1)
+    seen.usage = [line._replace(at=at, memory=2**26 + at * 2**20) for at in range(SECONDS)]
+    result = judged(seen)
+
+    assert result.diagnosis.cause == "cpu"
+    assert result.server.memory_growth.each_second == pytest.approx(2**20, rel=0.1)
+
+
 def test_a_rare_route_that_shedding_refused_is_not_the_cause():
     seen, _ = CASES["CPU in a handler"]
     result = judged(seen, errors=[http_error(HOME, 503, 400), http_error("GET rare", 503, 1)])

@@ -6,8 +6,9 @@ from random import Random
 import pytest
 
 from headroom import cli
+from headroom.analysis import verdict
 from headroom.analysis.capacity import evidence, search
-from headroom.result import Diagnosis, Server, Step
+from headroom.result import Check, Diagnosis, Server, Step
 from tests.loadtest.analysis.simulation import Limiter, Queue, find
 
 SEEDS = range(int(os.environ.get("SEEDS", 12)))
@@ -122,6 +123,25 @@ def test_a_fleet_is_sized_only_if_the_limit_is_the_replicas_own(
     result, _ = find(Queue(700), target=str(target))
 
     assert (result.verdict, [r.code for r in result.reasons], bool(result.sizing)) == expected
+
+
+def test_no_step_begins_until_the_last_ones_backlog_has_drained(monkeypatch):
+    put_off, met = 0, []
+
+    def explain(run, *_):
+        nonlocal put_off
+        if run.offered_rate > 10:  # a step, and not the trickle between two
+            met.append(put_off)
+        put_off = 300 if run.offered_rate > 400 else max(put_off - 100, 0)
+        run.server = Server(1, [], [], [], put_off=put_off)
+        if put_off == 300:
+            verdict.conclude(run, [Check("backlog", "", "fail", "work piles up")])
+
+    monkeypatch.setattr("headroom.commands.check.explain", explain)
+    result, _ = find(Queue(5000))
+
+    assert_is_right(result, 400)
+    assert set(met) == {0}
 
 
 @pytest.mark.parametrize("step", [cli._STEP, {"duration": "20s", "warmup": "3s"}])

@@ -42,8 +42,9 @@ def explain(result: Result, profile: Profile, paths: Mapping[str, str]) -> None:
         result.diagnosis = finding.as_diagnosis()
         if result.server:
             result.server.shared_limit = finding.is_shared
-            if finding.cause not in ("memory", "gc", "errors"):  # a queue takes memory too
-                result.server.memory_growth = None
+            is_piling_up = result.has_reason("falling_behind", "backlog")
+            if is_piling_up and finding.cause not in ("memory", "gc", "errors"):
+                result.server.memory_growth = None  # the pile explains it
 
 
 def add_costs(routes: list[Route], profile: Profile, paths: Mapping[str, str]) -> dict[str, str]:

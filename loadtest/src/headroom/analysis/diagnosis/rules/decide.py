@@ -35,7 +35,7 @@ _LIMITS = {
 
 def cause(facts: Facts) -> Finding:
     instance = Instance(facts)
-    return instance.with_its_machine(instance.cause() or _in_the_workers(facts))
+    return instance.with_its_troubles(instance.cause() or _in_the_workers(facts))
 
 
 def _in_the_workers(facts: Facts) -> Finding:

@@ -33,9 +33,12 @@ class Instance:
     def cause(self) -> Finding | None:
         if not self._own:  # only Linux says
             return None
-        return self._starved() or self._children() or self._nginx() or self._restarts()
+        return self._starved() or self._children() or self._nginx() or self._memory()
 
-    def with_its_machine(self, finding: Finding) -> Finding:
+    def with_its_troubles(self, finding: Finding) -> Finding:
+        """They come first, even if they are not the cause."""
+        if finding.cause != "memory" and (restarts := self._restarts()):
+            finding.seen = f"{findings.restarts(*restarts).seen}; besides that, {finding.seen}"
         if self._is_machine_busy() and finding.cause != "starved":
             finding.seen = f"{findings.busy_machine(self._taken)}; besides that, {finding.seen}"
         return finding
@@ -48,14 +51,17 @@ class Instance:
         facts = self._facts
         if not self._is_machine_busy() or facts.waits_for_its_own_sake():
             return None
-        cpus = sum(status.cpus for status in facts.profile.statuses.values())
-        needed = facts.all.each("cpu") * facts.symptoms.rate / cpus
-        if needed > _WOULD_FIT and self._taken < MOST:
+        if not self._requests_would_fit() and self._taken < MOST:
             return None
         is_slow_anyway = any(costs.each("cpu") >= facts.too_slow for costs in facts.routes.values())
         if is_slow_anyway or facts.blocked_share >= _BLOCKED_ANYWAY:
             return None
         return findings.starved(self._taken)
+
+    def _requests_would_fit(self) -> bool:
+        facts = self._facts
+        cpus = sum(status.cpus for status in facts.profile.statuses.values())
+        return facts.all.each("cpu") * facts.symptoms.rate <= cpus * _WOULD_FIT
 
     def _dominates(self, kind: str) -> bool:
         is_strained = self._own >= self._allowed * (1 - self._taken) * _STRAINED
@@ -82,14 +88,22 @@ class Instance:
         share, used = self._used["nginx"] / self._own, self._own / self._allowed
         return findings.nginx(self._facts.symptoms.bulk, share, used)
 
-    def _restarts(self) -> Finding | None:
-        """A worker that is starting sends no lines, so its CPU is missing from them."""
+    def _memory(self) -> Finding | None:
+        # A smaller share is enough if it is what fills the CPU.
+        is_full = self._own >= self._allowed * _WOULD_FIT
+        enough = 1 - _WOULD_FIT if is_full and self._requests_would_fit() else STANDS_OUT
+        restarts = self._restarts()
+        return findings.restarts(*restarts) if restarts and restarts[1] >= enough else None
+
+    def _restarts(self) -> tuple[int, float] | None:
+        """Of workers that grew: their number, and the share of the CPU that new ones took."""
         facts, memory = self._facts, dict[object, list[int]]()
         for usage in facts.usage:
             memory.setdefault(usage.worker, []).append(usage.memory)
-        restarts = len(memory) - sum(status.workers for status in facts.profile.statuses.values())
+        count = len(memory) - sum(status.workers for status in facts.profile.statuses.values())
         grown = sum(sizes[-1] > sizes[0] * _GROWN for sizes in memory.values())
+        # A worker that is starting sends no lines, so its CPU is missing from them.
         starting = self._used["workers"] - facts.cpu
-        if min(restarts, grown) < _LEAST_RESTARTS or starting < self._own * STANDS_OUT:
+        if min(count, grown) < _LEAST_RESTARTS or starting <= 0:
             return None
-        return findings.restarts(restarts, starting / self._own)
+        return count, starting / self._own
