@@ -42,12 +42,13 @@ class Caller(FastHttpUser):
     @task
     def call(self):
         self.client.get(f"/driver/{random.random()}")
+        self.client.post("/driver/7", name="in my words")
 """
 DRIVER = """
 import signal
 
 
-@routes.get("/driver/<key>")
+@routes.route("/driver/<key>", methods=["GET", "POST"])
 def driver(key: str) -> dict[str, int]:
     signal.sigtimedwait([], 0)
     return {}
@@ -139,7 +140,7 @@ def test_the_compare_job_names_a_regression_and_leaves_the_checkout_as_it_was(tm
     repository, routes = project.parent, project / "src/shop/routes/example.py"
     routes.write_text(routes.read_text() + DRIVER)
     (project / "loadtest/locustfile.py").write_text(CALLER)
-    limits = 'format = 1\nlocustfile = "locustfile.py"\nduration = "1s"\nwarmup = "0s"\nrate = 5\n'
+    limits = 'format = 1\nlocustfile = "locustfile.py"\nduration = "1s"\nwarmup = "0s"\nrate = 6\n'
     (project / "loadtest/capacity.toml").write_text(limits)
     run(["make", "install-loadtest"], project)
     commit(repository)
@@ -159,7 +160,8 @@ def test_the_compare_job_names_a_regression_and_leaves_the_checkout_as_it_was(tm
     assert make.returncode and summary.exists(), make.stdout
     table = summary.read_text().replace("\\", "")
     assert table.startswith("## FAIL")
-    assert "GET /driver/<key>: blocks the event loop for" in table.partition("\n")[0]
+    for route in ("GET /driver/<key>", "POST in my words"):
+        assert f"{route}: blocks the event loop for" in table
     assert "| GET /driver/<key> |" in table  # though no two of its URLs are the same
     assert checkout() == before
     for base in ("--help", "no such; $(touch made)"):

@@ -104,7 +104,7 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
             name = kwargs.get("name") or (args and args[0]) or session.request_name or url
             state.reply = None  # thousands of users may be waiting, and replies may be large
             state.route = route = state.run.recorder.name(f"{method} {name}")
-            if route not in state.run.recorder.with_path:
+            if route not in state.run.recorder.paths:
                 whole = f"{session.base_url}{url}" if url.startswith("/") else url
                 state.run.recorder.note_path(route, whole)
             if state.paced and not state.run.over:

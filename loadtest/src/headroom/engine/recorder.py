@@ -101,7 +101,7 @@ class Recorder:
         self.ran_out_of: Resource | None = None
         self._details: dict[tuple[str, Failure], str] = {}  # what the first such reply said
         self._messages: set[str] = set()
-        self.with_path: set[str] = set()
+        self.paths: dict[str, str] = {}
 
     def take(self) -> Tally:
         tally, self._tally = self._tally, Tally()
@@ -114,6 +114,11 @@ class Recorder:
         for taken in (self._successes, self._sizes, self._failures, self._unjudged_failures):
             taken.clear()
         return tally
+
+    def begin_again(self) -> None:
+        """Forgets the counts. A route's path is noted only once, so the next tally has it again."""
+        self.take()
+        self._tally.paths |= self.paths
 
     def _errors(self, failures: Counter[tuple[str, Failure]]) -> list[Error]:
         return [
@@ -129,10 +134,9 @@ class Recorder:
             self._tally.notes.append(Note(code, self.redact(message, 600)))
 
     def note_path(self, route: str, url: str) -> None:
-        if len(self.with_path) < _MOST_NAMES:
-            self.with_path.add(route)
+        if len(self.paths) < _MOST_NAMES:
             with contextlib.suppress(ValueError):  # the request will fail for it, too
-                self._tally.paths[route] = urlsplit(url).path
+                self.paths[route] = self._tally.paths[route] = urlsplit(url).path
 
     def own_event(self, name: str, ms: float, why: str | None) -> None:
         route = self.route(self.name(name))

@@ -107,7 +107,7 @@ class Run:
     def go_on_with(self, job: Job) -> None:
         """Another turn, for the users of the last one."""
         self._job = self.outcomes.context.job = job
-        self.recorder.take()  # what happened in between
+        self.recorder.begin_again()
         self._lost, self._late = 0.0, 0
 
     def stop(self) -> None:
