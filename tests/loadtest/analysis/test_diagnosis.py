@@ -8,7 +8,7 @@ from msgspec import structs
 from benchmarks.stacks import free_port
 from headroom.analysis import templates, verdict
 from headroom.analysis.diagnosis import flames
-from headroom.analysis.diagnosis.explain import explain
+from headroom.analysis.diagnosis.explain import explain, unnamed_routes
 from headroom.analysis.diagnosis.profile import Frame, Pile, Profile, ProfileLine
 from headroom.analysis.fleet import sizing
 from headroom.options import config
@@ -416,6 +416,13 @@ def test_a_leak_is_reported_though_the_run_fails_for_another_cause():
 
     assert result.diagnosis.cause == "cpu"
     assert result.server.memory_growth.each_second == pytest.approx(2**20, rel=0.1)
+
+
+def test_routes_that_the_server_cannot_name_have_their_costs_together():
+    seen = profile([QUICK, costs("GET unmatched", 200, cpu=0.004), costs("PUT unmatched", 9)])
+    (unnamed,) = unnamed_routes(judged(seen).routes, seen)
+
+    assert (unnamed.name, unnamed.cpu_ms) == ("GET (unnamed)", 4)
 
 
 def test_a_rare_route_that_shedding_refused_is_not_the_cause():

@@ -13,7 +13,7 @@ from msgspec import structs
 from headroom.analysis import templates, unmeasured, verdict
 from headroom.analysis.comparison.figures import LEAST_PAIRS
 from headroom.analysis.comparison.judge import Judgement, Turn, judge
-from headroom.analysis.diagnosis.explain import add_costs
+from headroom.analysis.diagnosis.explain import add_costs, unnamed_routes
 from headroom.commands.check import common_conditions, probe, required_rate
 from headroom.errors import CannotRun
 from headroom.load import generator
@@ -67,6 +67,7 @@ class _Side:
             run.ledger.merge_routes(names)
             routes = [route for route in run.ledger.routes() if not route.own]
             add_costs(routes, run.profile, run.ledger.paths)
+            routes += list(unnamed_routes(routes, run.profile))
             latencies = {name: counts.latency for name, counts in run.ledger.by_route.items()}
             memory = {usage.worker: usage.memory for usage in run.profile.usage}
             is_whole = len(memory) == sum(s.workers for s in run.profile.statuses.values())

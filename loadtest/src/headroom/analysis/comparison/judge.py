@@ -113,7 +113,7 @@ def judge(
         found.add_route(name, base, new, max_errors)
     sizes = [(a.memory, b.memory) for a, b in zip(base, new, strict=True) if a.memory and b.memory]
     if sizes:
-        requests = sum(route.requests for turn in new for route in turn.routes.values()) / len(new)
+        requests = sum(each.total for turn in new for each in turn.latencies.values()) / len(new)
         leak, size = memory.leak(sizes, requests or 1), memory.size(sizes)
         compared = [
             _Compared(

@@ -53,9 +53,24 @@ def add_costs(routes: list[Route], profile: Profile, paths: Mapping[str, str]) -
     named = templates.match((route.name for route in routes), paths, known)
     for route in routes:
         if costs := known.get(named.get(route.name, "")):
-            route.server_ms = {k: round(costs.each(k) * 1000, 3) for k in (*SPENT_ON, "other")}
-            route.cpu_ms, route.queries = route.server_ms["cpu"], round(costs.each("queries"), 2)
+            _set_costs(route, costs)
     return named
+
+
+def unnamed_routes(routes: list[Route], profile: Profile) -> Iterator[Route]:
+    """The costs of the routes that the server has no name for, together for each method."""
+    known = profile.routes()
+    for method in {r.name.partition(" ")[0] for r in routes if r.successes and r.cpu_ms is None}:
+        if costs := known.get(f"{method} unmatched"):
+            count = math.ceil(costs["requests"])
+            route = Route(name=f"{method} (unnamed)", requests=count, failures=0, latency_ms=None)
+            _set_costs(route, costs)
+            yield route
+
+
+def _set_costs(route: Route, costs: Costs) -> None:
+    route.server_ms = {k: round(costs.each(k) * 1000, 3) for k in (*SPENT_ON, "other")}
+    route.cpu_ms, route.queries = route.server_ms["cpu"], round(costs.each("queries"), 2)
 
 
 def _cause(result: Result, profile: Profile, named: dict[str, str]) -> Finding:

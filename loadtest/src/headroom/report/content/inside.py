@@ -69,6 +69,8 @@ def change_columns(changes: list[Change]) -> dict[str, list[str]]:
 def _before_and_after(change: Change, name: str) -> str:
     show = show_share if name == "failed" else show_bytes if "bytes" in name else show_number
     was, now = ("-" if v is None else show(v) for v in change.figures.get(name, (None, None)))
+    if was == now == "-":
+        return "-"
     mark, unit = "▲ " if name in change.worse else "", " ms" if name.endswith("_ms") else ""
     return f"{mark}{was} → {now}{unit}"
 
