@@ -175,15 +175,18 @@ FAULTS = [
     Fault("an executor that falls behind", "webhook", 120, "backlog", None, **_NO_ROUTE),
     Fault("a regular expression that backtracks", "validate", 80, "cpu", "validate"),
     Fault("a file lock", "audit", 160, "lock", "audit", settings=_THREADS),
-    Fault(
-        "workers that outgrow their limit",
-        "preview",
-        360,
-        "memory",
-        None,
-        ["--p99=22ms", "--duration=10s"],
-        {"MAX_WORKER_MEMORY": "110m"},
-        **_NO_ROUTE,
+    *(
+        fault(
+            "workers that outgrow their limit",
+            "preview",
+            rate,
+            "memory",
+            None,
+            ["--p99=100ms", "--duration=10s"],
+            _ONE_WORKER | {"MAX_WORKER_MEMORY": "110m"},
+            **_NO_ROUTE,
+        )
+        for fault, rate in ((_wsgi, 680), (_asgi, 440))
     ),
     _asgi(
         "a blocking query",

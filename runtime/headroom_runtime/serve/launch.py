@@ -94,10 +94,16 @@ def _export(bind: str, run: RunDir, plan: Plan, relay: Relay) -> None:
     from headroom_runtime.serve.monitoring.exporter import ServiceCollector, start_exporter
 
     usable = min(cpus.affinity(), cpus.cgroup_quota() or math.inf)
-    facts = {"cpus": usable, "workers": plan.workers, "max_in_flight": plan.max_in_flight}
-    facts |= {"max_streams": plan.max_streams, "memory_limit": cpus.memory()}
-    collector = ServiceCollector(run, relay.proxy_errors, relay.shedding.totals)
-    start_exporter(bind, collector, {**facts, "runtime": version()})
+    facts = {
+        "runtime": version(),
+        "cpus": usable,
+        "workers": plan.workers,
+        "max_in_flight": plan.max_in_flight,
+        "max_streams": plan.max_streams,
+        "max_worker_memory": plan.max_worker_memory,
+        "memory_limit": cpus.memory(),
+    }
+    start_exporter(bind, ServiceCollector(run, relay.proxy_errors, relay.shedding.totals), facts)
 
 
 def _serve(

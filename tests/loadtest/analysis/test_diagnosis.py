@@ -395,17 +395,31 @@ def test_collections_on_threads_are_the_cause_though_no_loop_looks_busy():
 def test_restarts_are_the_cause_if_the_requests_alone_would_fit(cpu, cause):
     groups = [QUEUED, costs(ORDERS, 200, cpu=cpu, queue=0.5)]
     seen = profile(groups, [sample(ORDERS, "cpu", 6)], cpu=0.7, starved=0.1, used={"workers": 0.97})
-    line = seen.usage[0]
-    part = {name: getattr(line, name) / 6 for name in ("seconds", "cpu", "cpu_allowed", "starved")}
-    seen.usage = [
-        line._replace(worker=("one", worker), memory=size, **part)
-        for worker in range(3)
-        for size in (2**26, 2**28)
-    ]
+    seen.statuses["one"].max_worker_memory = 2**25
     diagnosis = judged(seen).diagnosis
 
     assert diagnosis.cause == cause
-    assert diagnosis.message.startswith("2 workers grew and were replaced")
+    assert diagnosis.message.startswith("1 worker outgrew MAX_WORKER_MEMORY")
+
+
+@pytest.mark.parametrize(("limit", "warnings"), [(2**25, ["memory_grows"]), (2**27, [])])
+def test_a_pass_warns_of_workers_that_outgrow_their_limit(limit, warnings):
+    seen = profile([QUICK])
+    seen.statuses["one"].max_worker_memory = limit
+    result = judged(seen, p99=5)
+
+    assert (result.verdict, [note.code for note in result.warnings]) == ("pass", warnings)
+
+
+@pytest.mark.parametrize(("turn", "location"), [(0.03, None), (0.2, AT_CHARGE)])
+def test_a_small_share_of_the_cpu_is_named_only_for_long_turns(turn, location):
+    groups = [
+        costs(HOME, 800, cpu=0.006, queue=0.3),
+        costs(ORDERS, 1.4 / turn, cpu=turn, queue=0.3),
+    ]
+    samples = [sample(HOME, "cpu", 4.8, FRAMEWORK), sample(ORDERS, "cpu", 1.4)]
+
+    assert judged(profile(groups, samples, cpu=0.62)).diagnosis.location == location
 
 
 def test_a_leak_is_reported_though_the_run_fails_for_another_cause():

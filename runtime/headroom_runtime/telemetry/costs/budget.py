@@ -47,10 +47,10 @@ class Budget:
         left = max(self.steps, -SAVED)  # or one long stream would leave it blind for minutes
         self.steps = min(left + self._allowance * seconds, max(self._allowance * 1.5, SAVED))
 
-    def adjust(self, cpus: float, used: float, is_asked: bool) -> None:
-        """Call twice a second. Of the `cpus` that are this worker's share, it has `used` some."""
+    def adjust(self, cpus: float, busy: float, is_asked: bool) -> None:
+        """Call twice a second, with this worker's share of the CPUs and how much of it was used."""
         self._seen = [count / 2 for count in self._seen]
-        self._busy = max(used / cpus, self._busy * 0.95)  # a lull does not make it idle
+        self._busy = max(busy, self._busy * 0.95)  # a lull does not make it idle
         idle = max(1 - self._busy / BUSY, 0)
         self._allowance = cpus * (WHILE_ASKED + WHEN_IDLE * idle if is_asked else ALWAYS)
         self.gate = min(self._allowance * LOOKS / (self._rate or 1e-9), 1)

@@ -81,7 +81,9 @@ class Profiler:
             self.sampler = Sampler(self.ledger, loop_thread, background, self.work.request_in_hand)
             unpatched("_thread.start_new_thread")(self._run, (self.sampler,))
         self.piles = self.backlog.count() if self.sampler else []
-        self.ledger.budget.adjust(share, used, is_asked=bool(self.sampler))
+        # A worker that is starved of CPU must still measure enough to show by what.
+        cpus = max(share, self.cpus / 2)
+        self.ledger.budget.adjust(cpus, used / share, is_asked=bool(self.sampler))
         return True
 
     def stop(self) -> None:

@@ -122,6 +122,9 @@ def _errors(result: Result, error: Error, profile: Profile, named: dict[str, str
 
 
 def _early_warnings(profile: Profile) -> Iterator[Note]:
+    if outgrown := growth.outgrown(profile):
+        advice = "find what keeps that memory, as each new worker takes CPU to start"
+        yield Note("memory_grows", f"{findings.outgrown(outgrown)}; {advice}")
     workers = {usage.worker for usage in profile.usage}
     for route, costs in profile.routes().items():
         groups = profile.groups[route].values()

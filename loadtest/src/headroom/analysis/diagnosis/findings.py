@@ -105,10 +105,12 @@ def deaths(how: str, count: int) -> Finding:
     return Finding("memory", f"{seen}, as they do when memory runs out", advice)
 
 
+def outgrown(count: int) -> str:
+    return f"{count} worker{'s' * (count != 1)} outgrew MAX_WORKER_MEMORY"
+
+
 def restarts(count: int, share: float) -> Finding:
-    seen = (
-        f"{count} workers grew and were replaced, and starting new ones took {share:.0%} of the CPU"
-    )
+    seen = f"{outgrown(count)}, and starting new ones took {share:.0%} of the CPU"
     return Finding("memory", seen, "find what keeps that memory, or raise MAX_WORKER_MEMORY.")
 
 

@@ -68,6 +68,7 @@ class ProfileLine(Struct):
     refused: dict[str, int] = {}
     max_streams: int | None = None
     memory_limit: int | None = None
+    max_worker_memory: int | None = None
     cpu_use: dict[str, float] = {}  # seconds so far, by who used them
     deaths: dict[str, int] = {}  # of workers so far, by their signal
 

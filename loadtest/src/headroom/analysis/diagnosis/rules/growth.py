@@ -61,6 +61,12 @@ def memory(profile: Profile, duration: float, rate: float) -> MemoryGrowth | Non
     return max(found, key=lambda growth: growth.each_second, default=None)
 
 
+def outgrown(profile: Profile) -> int:
+    """How many workers were above MAX_WORKER_MEMORY. Their replacement hides a steady growth."""
+    limits = {source: s.max_worker_memory or math.inf for source, s in profile.statuses.items()}
+    return len({usage.worker for usage in profile.usage if usage.memory > limits[usage.worker[0]]})
+
+
 def memory_warning(growth: MemoryGrowth, whose_limit: str) -> Note:
     message = f"memory grew steadily, by {show_bytes(growth.each_second)} a second "
     message += f"({show_bytes(growth.each_request)} a request), to {show_bytes(growth.reached)}"

@@ -6,6 +6,7 @@ from headroom.analysis.diagnosis import findings
 from headroom.analysis.diagnosis.blame import MOST, STANDS_OUT, leading
 from headroom.analysis.diagnosis.findings import Finding
 from headroom.analysis.diagnosis.profile import HALF_A_LINE, WAITS
+from headroom.analysis.diagnosis.rules import growth
 from headroom.analysis.diagnosis.rules.facts import Facts
 
 _OWN = ("workers", "nginx", "children", "runtime")
@@ -15,7 +16,6 @@ _TAKEN = 0.25  # by other processes, or by the hypervisor
 _WOULD_FIT = 0.8
 _STARVED = 0.5  # the workers' wait for a CPU, against their use of it
 _BLOCKED_ANYWAY = 0.2  # of the run
-_LEAST_RESTARTS, _GROWN = 2, 1.2
 
 
 class Instance:
@@ -96,14 +96,8 @@ class Instance:
         return findings.restarts(*restarts) if restarts and restarts[1] >= enough else None
 
     def _restarts(self) -> tuple[int, float] | None:
-        """Of workers that grew: their number, and the share of the CPU that new ones took."""
-        facts, memory = self._facts, dict[object, list[int]]()
-        for usage in facts.usage:
-            memory.setdefault(usage.worker, []).append(usage.memory)
-        count = len(memory) - sum(status.workers for status in facts.profile.statuses.values())
-        grown = sum(sizes[-1] > sizes[0] * _GROWN for sizes in memory.values())
+        """How many workers outgrew their limit, and the share of the CPU that new ones took."""
+        count = growth.outgrown(self._facts.profile)
         # A worker that is starting sends no lines, so its CPU is missing from them.
-        starting = self._used["workers"] - facts.cpu
-        if min(count, grown) < _LEAST_RESTARTS or starting <= 0:
-            return None
-        return count, starting / self._own
+        starting = self._used["workers"] - self._facts.cpu
+        return (count, starting / self._own) if count and starting > 0 else None

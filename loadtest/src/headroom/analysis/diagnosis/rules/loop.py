@@ -20,6 +20,7 @@ _LOOP_IDLE = 0.5  # below it, only a long turn or a pause can make a queue
 BLOCKED_STRAINED = 0.2  # each blocked turn is long, so it harms sooner than CPU use does
 # Shares of the latency limit.
 _HARMFUL_TURN = 0.1  # shorter turns cannot queue up to the limit on an idle loop
+_LONG_TURN = 0.25  # its route is then the cause, even with a small share of the CPU
 _LONG_PAUSE = 0.5
 
 _HOT_FUNCTION = 0.25  # of the CPU samples; to mend a function with less would gain little
@@ -61,7 +62,8 @@ def cause(facts: Facts) -> Finding:
     if kind == "cpu" and facts.cpu_share < _CPU_STARVED and works_little and not has_long_turns:
         return findings.pause()
     if kind == "cpu":
-        return _cpu(facts, profile.of("cpu", route=None if is_full else route))
+        stands_out = not is_full and longest_turn >= facts.symptoms.slow * _LONG_TURN
+        return _cpu(facts, profile.of("cpu", route=route if stands_out else None))
     suspect = leading(profile.of("blocked"), STANDS_OUT)
     return _blocked(facts, suspect) if suspect else findings.pause()
 
