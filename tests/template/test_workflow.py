@@ -160,8 +160,9 @@ def test_the_compare_job_names_a_regression_and_leaves_the_checkout_as_it_was(tm
     assert make.returncode and summary.exists(), make.stdout
     table = summary.read_text().replace("\\", "")
     assert table.startswith("## FAIL")
-    for route in ("GET /driver/<key>", "POST in my words"):
-        assert f"{route}: blocks the event loop for" in table
+    worse = [f"{r}: blocks the event loop for" for r in ("GET /driver/<key>", "POST in my words")]
+    assert any(each in table.partition("\n")[0] for each in worse)
+    assert all(each in table for each in worse)
     assert "| GET /driver/<key> |" in table  # though no two of its URLs are the same
     assert checkout() == before
     for base in ("--help", "no such; $(touch made)"):
