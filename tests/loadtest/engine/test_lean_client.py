@@ -161,3 +161,18 @@ def test_the_server_and_the_locustfile_see_the_same(server, tmp_path, seed):
         assert mine == theirs
     assert ours[1]["kinds"].count("LeanResponse") > 10
     assert "LeanResponse" not in stock[1]["kinds"]
+
+
+@pytest.mark.parametrize("reply", ["ok", "halves", "close", "hang-up"])
+def test_a_plain_url_keeps_each_connection_until_the_server_closes_it(headroom, server, reply):
+    server.heard = []
+    options = ["--insecure", "--rate=20", "--duration=2s", "--warmup=0", "--arrivals=even"]
+    run = headroom("check", f"{server.url}/{reply}", *options, "--json=result.json").result
+
+    connections = {connection for connection, _, _ in server.heard}
+    # A hang-up may cross with the next request. If none was noticed, half of them would fail.
+    assert run["failures"] <= (run["requests"] / 4 if reply == "hang-up" else 0)
+    if None in REPLIES[reply]:
+        assert len(connections) == len(server.heard) >= 30
+    else:
+        assert len(connections) <= run["generator"]["users"] < len(server.heard)

@@ -108,7 +108,7 @@ def _paced(request: Callable[..., Any], job: Job) -> Callable[..., Any]:
                 whole = f"{session.base_url}{url}" if url.startswith("/") else url
                 state.run.recorder.note_path(route, whole)
             if state.paced and not state.run.over:
-                ticket, slot = state.run.claim(state, route)
+                ticket, slot = state.take_turn(route)
                 follow = functools.partial(state.run.outcomes.follow, state, ticket)
                 bodies.offers[me] = bool(kwargs.get("stream")), follow
             else:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import gevent
@@ -153,30 +154,29 @@ class Run:
         self.recorder.timeline_start = -self._job.warmup
         for position, pool in enumerate(self._pools):
             pool.rate = self._shares[pool] * self._job.rate
-            pool.follow(self._slots(pool, position))
+            pool.follow(chain.from_iterable(self._stretches(pool, position)))
         self._ramp = None
         started, self._started = self._started, Event()
         started.set()
         self._grower = gevent.spawn(self._grow)
 
-    def _slots(self, pool: Pool, position: int) -> Iterator[float]:
+    def _stretches(self, pool: Pool, position: int) -> Iterator[Iterator[float]]:
         job, index = self._job, self._index
         phase = (index + position / len(self._pools)) / len(job.workers)
         for stretch, (whole_rate, start, end) in enumerate(job.stretches()):
             rate = self._shares[pool] * whole_rate
             if job.arrivals == "poisson":
                 seed = f"{job.seed}/{index}/{position}/{stretch}"
-                yield from timetable.poisson(rate, start, end, seed, phase)
+                yield timetable.poisson(rate, start, end, seed, phase)
             else:
-                yield from timetable.even(rate, start, end, phase)
+                yield timetable.even(rate, start, end, phase)
 
     def claim(self, state: UserState, route: str) -> tuple[int, Slot]:
         """Returns when the user's next request is due."""
         if not state.has_begun:
             state.has_begun = self._server_was_asked = True
             state.finish_starting()
-        journey, clock = state.journey, self._clock
-        so_far = clock.now() - journey.began
+        clock = self._clock
         slot = Slot(self._next_turn(state), route)
         ticket = self.outcomes.open(slot)
         if (now := clock.now()) < slot.due:
@@ -185,7 +185,6 @@ class Run:
         slot.sent = now
         if now - slot.due > self._too_late and slot.due >= 0:
             self._late += clock.lost(slot.due, now) > self._too_late
-        state.count_request(so_far, now)
         return ticket, slot
 
     def _next_turn(self, state: UserState) -> float:

@@ -67,15 +67,18 @@ class UserState:
         finally:
             self.paced = True
 
-    def count_request(self, asked_after: float, now: float) -> None:
-        """Its turn has come. It asked for that so many seconds into its journey."""
-        journey = self.journey
+    def take_turn(self, route: str) -> tuple[int, Slot]:
+        """Returns when its next request is due, and counts that as a step of its journey."""
+        asked_after = self.run.now() - self.journey.began
+        ticket, slot = self.run.claim(self, route)
+        journey, now = self.journey, self.run.now()
         if journey.requests:
             journey.waited += now - journey.began - asked_after
         else:
             journey.began, journey.task = now - asked_after, self.task
             self.pool.survey.start(journey)
         journey.requests += 1
+        return ticket, slot
 
     def end_journey(self) -> None:
         """One that has sent nothing yet goes on instead."""

@@ -222,11 +222,18 @@ class LeanAgent(LocustUserAgent):
         return Plain(client._connection_pool, message, url, method, headers, payload, head)
 
 
+class _Origin(URL):
+    """The client would parse these again for every request."""
+
+    host = functools.cached_property(vars(URL)["host"].fget)
+    port = functools.cached_property(vars(URL)["port"].fget)
+
+
 @functools.lru_cache(1024)
 def _split(url: str) -> tuple[URL, str] | None:
     if not (match := _PLAIN_URL.fullmatch(url)):
         return None
-    return URL(match[1]), requote_uri(match[2]) if "%" in url else match[2]
+    return _Origin(match[1]), requote_uri(match[2]) if "%" in url else match[2]
 
 
 def _head(client: Any, as_asked: Headers) -> _Head | None:
