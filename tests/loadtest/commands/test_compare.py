@@ -1,4 +1,21 @@
-"""The command, on stub servers. tests/loadtest/analysis has its rules."""
+"""The command, on running servers. tests/loadtest/analysis has its rules."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.support.serving import Serve
+
+WITHOUT_A_FRAMEWORK = """
+import time
+
+def app(environ, start_response):
+    until = time.thread_time() + {seconds}
+    while time.thread_time() < until:
+        pass
+    start_response("200 OK", [])
+    return [b"done"]
+"""
 
 
 def test_two_servers_that_are_not_ours_are_compared_by_their_replies(headroom, server):
@@ -54,3 +71,24 @@ def test_a_locustfile_that_fails_the_run_fails_the_comparison(headroom, server):
     )
 
     assert run.status == 1 and "on the new version: the locustfile set the exit code" in run.out
+
+
+@pytest.mark.parametrize("framework", ["flask"], indirect=True)
+def test_the_costs_of_an_app_that_names_no_routes_are_compared(
+    headroom, project, framework, tmp_path_factory
+):
+    with ExitStack() as servers:
+        sides = []
+        for seconds in (0.002, 0.02):
+            folder = tmp_path_factory.mktemp("side")
+            (folder / "own.py").write_text(WITHOUT_A_FRAMEWORK.format(seconds=seconds))
+            serve = servers.enter_context(closing(Serve(project, framework, folder)))
+            serve.start(APP_MODULE="own:app", WEB_CONCURRENCY="1")
+            sides.append(f"http://127.0.0.1:{serve.port}")
+            sides.append(f"--metrics=http://127.0.0.1:{serve.metrics_port}")
+        flags = "--rate=10", "--duration=1s", "--warmup=0", "--json=result.json"
+        run = headroom("compare", *sides[::2], *sides[1::2], *flags)
+
+    (change,) = (each for each in run.result["changes"] if each["route"] == "GET (unnamed)")
+    before, after = change["figures"]["cpu_ms"]
+    assert run.status == 1 and after > before + 10

@@ -11,13 +11,13 @@ from headroom_runtime.telemetry.costs import budget as limits
 SECONDS = 300
 
 
-def run(paths_of_a_tick, used=0.9, is_asked=False):
+def run(paths_of_a_tick, used=0.9, is_asked=False, given=1):
     """For each first part of a path: how many were measured, and how many they stood for."""
     budget, measured, estimated = limits.Budget(), Counter(), Counter()
     budget.random = random.Random(1).random
     for tick in range(SECONDS * 10):
         if tick % 5 == 0:
-            budget.adjust(1, used, is_asked)
+            budget.adjust(1, given, used, is_asked)
         budget.refill(0.1)
         for path in paths_of_a_tick(tick):
             if budget.random() < budget.gate and (weight := budget.weigh("GET", path.encode())):
@@ -49,7 +49,7 @@ def test_a_rare_route_is_not_lost_among_common_ones():
 
 def test_it_measures_again_soon_after_a_request_of_very_many_steps():
     budget = limits.Budget()
-    budget.adjust(1, 0.9, is_asked=False)
+    budget.adjust(1, 1, 0.9, is_asked=False)
     budget.steps -= 100_000
     budget.refill(5)
 
@@ -62,3 +62,10 @@ def test_only_an_idle_worker_that_is_asked_measures_everything():
 
     assert share(used=0.1, is_asked=True) > 0.99
     assert share(used=0.1) < 0.15 < share(used=0.9, is_asked=True) < 0.35
+
+
+def test_a_worker_that_is_starved_of_cpu_measures_as_if_it_had_half():
+    def measured(given):
+        return run(lambda _: ["/"] * 10, is_asked=True, given=given)[0][""]
+
+    assert measured(1) > measured(0.75) > measured(0.5) == measured(0.05)

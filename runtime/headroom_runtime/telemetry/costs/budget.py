@@ -47,8 +47,9 @@ class Budget:
         left = max(self.steps, -SAVED)  # or one long stream would leave it blind for minutes
         self.steps = min(left + self._allowance * seconds, max(self._allowance * 1.5, SAVED))
 
-    def adjust(self, cpus: float, busy: float, is_asked: bool) -> None:
-        """Call twice a second, with this worker's share of the CPUs and how much of it was used."""
+    def adjust(self, planned: float, given: float, busy: float, is_asked: bool) -> None:
+        """Call twice a second, with this worker's CPUs, and how much of the given it used."""
+        cpus = max(given, planned / 2)  # one that is starved must measure enough to show by what
         self._seen = [count / 2 for count in self._seen]
         self._busy = max(busy, self._busy * 0.95)  # a lull does not make it idle
         idle = max(1 - self._busy / BUSY, 0)

@@ -55,7 +55,7 @@ class Profiler:
         self.starved = self.lasting.enter_context(clocks.following_this_thread())
         self._last_beat = self._adjusted = monotonic()
         self.cpu, self._waited, self._pause = process_time(), self.starved(), LOOK_EVERY
-        ledger.budget.adjust(self.cpus, 0, is_asked=False)
+        ledger.budget.adjust(self.cpus, self.cpus, 0, is_asked=False)
 
     def beat(self) -> bool:
         """Call several times a second, from the loop. Says whether `cpu` was read anew."""
@@ -68,10 +68,9 @@ class Profiler:
         cpu = max(self.cpu - cpu, 1e-6)
         # Where other processes compete, it can get less than the share that was planned.
         share = min(self.cpus, cpu / (cpu + max(self._waited - waited, 0)))
-        used, self._adjusted = cpu / (now - self._adjusted), now
+        busy, self._adjusted = cpu / (now - self._adjusted) / share, now
         # Each look takes the GIL, and a worker that computes has few waits to show.
-        is_busy = used > share * BUSY
-        self._pause = min(CPU_BETWEEN_BUSY_LOOKS / share, SEND_EVERY) if is_busy else LOOK_EVERY
+        self._pause = min(CPU_BETWEEN_BUSY_LOOKS / share, SEND_EVERY) if busy > BUSY else LOOK_EVERY
         if not self._sockets():
             self.stop()
         elif not self.sampler:
@@ -81,9 +80,7 @@ class Profiler:
             self.sampler = Sampler(self.ledger, loop_thread, background, self.work.request_in_hand)
             unpatched("_thread.start_new_thread")(self._run, (self.sampler,))
         self.piles = self.backlog.count() if self.sampler else []
-        # A worker that is starved of CPU must still measure enough to show by what.
-        cpus = max(share, self.cpus / 2)
-        self.ledger.budget.adjust(cpus, used / share, is_asked=bool(self.sampler))
+        self.ledger.budget.adjust(self.cpus, share, busy, is_asked=bool(self.sampler))
         return True
 
     def stop(self) -> None:

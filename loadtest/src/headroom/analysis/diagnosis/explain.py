@@ -164,7 +164,7 @@ def _server(profile: Profile, duration: float, rate: float) -> Server:
             memory = sum(own[-1].memory for own in lines) / 2**20
             timeline.append(Usage(second, round(cpus, 3), round(memory, 1)))
     return Server(
-        sum(status.cpus for status in profile.statuses.values()),
+        profile.cpus,
         timeline,
         flames.boxes(profile.of("cpu", "blocked", "gc")),
         flames.boxes(profile.of(*WAITS)),

@@ -178,6 +178,10 @@ class Profile:
                 Sample(route or BACKGROUND, kind, detail, in_transaction, in_thread, stack)
             ] += value
 
+    @property
+    def cpus(self) -> float:
+        return sum(status.cpus for status in self.statuses.values())
+
     def routes(self, slower_than: float = 0) -> dict[str, Costs]:
         """The costs of the requests that took at least so many seconds."""
         routes = {

@@ -60,8 +60,7 @@ class Instance:
 
     def _requests_would_fit(self) -> bool:
         facts = self._facts
-        cpus = sum(status.cpus for status in facts.profile.statuses.values())
-        return facts.all.each("cpu") * facts.symptoms.rate <= cpus * _WOULD_FIT
+        return facts.all.each("cpu") * facts.symptoms.rate <= facts.profile.cpus * _WOULD_FIT
 
     def _dominates(self, kind: str) -> bool:
         is_strained = self._own >= self._allowed * (1 - self._taken) * _STRAINED
