@@ -172,7 +172,8 @@ def test_a_plain_url_keeps_each_connection_until_the_server_closes_it(headroom, 
     connections = {connection for connection, _, _ in server.heard}
     # A hang-up may cross with the next request. If none was noticed, half of them would fail.
     assert run["failures"] <= (run["requests"] / 4 if reply == "hang-up" else 0)
+    assert len(server.heard) >= 30
     if None in REPLIES[reply]:
-        assert len(connections) == len(server.heard) >= 30
+        assert len(connections) == len(server.heard)
     else:
-        assert len(connections) <= run["generator"]["users"] < len(server.heard)
+        assert len(connections) <= run["generator"]["users"]

@@ -48,7 +48,7 @@ class Budget:
         self.steps = min(left + self._allowance * seconds, max(self._allowance * 1.5, SAVED))
 
     def adjust(self, planned: float, given: float, busy: float, is_asked: bool) -> None:
-        """Call twice a second, with this worker's CPUs, and how much of the given it used."""
+        """Call twice a second. `busy` is the share of its `given` CPUs that the worker used."""
         cpus = max(given, planned / 2)  # one that is starved must measure enough to show by what
         self._seen = [count / 2 for count in self._seen]
         self._busy = max(busy, self._busy * 0.95)  # a lull does not make it idle
