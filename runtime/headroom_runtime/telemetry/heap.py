@@ -3,7 +3,8 @@
 import gc
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from weakref import ref
 
@@ -23,6 +24,21 @@ def instances_of(classes: Iterable[tuple[str, str]]) -> list[Any]:
         return []
     frozen = [each() for kind in kinds for each in _frozen.get(id(kind), ())]
     return [each for each in frozen + gc.get_objects() if issubclass(type(each), kinds)]
+
+
+@contextmanager
+def reading_other_threads() -> Iterator[None]:
+    """Python 3.11 may collect garbage halfway through making a frame's object.
+
+    If the frame's own thread then gets to run and returns from it, the process crashes.
+    """
+    if must_pause := sys.version_info < (3, 12) and gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if must_pause:
+            gc.enable()
 
 
 def freeze() -> None:

@@ -18,6 +18,7 @@ from typing import Any
 from headroom_runtime import logs
 from headroom_runtime.admission.limits import SharedCounts
 from headroom_runtime.admission.pools import Handler, Pool, current_handler
+from headroom_runtime.telemetry.heap import reading_other_threads
 from headroom_runtime.worker.app import django_routes, forks
 from headroom_runtime.worker.app.warm_up import warm_up
 from headroom_runtime.worker.base import SlotWorker
@@ -134,10 +135,14 @@ class Server:
 
     def stacks(self, handlers: list[Handler]) -> Iterator[tuple[Handler, str]]:
         """Of those that are running on a thread."""
-        frames = sys._current_frames()
-        for handler in handlers:
-            if frame := frames.get(handler.thread or 0):
-                yield handler, "".join(traceback.format_stack(frame))
+        with reading_other_threads():
+            frames = sys._current_frames()
+            texts = {
+                handler: "".join(traceback.format_stack(frame))
+                for handler in handlers
+                if (frame := frames.get(handler.thread or 0))
+            }
+        yield from texts.items()
 
     def handler_on_the_loop(self) -> Handler | None:
         """Asked from the watchdog's thread, while the loop is blocked."""

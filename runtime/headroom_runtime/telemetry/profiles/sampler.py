@@ -26,6 +26,7 @@ from headroom_runtime.telemetry.costs.accounts import (
     Runner,
     Stack,
 )
+from headroom_runtime.telemetry.heap import reading_other_threads
 from headroom_runtime.telemetry.profiles import waits
 from headroom_runtime.telemetry.profiles.background import Background
 
@@ -85,6 +86,7 @@ class Sampler(Listener, logging.Handler):
         else:
             self.background.on_timer(frame, used)
 
+    @reading_other_threads()
     def look(self, seconds: float) -> None:
         """`seconds` have gone by since the last look."""
         frames = sys._current_frames()

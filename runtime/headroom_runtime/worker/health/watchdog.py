@@ -10,6 +10,7 @@ from types import FrameType
 
 from headroom_runtime.logs import json_line
 from headroom_runtime.telemetry.freezes import Freezes
+from headroom_runtime.telemetry.heap import reading_other_threads
 from headroom_runtime.telemetry.unpatched import unpatched
 
 BLOCKED_AFTER = 1.0
@@ -61,10 +62,14 @@ class Watchdog:
                 self.on_alive()
             if beat != reported and now - max(beat, resumed) > BLOCKED_AFTER:
                 reported = beat
-                stack = "".join(traceback.format_stack(sys._current_frames()[self.thread], 15))
-                message = f"the event loop has been blocked for over {BLOCKED_AFTER:g} s"
-                report("warning", message, stack=stack)
-                self.on_block()
+                self._report_block()
+
+    @reading_other_threads()
+    def _report_block(self) -> None:
+        stack = "".join(traceback.format_stack(sys._current_frames()[self.thread], 15))
+        message = f"the event loop has been blocked for over {BLOCKED_AFTER:g} s"
+        report("warning", message, stack=stack)
+        self.on_block()
 
     def _watch_start(self) -> None:
         began, next_report, freezes = monotonic(), REPORT_START_EVERY, Freezes(LOOK_EVERY)
@@ -81,6 +86,7 @@ class Watchdog:
                 next_report += REPORT_START_EVERY
             self.sleep(LOOK_EVERY)
 
+    @reading_other_threads()
     def _start_stack(self) -> str:
         frames = self.locate_start(sys._current_frames()[self.thread])
         shown = [frame for frame in frames if not frame.filename.startswith("<frozen importlib")]

@@ -11,7 +11,7 @@ from functools import partial
 from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from headroom_runtime.telemetry.heap import instances
+from headroom_runtime.telemetry.heap import instances, reading_other_threads
 from headroom_runtime.telemetry.unpatched import unpatched
 from headroom_runtime.worker.app.hazards.loops import looping_function
 from headroom_runtime.worker.app.hazards.own_code import (
@@ -40,6 +40,7 @@ class Call:
     variables: dict[str, Any]
 
 
+@reading_other_threads()
 def running() -> list[str]:
     """Each by its library, or by its place in the app."""
     sources, found = Sources(), set()
