@@ -103,6 +103,14 @@ CASES = {
         ),
         ("cpu", ORDERS, AT_CHARGE, False),
     ),
+    "CPU in a few requests on threads, none of which was sampled": (
+        profile(
+            [QUEUED, costs(ORDERS, 200, cpu=0.002, queue=0.5)],
+            [sample(ORDERS, "cpu", 0.4, thread=True), sample(HOME, "cpu", 0.8, FRAMEWORK)],
+            cpu=0.95,
+        ),
+        ("unknown", None, None, False),
+    ),
     "CPU in a middleware": (
         profile(
             [costs(HOME, 800, cpu=0.009, queue=0.5), costs(ORDERS, 200, cpu=0.009, queue=0.5)],
@@ -363,6 +371,15 @@ def test_a_service_that_sheds_has_quick_replies_but_says_why(reason, held, cause
     assert found.cause == cause and words in found.message
 
 
+@pytest.mark.parametrize(("cpu", "cause"), [(0.2, "db_pool"), (0.6, "unknown")])
+def test_a_larger_pool_is_advised_only_if_the_cpu_has_room(cpu, cause):
+    groups = [costs(ORDERS, 1000, query=0.004, queries=1, connection=0.05, thread=0.5)]
+    seen = profile(groups, [sample(ORDERS, "query", 4, *IN_DATABASE)], cpu=cpu, refused=300)
+    seen.add("one", ProfileLine(refused={"database": 300}), ProfileLine(), SECONDS)
+
+    assert judged(seen, errors=[http_error("GET order", 503, 300)]).diagnosis.cause == cause
+
+
 def test_a_busy_machine_is_said_first_even_if_it_is_not_the_cause():
     groups = [QUICK, costs(ORDERS, 200, outbound=0.9)]
     seen = profile(groups, [sample(ORDERS, "outbound", 180)], starved=0.2, used={"idle": 0})
@@ -375,7 +392,8 @@ def test_a_busy_machine_is_said_first_even_if_it_is_not_the_cause():
 def test_handlers_that_pile_up_are_a_symptom_if_the_requests_do_too(also, cause):
     seen = copy(CASES["CPU in a handler"][0])
     pile = Pile("handlers", ORDERS)
-    seen.usage = [seen.usage[0]._replace(at=at, piles={pile: 30 * at}) for at in range(SECONDS)]
+    line = seen.usage[0]._replace(seconds=1, cpu=0.95, cpu_allowed=1)
+    seen.usage = [line._replace(at=at, piles={pile: 30 * at}) for at in range(SECONDS)]
     result = judged(Profile())
     verdict.conclude(result, [Check(code, "", "fail", "") for code in also])
     explain(result, seen, {"GET order": "/orders/7"})
@@ -423,7 +441,7 @@ def test_a_small_share_of_the_cpu_is_named_only_for_long_turns(turn, location):
 
 
 def test_a_leak_is_reported_though_the_run_fails_for_another_cause():
-    seen = profile([QUEUED, costs(ORDERS, 200, cpu=0.04, queue=0.5)], cpu=0.95)
+    seen = copy(CASES["CPU in a handler"][0])
     line = seen.usage[0]._replace(seconds=1, cpu=0.95, cpu_allowed=1)
     seen.usage = [line._replace(at=at, memory=2**26 + at * 2**20) for at in range(SECONDS)]
     result = judged(seen)

@@ -273,6 +273,12 @@ def outside_the_workers() -> Finding:
     return Finding("unknown", seen, advice + "were slow, first raise --duration to sample them.")
 
 
+def unsampled_cpu(used: float, sampled: float) -> Finding:
+    seen = f"the cause is unknown; the workers used {used:.0%} of their CPU, but the requests that "
+    seen += f"they sampled explain only {sampled:.0%} of that"
+    return Finding("unknown", seen, "raise --duration, so that rare, costly requests are sampled.")
+
+
 def pause() -> Finding:
     seen = "the cause is unknown; requests queued, but no route kept the workers busy for long"
     return Finding("unknown", seen, "look for pauses, or for other work on the machine.")

@@ -11,9 +11,7 @@ from headroom.analysis.diagnosis.rules import loop, waits
 from headroom.analysis.diagnosis.rules.facts import LOOP_FULL, ON_THE_LOOP, Facts, costliest
 from headroom.analysis.diagnosis.rules.instance import Instance
 
-# Shares of the CPU, and of the run.
-_CPU_STRAINED = 0.5  # from here, bursts begin to queue
-_BLOCKED_QUEUEING = 0.4  # enough to keep any limit on requests full
+_BLOCKED_QUEUEING = 0.4  # of the run; enough to keep any limit on requests full
 # Shares of the requests' time.
 _ON_A_STRAINED_LOOP = 0.2  # enough, as a strained loop also lengthens every other wait
 _IN_ONE_WAIT = 0.45  # about half, with room for the error of sampling
@@ -54,7 +52,9 @@ def _in_the_workers(facts: Facts) -> Finding:
         return loop.cause(facts)
     if is_refusing and symptoms.is_quick and not _is_queueing(facts):
         return _limit(facts)
-    is_strained = facts.cpu_share >= _CPU_STRAINED or facts.blocked_share >= loop.BLOCKED_STRAINED
+    is_strained = (
+        facts.cpu_share >= loop.CPU_STRAINED or facts.blocked_share >= loop.BLOCKED_STRAINED
+    )
     waits_outside = slow.share("query", "outbound") >= MOST
     enough = _ON_A_STRAINED_LOOP if is_strained and not waits_outside else MOST
     if slow.share(*ON_THE_LOOP) >= enough:

@@ -14,6 +14,7 @@ from headroom.analysis.diagnosis.rules.facts import (
 # Shares of the CPU that the workers may use.
 _CPU_STARVED = 0.3  # a loop that is busy on less has lost its CPU to other processes
 _CPU_FULL_IF_BUSY = 0.45  # a busy loop that gets this much is at its own limit
+CPU_STRAINED = 0.5  # from here, bursts begin to queue
 CPU_FULL = 0.75  # nginx and the kernel take most of the rest
 # Shares of the run in which the event loop was busy, or blocked.
 _LOOP_IDLE = 0.5  # below it, only a long turn or a pause can make a queue
@@ -24,6 +25,7 @@ _LONG_TURN = 0.25  # its route is then the cause, even with a small share of the
 _LONG_PAUSE = 0.5
 
 _HOT_FUNCTION = 0.25  # of the CPU samples; to mend a function with less would gain little
+_LEAST_SAMPLED = 0.3  # of the CPU; the loop's own work and the profiler's are in no sample
 _SIMILAR_COST = 3  # times more or less, since a rare route has few samples
 _ONE_LINE = 0.8  # of the collections; the collector starts by itself at any line
 _DATABASE_PACKAGES = ("sqlalchemy/", "psycopg", "asyncpg/", "django/db/")
@@ -61,6 +63,8 @@ def cause(facts: Facts) -> Finding:
     works_little = facts.slow.share("cpu") < ON_THE_CRITICAL_PATH
     if kind == "cpu" and facts.cpu_share < _CPU_STARVED and works_little and not has_long_turns:
         return findings.pause()
+    if kind == "cpu" and is_full and (sampled := _sampled_share(facts)) < _LEAST_SAMPLED:
+        return findings.unsampled_cpu(facts.cpu_share, sampled)
     if kind == "cpu":
         stands_out = not is_full and longest_turn >= facts.symptoms.slow * _LONG_TURN
         return _cpu(facts, profile.of("cpu", route=route if stands_out else None))
@@ -71,6 +75,12 @@ def cause(facts: Facts) -> Finding:
 def _is_enough(facts: Facts, seconds: float) -> bool:
     """Whether holding the loops for so long can have made that many requests slow."""
     return seconds >= facts.seconds * facts.symptoms.slow_share * MOST
+
+
+def _sampled_share(facts: Facts) -> float:
+    """On threads, only the measured requests are sampled, and a few costly ones may be missed."""
+    profile = facts.profile
+    return sum(profile.of("cpu", "gc").values()) / sum(usage.cpu for usage in profile.usage)
 
 
 def long_pauses(facts: Facts) -> Finding | None:

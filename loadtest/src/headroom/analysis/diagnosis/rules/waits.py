@@ -108,7 +108,9 @@ def connections(facts: Facts) -> Finding:
     is_slow = not costs or costs["query"] > costs["queries"] * _SLOW_QUERY
     if is_slow or blame.repeated_query(facts.profile, asker.route):
         return _query(facts, asker.route, asker)
-    return findings.too_few_connections(share)
+    # A worker that is short of CPU holds each connection for longer, and more would not help.
+    is_strained = facts.cpu_share >= loop.CPU_STRAINED
+    return findings.no_one_cause() if is_strained else findings.too_few_connections(share)
 
 
 def threads(facts: Facts) -> Finding:
