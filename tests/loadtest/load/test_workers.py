@@ -78,6 +78,20 @@ def test_every_process_hears_how_many_users_were_spawned(headroom, server):
     assert (run.status, run.err.count("spawned 4")) == (0, 3)
 
 
+def test_a_printed_line_is_not_split_by_other_output(headroom, server):
+    locustfile = headroom.locustfile("""
+        import os
+        print("one", end=" ")
+        os.write(2, b"from another process\\n")
+        print("line")
+        class Visitor(FastHttpUser):
+            tasks = [lambda user: user.client.get("/")]
+    """)
+    run = headroom.quick(server.url, "-f", locustfile, env={"PYTHONUNBUFFERED": "1"})
+
+    assert "one line\n" in run.err
+
+
 def test_a_worker_with_another_locustfile_is_refused(headroom, server):
     address = f"127.0.0.1:{free_port()}"
     headroom.start("worker", address, "-f", headroom.locustfile(BY_WORKER))

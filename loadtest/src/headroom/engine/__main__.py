@@ -105,6 +105,8 @@ def serve(channel: Channel, boot: Boot) -> None:
 
 def main() -> None:
     stderr.mask()
+    # Whole lines, or those of several processes would be mixed under PYTHONUNBUFFERED.
+    sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
     logging.basicConfig(level=logging.WARNING, format="%(name)s: %(message)s")
     channel = Channel(int(sys.argv[1]))
     boot = messages.decode(line) if (line := next(iter(channel), None)) else None
