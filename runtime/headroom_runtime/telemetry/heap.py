@@ -10,6 +10,7 @@ from weakref import ref
 
 MOST_OF_A_KIND = 1000  # more than this are data, which nobody looks for
 _frozen: dict[int, list[ref[Any]]] = {}  # by the id of each of their classes
+_readers = 0  # of stacks; the last to finish turns the collector on again
 
 
 def instances(module: str, name: str) -> list[Any]:
@@ -32,13 +33,17 @@ def reading_other_threads() -> Iterator[None]:
 
     If the frame's own thread then gets to run and returns from it, the process crashes.
     """
-    if must_pause := sys.version_info < (3, 12) and gc.isenabled():
+    global _readers
+    if must_pause := sys.version_info < (3, 12) and (_readers or gc.isenabled()):
+        _readers += 1
         gc.disable()
     try:
         yield
     finally:
         if must_pause:
-            gc.enable()
+            _readers -= 1
+            if not _readers:
+                gc.enable()
 
 
 def freeze() -> None:

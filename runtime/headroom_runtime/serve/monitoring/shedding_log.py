@@ -8,6 +8,8 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from headroom_runtime.admission.policy.shedder import RELAPSE_WITHIN
+
 log = logging.getLogger("serve")
 
 REASONS = {
@@ -21,7 +23,6 @@ REASONS = {
     "uploads": "MAX_UPLOADS is reached",
 }
 TIME_TO_REPORT = 0.7  # for the workers, once they are asked
-OVER_AFTER = 3.0
 
 
 class SheddingLog:
@@ -68,7 +69,7 @@ class SheddingLog:
         if not self.is_announced and monotonic() - self.began > TIME_TO_REPORT:
             self.is_announced = True
             self._log(f"shedding started: {REASONS[_most(self.refused)]}")
-        elif monotonic() - self.last > OVER_AFTER:
+        elif monotonic() - self.last > RELAPSE_WITHIN:  # or a lull would split one overload
             counts = ", ".join(f"{name} {count}" for name, count in self.refused.most_common())
             title = f"shedding ended after {self.last - self.began:.1f} s"
             self._log(f"{title}: {self.refused.total()} refused ({counts})")

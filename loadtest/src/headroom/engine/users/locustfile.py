@@ -14,7 +14,6 @@ from locust.util.load_locustfile import load_locustfile, load_locustfile_pytest
 from headroom.engine.http import replies, versions
 from headroom.engine.users import arguments
 from headroom.engine.users.classes import CROWD
-from headroom.engine.users.repeat import repeat
 from headroom.errors import CannotRun
 from headroom.result import Note
 from headroom.wire.messages import Boot
@@ -31,6 +30,8 @@ class PlainGet(FastHttpUser):
     def get(self) -> None:
         reply = self.client.get(self.path, name=self.path.partition("?")[0])
         if versions.are_known() and not 300 <= reply.status_code < 400:
+            from headroom.engine.http.fast_path.repeat import repeat
+
             repeat(self.client.client, reply.request)
 
 

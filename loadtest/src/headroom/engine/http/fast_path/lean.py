@@ -21,7 +21,6 @@ from geventhttpclient.url import URL
 from locust.contrib.fasthttp import FastRequest, FastResponse, LocustUserAgent
 from requests.utils import requote_uri
 
-from headroom.engine.http.fast_path.own_connection import OwnConnection
 from headroom.engine.http.fast_path.plain_socket import READ, PlainSocket
 from headroom.engine.streams import events
 
@@ -143,9 +142,6 @@ class LeanAgent(LocustUserAgent):
         if more or not (plain := self.as_plain(url, method, headers, payload)):
             return super().urlopen(url, method, headers, payload, **more)
         return self.send(plain)
-
-    def own_connection(self, plain: Plain) -> OwnConnection:
-        return OwnConnection(plain.pool)
 
     def send(self, plain: Plain) -> Any:
         pool, started, connection = plain.pool, time.monotonic(), None

@@ -6,6 +6,7 @@ from typing import Any
 from gevent import getcurrent
 
 from headroom.engine.http.deadlines import deadlines
+from headroom.engine.http.fast_path.own_connection import OwnConnection
 from headroom.engine.http.sizes import TooLarge
 from headroom.engine.streams.bodies import offers
 from headroom.engine.users.state import current_state
@@ -17,7 +18,7 @@ def repeat(agent: Any, request: Any) -> None:
     plain = agent.as_plain(request.full_url, request.method, dict(request.headers.items()), None)
     if not state or not plain:
         return
-    run, pool, connection = state.run, state.pool, agent.own_connection(plain)
+    run, pool, connection = state.run, state.pool, OwnConnection(plain.pool)
     plain = plain._replace(pool=connection)
     offers[me] = False, lambda body: run.outcomes.follow(state, ticket, body)
     try:
