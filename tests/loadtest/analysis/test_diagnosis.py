@@ -61,7 +61,7 @@ def http_error(route, status, count):
 def judged(seen, p99=900, home_p99=5, errors=()):
     def figures(requests, ms, name=None):
         failures = sum(error.count for error in errors if name in (None, error.route))
-        latency = Latency(5, ms, ms, ms, 5)
+        latency = Latency(5, ms, ms, ms, 5) if p99 else None
         return {
             "requests": requests,
             "failures": failures,
@@ -378,6 +378,25 @@ def test_a_larger_pool_is_advised_only_if_the_cpu_has_room(cpu, cause):
     seen.add("one", ProfileLine(refused={"database": 300}), ProfileLine(), SECONDS)
 
     assert judged(seen, errors=[http_error("GET order", 503, 300)]).diagnosis.cause == cause
+
+
+@pytest.mark.parametrize("p99", [None, 0.5])
+def test_quick_replies_or_none_do_not_make_the_services_own_work_too_slow(p99):
+    seen = profile([QUEUED, costs(ORDERS, 200, queue=0.5)], starved=0.7, used={"idle": 0})
+    seen.add("one", ProfileLine(refused={"queue": 999}), ProfileLine(), SECONDS)
+    refusals = [http_error(HOME, 503, 799), http_error("GET order", 503, 200)]
+
+    assert judged(seen, p99=p99, errors=refusals).diagnosis.cause == "starved"
+
+
+@pytest.mark.parametrize(("query", "is_shared"), [(0.1, False), (0.3, True)])
+def test_more_replicas_are_ruled_out_only_by_a_wait_that_breaks_the_limit(query, is_shared):
+    groups = [QUICK, costs(ORDERS, 200, query=query, queries=1)]
+    seen = profile(groups, [sample(ORDERS, "query", 20, *IN_DATABASE)], refused=100)
+    seen.add("one", ProfileLine(refused={"database": 100}), ProfileLine(), SECONDS)
+    result = judged(seen, p99=110, errors=[http_error("GET order", 503, 100)])
+
+    assert (result.diagnosis.cause, result.server.shared_limit) == ("db_query", is_shared)
 
 
 def test_a_busy_machine_is_said_first_even_if_it_is_not_the_cause():

@@ -1,5 +1,6 @@
 """What the replies alone show of a run that broke its limits."""
 
+import math
 from dataclasses import dataclass
 
 from headroom.analysis import broken, verdict
@@ -9,6 +10,7 @@ from headroom.result import PERCENTILES, Error, Figures, Limits, Result, Route
 from headroom.wire.tally import NOT_SENT
 
 _SLOWEST_SHARE = 0.01  # the least that a limit on latency can be about
+_SLOW_ANYWHERE = 1.0  # seconds, if there is neither a reply nor a limit to go by
 _ONE_ROUTE = 0.9  # of the errors that are alike; a few others may have failed in its wake
 _LARGE_REPLY = 20_000  # bytes; nginx spends less on compressing a smaller one than on passing it on
 _ASK_THE_SERVER = "add --metrics with the service's metrics port, to see inside it."
@@ -16,6 +18,8 @@ _ASK_THE_SERVER = "add --metrics with the service's metrics port, to see inside 
 
 @dataclass
 class Symptoms:
+    limit: float
+    """Seconds of the latency limit that was broken, or else of the run's strictest."""
     slow: float
     """A request that took this many seconds is part of the problem."""
     slow_share: float
@@ -52,16 +56,20 @@ def read(result: Result, templates: dict[str, str]) -> Symptoms:
     # Of the signs of overload, only a 503 comes in time.
     is_silent = result.failed_mostly(lambda error: error.is_overload and error.status != 503)
     is_quick = not (exceeded or is_silent or result.has_reason("falling_behind"))
-    # With no limit on latency broken, the slower requests are still the ones to look at.
-    usual = (result.latency_ms.p95 / 1000 if result.latency_ms else 0, _SLOWEST_SHARE)
-    slow, share = min(exceeded, default=usual)
+    strictest = min(result.limits.percentiles().values(), default=math.inf) / 1000
+    limit, share = min(exceeded, default=(strictest, _SLOWEST_SHARE))
+    slow = limit
+    if not exceeded:  # the slower requests are still the ones to look at
+        slow = result.latency_ms.p95 / 1000 if result.latency_ms else min(limit, _SLOW_ANYWHERE)
     hangs = is_silent and result.has_reason("errors", "no_success")
     served = [route for route in result.routes if route.name in templates]
     troubled = routes or [templates[r.name] for r in served if r.failures or _slowest(r) >= slow]
     quick_routes = set(templates.values()) - set(troubled)
     rate = result.offered_rate or 0
     bulk, cpus = _bulk(served, templates), _shared_cpus(result)
-    return Symptoms(slow, share, is_quick, hangs, result.failures, quick_routes, rate, bulk, cpus)
+    return Symptoms(
+        limit, slow, share, is_quick, hangs, result.failures, quick_routes, rate, bulk, cpus
+    )
 
 
 def _slowest(route: Route) -> float:

@@ -21,11 +21,11 @@ class Facts:
         self.profile, self.symptoms, self.duration = profile, symptoms, duration
         self.routes = profile.routes()
         self.all = Costs(self.routes.values())
-        self.too_slow = symptoms.slow * NEARLY_SLOW
+        self.too_slow = symptoms.limit * NEARLY_SLOW
         # A handler may go on after its reply, so only the routes whose replies were slow count.
         self.slow_routes = {
             route: costs
-            for route, costs in profile.routes(self.too_slow).items()
+            for route, costs in profile.routes(symptoms.slow * NEARLY_SLOW).items()
             if route not in symptoms.quick_routes
         }
         self.slow = Costs(self.slow_routes.values())
