@@ -30,7 +30,7 @@ class PlainGet(FastHttpUser):
     def get(self) -> None:
         reply = self.client.get(self.path, name=self.path.partition("?")[0])
         if versions.are_known() and not 300 <= reply.status_code < 400:
-            from headroom.engine.http.fast_path.repeat import repeat
+            from headroom.engine.users.repeat import repeat  # imports the fast path
 
             repeat(self.client.client, reply.request)
 
