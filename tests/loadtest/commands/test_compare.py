@@ -1,9 +1,14 @@
 """The command, on running servers. tests/loadtest/analysis has its rules."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 
+from headroom.analysis.comparison.judge import judge
+from headroom.commands import compare as command
+from headroom.options import config
+from headroom.report.progress import Progress
 from tests.support.serving import Serve
 
 WITHOUT_A_FRAMEWORK = """
@@ -31,6 +36,21 @@ def test_two_servers_that_are_not_ours_are_compared_by_their_replies(headroom, s
     assert (run.status, run.reasons) == (1, ["regression"])
     assert "FAIL  GET /: a median latency of 3" in run.out
     assert run.result["changes"][0]["figures"]["cpu_ms"] == [None, None]
+
+
+def test_the_verdict_is_of_the_turns_that_settled_it(server, monkeypatch):
+    """One more pair could leave it undecided, with most of its turns unused."""
+    judged = []
+
+    def settled_at_once(base, new, *rest):
+        judged.append((len(base), len(new)))
+        return replace(judge(base, new, *rest), is_settled=True)
+
+    monkeypatch.setattr(command, "judge", settled_at_once)
+    settings = config.load({"rate": "10", "duration": "1s", "warmup": "0"}, None)
+    result = command.compare((server.url, server.url), settings, Progress())
+
+    assert judged == [(6, 6), (6, 6)] and result.duration_s == 6
 
 
 def compare(headroom, server, source):

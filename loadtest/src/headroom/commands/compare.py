@@ -143,11 +143,13 @@ def _alternate(base: _Side, new: _Side, rate: float) -> Check | None:
     planned = max(math.ceil(base.settings.duration / _TURN), LEAST_PAIRS)
     with new.load.progress.run("taking turns", 0, 0) as show:
         for done in range(planned * _MOST_EXTENSION):
-            # The newest turn is left out, as its last lines are still to come.
-            if done >= planned and _judge(base, new, done - 1).is_settled:
-                break
             show(2 * done * _TURN, None)
-            if cut := base.take_turn(rate) or new.take_turn(rate):
+            if cut := base.take_turn(rate):
+                return cut
+            # Only now have the last lines of every pair come in. Another pair could unsettle it.
+            if done >= planned and _judge(base, new, done).is_settled:
+                break
+            if cut := new.take_turn(rate):
                 return cut
     return None
 
