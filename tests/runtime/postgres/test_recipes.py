@@ -21,7 +21,8 @@ from cryptography.hazmat.primitives.asymmetric.rsa import generate_private_key
 key, forged = (generate_private_key(65537, 2048) for _ in range(2))
 def token(key, **more):
     claims = {"sub": "ada", "iss": "us", "aud": "shop", "exp": time.time() + 600, **more}
-    return jwt.encode(claims, key, "RS256", {"kid": "1"})
+    signer = jwt.PyJWK(jwt.algorithms.RSAAlgorithm.to_jwk(key, True))
+    return jwt.encode(claims, signer, "RS256", {"kid": "1"})
 public = jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key(), True) | {"kid": "1"}
 bad = [token(forged), token(key, exp=1), token(key, aud="other"), "nonsense"]
 print(json.dumps([{"keys": [public]}, token(key), bad]))
