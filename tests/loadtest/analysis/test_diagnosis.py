@@ -420,6 +420,26 @@ def test_handlers_that_pile_up_are_a_symptom_if_the_requests_do_too(also, cause)
     assert result.diagnosis.cause == cause
 
 
+@pytest.mark.parametrize(
+    ("got_through", "refused", "cause"),
+    [(0, 190, "unknown"), (1, 190, "db_query"), (1, 0, "cpu")],
+    ids=["none was measured", "the pool refused the rest", "the rest need no query"],
+)
+def test_requests_that_the_pool_refused_do_not_hide_a_query_for_each_row(
+    got_through, refused, cause
+):
+    samples = [sample(ORDERS, "cpu", 6, *IN_DATABASE), sample(HOME, "cpu", 3, FRAMEWORK)]
+    if got_through:
+        samples.append(sample(ORDERS, "queries", 20 * got_through, *IN_DATABASE))
+        samples.append(sample(ORDERS, "first_queries", got_through, *IN_DATABASE))
+    orders = costs(ORDERS, 200, queue=0.5, queries=got_through / 10)
+    seen = profile([QUEUED, orders], samples, cpu=0.95)
+    seen.refused_for["database"] = refused
+    found = judged(seen).diagnosis
+
+    assert (found.cause, found.route, found.location) == (cause, ORDERS, AT_CHARGE)
+
+
 def test_collections_on_threads_are_the_cause_though_no_loop_looks_busy():
     groups = [QUICK, costs(ORDERS, 200, cpu=0.02, queue=0.8)]
     seen = profile(groups, [sample(ORDERS, "cpu", 4)], cpu=0.3, pauses=[0.02] * 110)

@@ -154,6 +154,7 @@ def repeated_query(profile: Profile, route: str) -> tuple[Frame | None, float] |
     times = queries[stack] / requests[stack]
     # What only a few requests do, such as filling a cache, is not the route's habit.
     is_usual = queries[stack] >= (profile.routes().get(route) or Costs())["requests"]
+    is_usual |= profile.refused_for["database"] > 0  # then few may have got a connection
     return (responsible(stack), times) if is_usual and round(times, 1) >= _REPEATED else None
 
 

@@ -279,6 +279,13 @@ def unsampled_cpu(used: float, sampled: float) -> Finding:
     return Finding("unknown", seen, "raise --duration, so that rare, costly requests are sampled.")
 
 
+def uncounted_queries(suspect: Suspect) -> Finding:
+    seen = f"the cause is unknown; {suspect.route} spent CPU in the database client"
+    tail = ", but none of its measured requests sent a query"
+    advice = "lower --rate or raise --duration, so that its queries are counted."
+    return Finding("unknown", seen, advice, suspect.route, suspect.frame, tail)
+
+
 def pause() -> Finding:
     seen = "the cause is unknown; requests queued, but no route kept the workers busy for long"
     return Finding("unknown", seen, "look for pauses, or for other work on the machine.")

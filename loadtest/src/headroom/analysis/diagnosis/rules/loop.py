@@ -123,9 +123,11 @@ def _cpu(facts: Facts, samples: dict[Sample, float]) -> Finding:
     suspect = named[0]
     if suspect.route == BACKGROUND:
         return findings.background_cpu(suspect, suspect.value / total)
-    repeated = blame.repeated_query(profile, suspect.route)
-    if repeated and suspect.is_mostly(_is_in_database_client):
-        return findings.repeated_query(suspect.route, *repeated, is_shared=False)
+    if suspect.is_mostly(_is_in_database_client):
+        if not profile.of("queries", route=suspect.route):
+            return findings.uncounted_queries(suspect)
+        if repeated := blame.repeated_query(profile, suspect.route):
+            return findings.repeated_query(suspect.route, *repeated, is_shared=False)
     everywhere = next(
         other
         for other in blame.suspects(profile.of("cpu"))
