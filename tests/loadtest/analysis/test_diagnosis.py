@@ -371,6 +371,28 @@ def test_a_service_that_sheds_has_quick_replies_but_says_why(reason, held, cause
     assert found.cause == cause and words in found.message
 
 
+@pytest.mark.parametrize(
+    ("waited", "held", "cause"),
+    [
+        ({"outbound": 0.15, "connection": 0.13}, {"transaction": True}, "db_pool"),
+        ({"outbound": 0.15, "thread": 0.13}, {"thread": True}, "threads"),
+        ({"outbound": 0.15, "connection": 0.13}, {}, "downstream"),
+        ({"outbound": 0.19, "connection": 0.02}, {"transaction": True}, "downstream"),
+        ({"outbound": 0.3, "connection": 0.25}, {"transaction": True}, "downstream"),
+        (
+            {"outbound": 0.15, "connection": 0.13},
+            {"transaction": True, "detail": "pool"},
+            "own_pool",
+        ),
+    ],
+)
+def test_a_call_that_is_in_time_is_blamed_for_the_pool_that_it_fills(waited, held, cause):
+    seen = profile([QUICK, costs(ORDERS, 200, **waited)], [sample(ORDERS, "outbound", 30, **held)])
+    found = judged(seen).diagnosis
+
+    assert (found.cause, found.location) == (cause, AT_CHARGE)
+
+
 @pytest.mark.parametrize(("cpu", "cause"), [(0.2, "db_pool"), (0.6, "unknown")])
 def test_a_larger_pool_is_advised_only_if_the_cpu_has_room(cpu, cause):
     groups = [costs(ORDERS, 1000, query=0.004, queries=1, connection=0.05, thread=0.5)]

@@ -64,7 +64,8 @@ def _in_the_workers(facts: Facts) -> Finding:
     related = ("connection", "query") if kind in ("connection", "query") else (kind,)
     if sum(parts[each] for each in related) < slow["total"] * _IN_ONE_WAIT:
         return _limit(facts) if is_refusing else findings.no_one_cause()
-    return waits.cause(facts, kind, costliest(facts.slow_routes, kind)[0])
+    route = costliest(facts.slow_routes, kind)[0]
+    return waits.cause(facts, waits.pool_filled_by(facts, kind, route) or kind, route)
 
 
 def _shedding(facts: Facts) -> Finding:

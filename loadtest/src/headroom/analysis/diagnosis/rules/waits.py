@@ -40,6 +40,22 @@ def cause(facts: Facts, kind: str, route: str) -> Finding:
     return findings.unexplained_wait(route, suspect)
 
 
+def pool_filled_by(facts: Facts, kind: str, route: str) -> str | None:
+    """A wait that is in time by itself breaks the limit through the queue for what it holds."""
+    seconds, samples = facts.typical(route, kind), facts.profile.of(kind, route=route)
+    if kind not in ("outbound", "other") or seconds >= facts.too_slow:
+        return None
+    behind = _behind_the_queues(samples)
+    held = {
+        "connection": sum(value for sample, value in behind.items() if sample.in_transaction),
+        "thread": sum(value for sample, value in behind.items() if sample.in_thread),
+    }
+    for pool, value in held.items():
+        if value > sum(samples.values()) * MOST and facts.slow.share(pool) >= _IN_A_QUEUE:
+            return pool
+    return None
+
+
 def _share(samples: Mapping[Sample, float], *details: str) -> float:
     total = sum(samples.values())
     return sum(v for s, v in samples.items() if s.detail in details) / total if total else 0.0
