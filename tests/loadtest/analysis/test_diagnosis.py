@@ -375,6 +375,7 @@ def test_a_service_that_sheds_has_quick_replies_but_says_why(reason, held, cause
     ("waited", "held", "cause"),
     [
         ({"outbound": 0.15, "connection": 0.13}, {"transaction": True}, "db_pool"),
+        ({"outbound": 0.19, "connection": 0.05}, {"transaction": True}, "db_pool"),
         ({"outbound": 0.15, "thread": 0.13}, {"thread": True}, "threads"),
         ({"outbound": 0.15, "connection": 0.13}, {}, "downstream"),
         ({"outbound": 0.19, "connection": 0.02}, {"transaction": True}, "downstream"),

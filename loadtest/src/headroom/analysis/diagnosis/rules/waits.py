@@ -17,6 +17,7 @@ _SLOW_QUERY = 0.01  # seconds; a lookup by index is far quicker
 _SIMILAR = 3  # times more or less
 _HOLDER_TO_QUERIES = 0.5  # an idle transaction is to blame once it rivals the queries' time
 _IN_A_QUEUE = 0.25  # of a wait; a pool or a lock with room takes next to none
+_TIPS_OVER = 0.15  # of the slow requests' time; a call in time leaves 0.2 of the limit or more
 _ONE_LINE = 0.65  # of a route's time in queries
 _LOCKING = ("UPDATE", "DELETE", "INSERT", "SELECT FOR UPDATE")
 
@@ -51,7 +52,7 @@ def pool_filled_by(facts: Facts, kind: str, route: str) -> str | None:
         "thread": sum(value for sample, value in behind.items() if sample.in_thread),
     }
     for pool, value in held.items():
-        if value > sum(samples.values()) * MOST and facts.slow.share(pool) >= _IN_A_QUEUE:
+        if value > sum(samples.values()) * MOST and facts.slow.share(pool) >= _TIPS_OVER:
             return pool
     return None
 
