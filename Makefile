@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test-quick test test-cluster bench bench-ordinary bench-overload bench-generator bench-find bench-diagnosis bench-scale bench-memory profile soak shootout shootout-page
+.PHONY: help tools demo lint test-quick test test-cluster bench bench-ordinary bench-overload bench-generator bench-find bench-diagnosis bench-data bench-scale bench-memory profile soak shootout shootout-page
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -66,6 +66,9 @@ bench-find: tools ## whether three runs of a new service's `make find` agree [AR
 
 bench-diagnosis: tools ## the diagnosis and `make compare`, on planted faults [ARGS="--only causes"]
 	@.venv/bin/python -m benchmarks.diagnosis $(ARGS)
+
+bench-data: tools ## seeding, proven indexes and the gate on migrations [ARGS="--only seeding"]
+	@.venv/bin/python -m benchmarks.data $(ARGS)
 
 bench-memory: tools ## memory, idle and under load; the chart's defaults come from it [ARGS="--preload flask"]
 	@.venv/bin/python -m benchmarks.memory $(ARGS)

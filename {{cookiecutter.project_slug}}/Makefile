@@ -10,7 +10,7 @@ export URL
 # A flag would beat the same key in capacity.toml.
 PROCESSES := $(if $(shell grep -Es '^[ "]*processes' loadtest/capacity.toml),,--processes auto)
 # $(call load,COMMAND): run `headroom COMMAND` against URL, or else against a `serve` of its own.
-load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(WITH) $(TRIAL_WITH) $(HEADROOM_RUNTIME) trial $(HEADROOM) $1)
+load = $(if $(URL),$(HEADROOM) $1 --base-url "$$URL",$(WITH) $(HEADROOM_RUNTIME) trial $(HEADROOM) $1)
 
 # To start a server for the tests and loads, put this in a file in make/:
 # WITH += $(BESIDE) PORT 'COMMAND'
@@ -18,7 +18,7 @@ BESIDE := $(HEADROOM_RUNTIME) beside
 WITH :=
 # After `make unvendor`, the load tool follows the runtime's commit.
 FOLLOW := $(if $(wildcard loadtest/src),,follow)
-# The database's file sets SERVE_WITH and TRIAL_WITH.
+# The database's file sets SERVE_WITH.
 include $(wildcard make/*.mk)
 
 help:
@@ -73,7 +73,7 @@ find: install-loadtest ## the highest rate that one replica holds [APP_CPUS=1] [
 compare: export HEADROOM_BASE := $(or $(value BASE),main)
 compare: install-loadtest ## what does each route cost now, and on another commit? [BASE=main]
 	@exec $(WITH) $(HEADROOM_RUNTIME) compare --base="$$HEADROOM_BASE" \
-		--serve='$(TRIAL_WITH) $(BIN)/serve' $(HEADROOM) compare $(PROCESSES) $(ARGS)
+		--serve=$(BIN)/serve $(HEADROOM) compare $(PROCESSES) $(ARGS)
 
 # This moves a service off an older runtime too, so it uses a name that those have.
 unvendor: export HEADROOM_FROM := $(value FROM)

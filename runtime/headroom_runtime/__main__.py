@@ -11,6 +11,7 @@ MODULES = {
     "debug": "control.debug",
     "describe": "control.describe",
     "follow": "vendoring.load_tool",
+    "seed": "control.postgres.seed",
     "trial": "trial",
 }
 

@@ -21,15 +21,21 @@ class Project:
     extensions: tuple[str, ...] = ()  # modules with more settings for `serve` to check and show
     defaults: Mapping[str, str] = field(default_factory=dict, hash=False)
     name: str = "service"
+    migrate: str | None = None  # the app's own command, in place of Alembic's upgrade
+
+    @property
+    def has_database(self) -> bool:
+        return "headroom_runtime.postgres.settings" in self.extensions
 
     def environ(self) -> dict[str, str]:
         """The environment, over `.env`, over the project's own defaults."""
         return _over(with_dotenv(self.root, os.environ), self.defaults)
 
 
-def find_project() -> Project:
+def find_project(start: Path | None = None) -> Project:
     """Look upwards from the working directory, then from this file (an editable install)."""
-    for folder in (Path.cwd(), *Path.cwd().parents, *Path(__file__).parents):
+    start = start or Path.cwd()
+    for folder in (start, *start.parents, *Path(__file__).parents):
         path = folder / "pyproject.toml"
         if not path.is_file():
             continue
@@ -40,7 +46,12 @@ def find_project() -> Project:
             raise ConfigError(f'{path}: [tool.headroom] needs app, and interface "wsgi" or "asgi"')
         extensions, defaults = tuple(table.get("extensions", ())), _defaults(table, path)
         name = document.get("project", {}).get("name", folder.name)
-        return Project(folder, table["app"], table["interface"], extensions, defaults, name)
+        migrate = table.get("migrate")
+        if migrate is not None and not (isinstance(migrate, str) and migrate.strip()):
+            example = 'migrate = "python manage.py migrate"'
+            raise ConfigError(f"{path}: migrate is not a command; write it like {example}")
+        app, interface = table["app"], table["interface"]
+        return Project(folder, app, interface, extensions, defaults, name, migrate)
     raise ConfigError("no pyproject.toml with [tool.headroom] here; run it in the project's folder")
 
 

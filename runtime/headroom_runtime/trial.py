@@ -8,11 +8,16 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from headroom_runtime.control.placement import Placement, divide_cpus
-from headroom_runtime.control.trial_service import TrialService, run_load, serve_command
+from headroom_runtime.control.trial_service import (
+    Databases,
+    TrialService,
+    run_load,
+    serve_command,
+)
 from headroom_runtime.errors import ServiceError
 from headroom_runtime.project import find_project
 from headroom_runtime.tooling import stores
@@ -53,11 +58,9 @@ def _copy_or_link(source: str, target: str) -> None:
     (shutil.copy if source.endswith(".py") else os.symlink)(source, target)
 
 
-def main(command: list[str]) -> int:
+def main(command: list[str], cleanup: ExitStack) -> int:
     project = find_project()
     stores.refuse_other_stores(project.root)
-    if stores.SCRATCH_DATABASE_PID not in os.environ:
-        stores.announce_database(project.root, has_scratch=False)
     service = TrialService(os.environ | stores.dotenv_guard(project.root), LOG)
     is_sized = bool(project.environ().get("APP_CPUS", "").strip())
     if not is_sized and command[1:2] == ["find"]:
@@ -67,6 +70,8 @@ def main(command: list[str]) -> int:
         return 2
     config = json.loads(printed.stdout)
     placement = divide_cpus(config["app_cpus"]) if is_sized else Placement()
+    databases = Databases(service.environ, cleanup)
+    service.environ |= databases.variables[0]
 
     print(f"Starting the service in production mode; its log is {LOG}", file=sys.stderr)
     with placement.for_service():
@@ -86,9 +91,10 @@ def main(command: list[str]) -> int:
         flags = ["--base-url", service.url, *service.flags]
         if command[1:2] == ["scenario"]:
             flags = [service.url, *service.tls_flags]
-        return run_load(command, flags, {"HEADROOM_SERVICE": json.dumps(described)})
+        for_load = databases.prepare(placement) | {"HEADROOM_SERVICE": json.dumps(described)}
+        return run_load(command, flags, for_load)
 
 
 if __name__ == "__main__":
-    with exit_on_errors("serve: "):
-        sys.exit(main(sys.argv[1:]))
+    with exit_on_errors(), ExitStack() as cleanup:
+        sys.exit(main(sys.argv[1:], cleanup))

@@ -99,6 +99,10 @@ def test_every_combination_is_clean_with_awkward_text(tmp_path, framework, datab
         general += ("runtime/headroom_runtime/worker/master/",)  # PRELOAD closes its connections
         general += ("runtime/headroom_runtime/telemetry/traces/calls.py",)
         general += ("runtime/headroom_runtime/telemetry/profiles/waits.py",)
+        # Any app may have migrations too, and `make compare` must notice that they changed.
+        general += ("runtime/headroom_runtime/tooling/migration_files.py", "runtime/copies.sha256")
+        general += ("runtime/headroom_runtime/project.py",)
+        general += ("docs/compare.md", "docs/existing-app.md", "docs/headroom.md")
         general += ("docs/changelog.md",)  # of the whole template
         traces = [name for name, text in files.items() if re.search(trace, text)]
         assert not [name for name in traces if not name.startswith(general)]

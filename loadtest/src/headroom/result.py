@@ -181,6 +181,7 @@ class Sizing(Struct):
     shared_limit: bool = False
     # Whether `max_in_flight` is worth setting. Results from before this key always set it.
     sets_max_in_flight: bool = True
+    db_cpus: float | None = None
 
 
 class Service(Struct):
@@ -255,6 +256,10 @@ class Diagnosis(Struct):
     location: str | None
     message: str
     advice: str
+    statement: str | None = None  # with no values
+    plan: str | None = None  # what that statement costs, in words
+    index: str | None = None  # it was built on a copy of the database, and helped
+    proof: str | None = None  # by how much, in words
 
 
 class Usage(Struct):
@@ -312,6 +317,16 @@ class Change(Struct):
     worse: list[str] = []
 
 
+class Migration(Struct):
+    """A new one, on the seeded rows. A block's seconds are of the table that it held longest."""
+
+    name: str
+    seconds: float
+    blocked_reads_s: float
+    blocked_writes_s: float
+    tables: list[str]
+
+
 class Result(Figures, kw_only=True):
     format: int = FORMAT
     command: str
@@ -333,6 +348,7 @@ class Result(Figures, kw_only=True):
     conditions: dict[str, str] = {}
     service: Service | None = None
     unjudged: Unjudged | None = None
+    data: dict[str, int] | None = None  # the rows of each table
 
     capacity: float | None = None
     limited_by: str | None = None
@@ -346,6 +362,7 @@ class Result(Figures, kw_only=True):
     server: Server | None = None
     broken_step: BrokenStep | None = None
     changes: list[Change] = []
+    migrations: list[Migration] = []
 
     def has_reason(self, *codes: str) -> bool:
         return any(reason.code in codes for reason in self.reasons)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.control.placement import divide_cpus
-from headroom_runtime.control.trial_service import TrialService, run_load
+from headroom_runtime.control.trial_service import Databases, TrialService, run_load
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project, with_dotenv
 from headroom_runtime.tooling import stores
@@ -71,7 +71,6 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
     if os.environ.get("BASE") == ref:  # make passes it on, and the app may have such a setting
         del os.environ["BASE"]
     stores.refuse_other_stores(root)
-    stores.announce_database(root, has_scratch="--scratch" in serve)
     environ = _shared_environ(root)
     placement = divide_cpus(cpus := Settings.read(environ).app_cpus or 1)
     commit = _find_commit(root, ref)
@@ -79,11 +78,13 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
     print(f"Installing {name} in a temporary folder", file=sys.stderr)
     scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="compare-")))
     folders = {name: _install(root, commit, scratch), "the working tree": root}
+    databases = Databases(environ, cleanup, folders[name])
     print("Starting both in production mode", file=sys.stderr)
     services = {}
     with placement.for_service():
         for number, (side, folder) in enumerate(folders.items()):
-            service = TrialService(environ | {"APP_CPUS": f"{cpus:g}"}, scratch / f"{number}.log")
+            own = environ | databases.variables[number] | {"APP_CPUS": f"{cpus:g}"}
+            service = TrialService(own, scratch / f"{number}.log")
             service.start(serve, folder)
             services[side] = service
             cleanup.callback(service.close)
@@ -93,7 +94,7 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
             return 2
     flags = [service.url for service in services.values()]
     flags += [flag for service in services.values() for flag in service.flags]
-    return run_load(command, flags, {"HEADROOM_BASE": name})
+    return run_load(command, flags, databases.prepare(placement) | {"HEADROOM_BASE": name})
 
 
 def main() -> int:

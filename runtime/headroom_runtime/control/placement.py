@@ -2,13 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from headroom_runtime.serve.startup import cpus
-from headroom_runtime.tooling.stores import SCRATCH_DATABASE_PID
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,18 @@ class Placement:
             os.sched_setaffinity(0, self.service)
         yield
         if self.others:
-            for pid in (0, *_scratch_database()):
-                with suppress(ProcessLookupError):
-                    os.sched_setaffinity(pid, self.others)
+            os.sched_setaffinity(0, self.others)
+
+    def keep_away(self, server: int, cleanup: ExitStack) -> bool:
+        """Gives a database the other CPUs for now. False if it is another user's."""
+        if self.others:
+            before = os.sched_getaffinity(server)
+            try:
+                _pin_with_children(server, self.others)
+            except PermissionError:
+                return False
+            cleanup.callback(_pin_with_children, server, before)
+        return True
 
 
 def divide_cpus(wanted: float) -> Placement:
@@ -53,11 +61,11 @@ def divide_cpus(wanted: float) -> Placement:
     return Placement(service, others or service, caveat)
 
 
-def _scratch_database() -> Iterator[int]:
+def _pin_with_children(server: int, allowed: Collection[int]) -> None:
     """The server first, so that a process which it starts meanwhile inherits its CPUs."""
-    if server := os.environ.get(SCRATCH_DATABASE_PID):
-        yield int(server)
-        for status in Path("/proc").glob("[0-9]*/status"):
-            with suppress(OSError):
-                if f"\nPPid:\t{server}\n".encode() in status.read_bytes():
-                    yield int(status.parent.name)
+    with suppress(ProcessLookupError):
+        os.sched_setaffinity(server, allowed)
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"\nPPid:\t{server}\n".encode() in status.read_bytes():
+                os.sched_setaffinity(int(status.parent.name), allowed)

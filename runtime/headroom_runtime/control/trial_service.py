@@ -1,16 +1,22 @@
 """A `serve` of a command's own, which listens on free ports of loopback alone."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
+from headroom_runtime.control.placement import Placement
 from headroom_runtime.logs import text_line
 from headroom_runtime.project import Project, find_project
 from headroom_runtime.serve.startup.preflight import is_listening
+from headroom_runtime.tooling import migration_files, stores
 
 HOST = "127.0.0.1"
 LOG_LINES_SHOWN = 30
@@ -52,10 +58,46 @@ class TrialService:
 
 def serve_command(project: Project, programs: Path, *database_flags: str) -> list[str]:
     """Where the project has a database, a scratch one stands in for that of `.env`."""
-    if "headroom_runtime.postgres.settings" not in project.extensions:
+    if not project.has_database:
         return [str(programs / "serve")]
     database = [str(programs / "python"), "-m", "headroom_runtime.postgres", "--scratch"]
     return [*database, *database_flags, str(programs / "serve")]
+
+
+class Databases:
+    """That of the base, if there is one, and then that of the working tree."""
+
+    def __init__(
+        self, environ: Mapping[str, str], cleanup: ExitStack, base: Path | None = None
+    ) -> None:
+        project, self._cleanup, count = find_project(), cleanup, 2 if base else 1
+        is_given = stores.announce_database(project.root, has_scratch=project.has_database)
+        is_shared = is_given or not project.has_database
+        self._unapplied = migration_files.changed(base, project.root) if base and is_shared else []
+        self.variables: list[dict[str, str]] = [{}] * count  # that lead each service to its own
+        self._describers: list[Callable[[], dict[str, Any]]] = [dict] * count
+        if project.has_database:
+            from headroom_runtime.control.postgres import measured  # only such a project has it
+
+            sides = (
+                [measured.given()] * count if is_given else measured.seeded(environ, cleanup, base)
+            )
+            self._describers = [describe for _, describe in sides]
+            self.variables = [
+                cleanup.enter_context(stores.in_place_of_dotenv(url, project.root))
+                for url, _ in sides
+            ]
+
+    def prepare(self, placement: Placement) -> dict[str, str]:
+        """Call once the services have started. Gives the variables for the load tool."""
+        facts = [describe() for describe in self._describers]
+        facts[-1]["unapplied"] = self._unapplied
+        for each in facts:
+            if server := each.get("pid"):
+                each["is_kept_away"] = placement.keep_away(server, self._cleanup)
+        file = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "databases.json")
+        file.write_text(json.dumps(facts))
+        return {"HEADROOM_DATABASES": str(file)}
 
 
 def run_load(command: list[str], flags: list[str], environ: Mapping[str, str]) -> int:

@@ -3,27 +3,13 @@
 import argparse
 import os
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from headroom_runtime.postgres import local
 from headroom_runtime.postgres.settings import DatabaseSettings
 from headroom_runtime.project import find_project
 from headroom_runtime.tooling.programs import exit_on_errors, run
-from headroom_runtime.tooling.stores import SCRATCH_DATABASE_PID, dotenv_guard, stored_database
-
-
-@contextmanager
-def _in_place_of_dotenv(url: str, root: Path) -> Iterator[dict[str, str]]:
-    """The variables under which a command finds this database, whatever `.env` says."""
-    given = {"DATABASE_URL": url, **dotenv_guard(root)}
-    with tempfile.NamedTemporaryFile("w") as file:
-        if "DATABASE_URL_FILE" in stored_database(root):  # an empty value would not hide it
-            print(url, file=file, flush=True)
-            given["DATABASE_URL_FILE"] = file.name
-        yield given
+from headroom_runtime.tooling.stores import IS_SCRATCH, in_place_of_dotenv
 
 
 def main() -> int:
@@ -41,13 +27,13 @@ def main() -> int:
         if not options.scratch and DatabaseSettings.load().database_url:
             os.execvp(command[0], command)
         if url := DatabaseSettings.read(os.environ).database_url:
-            with _in_place_of_dotenv(url, root) as given:
+            with in_place_of_dotenv(url, root) as given:
                 return run(command, given)
         server = local.scratch() if options.scratch else local.kept(root / ".postgres")
-        with server as url, _in_place_of_dotenv(url, root) as given:
+        with server as url, in_place_of_dotenv(url, root) as given:
             print(f"Local PostgreSQL: {url}", file=sys.stderr)
             if options.scratch:
-                os.environ[SCRATCH_DATABASE_PID] = local.server_process(url)
+                os.environ[IS_SCRATCH] = "1"
             migrate = [str(Path(sys.executable).with_name("migrate"))]
             return (options.migrate and run(migrate, given)) or run(command, given)
 

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from headroom_runtime.errors import ConfigError
 
@@ -39,10 +39,20 @@ def _owner() -> pwd.struct_passwd | None:
     return pwd.getpwnam("nobody")
 
 
-def _private_folder(parent: str) -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="headroom-postgres-", dir=parent))
+def user_id() -> int:
+    """Whom the server runs as."""
+    return owner.pw_uid if (owner := _owner()) else os.geteuid()
+
+
+def hand_over(*paths: Path) -> None:
     if owner := _owner():
-        os.chown(folder, owner.pw_uid, owner.pw_gid)
+        for path in paths:
+            os.chown(path, owner.pw_uid, owner.pw_gid)
+
+
+def private_folder(parent: str, prefix: str = "headroom-postgres-") -> Path:
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    hand_over(folder)
     return folder
 
 
@@ -76,11 +86,14 @@ class Server:
         same_everywhere = ["--username=postgres", "--encoding=UTF8", "--locale=C"]
         self.run("initdb", "-D", self.data, "--auth=trust", *same_everywhere, *flags)
 
-    def start(self) -> str:
+    def start(self, **settings: str) -> str:
         """Start it unless it runs, and give its URL."""
         if not self.run("pg_ctl", "status", "-D", self.data, check=False):
-            sockets = _private_folder("/tmp")  # a socket's path may have only 100 characters
-            options = shlex.join(["-k", str(sockets), "-h", "", "-p", "5432"])
+            sockets = private_folder("/tmp")  # a socket's path may have only 100 characters
+            # `make seed` locks every table and index at once.
+            settings = {"max_locks_per_transaction": "512"} | settings
+            flags = [f"--{name}={value}" for name, value in settings.items()]
+            options = shlex.join(["-k", str(sockets), "-h", "", "-p", "5432", *flags])
             try:
                 self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", options)
             except ConfigError:
@@ -99,6 +112,9 @@ class Server:
             (sockets / ".s.PGSQL.5432").unlink(missing_ok=True)
             (sockets / ".s.PGSQL.5432").symlink_to(f".s.PGSQL.{port}")
 
+    def pid(self) -> int:
+        return int(self._facts()[0])
+
     def tcp_port(self) -> int | None:
         port, _, host = self._facts()[3:6]
         return int(port) if host else None
@@ -107,10 +123,10 @@ class Server:
         """While this file exists, `kept` leaves the server running."""
         return Path(self._sockets(), "stay-up")
 
-    def stop(self) -> None:
+    def stop(self, mode: str = "fast") -> None:
         with suppress(FileNotFoundError):  # it has stopped already
             sockets = self._sockets()
-            self.run("pg_ctl", "stop", "-D", self.data, check=False)
+            self.run("pg_ctl", "stop", "-D", self.data, "-m", mode, check=False)
             shutil.rmtree(sockets)
 
     def _sockets(self) -> str:
@@ -120,15 +136,10 @@ class Server:
         return (self.data / "postmaster.pid").read_text().splitlines()
 
 
-def server_process(url: str) -> str:
-    """The id of the server that `Server.start` gave this URL for."""
-    return Path(unquote(url.partition("host=")[2]), ".s.PGSQL.5432.lock").read_text().split()[0]
-
-
 @contextmanager
 def scratch() -> Iterator[str]:
     """The URL of an empty server, which is deleted afterwards."""
-    server = Server(_private_folder("/tmp"))
+    server = Server(private_folder("/tmp"))
     try:
         server.create("--no-sync")
         yield server.start()
@@ -147,7 +158,7 @@ def kept(folder: Path) -> Iterator[str]:
         fcntl.flock(used, fcntl.LOCK_SH)
         if _owner() and not home.exists():  # the other user may not be let into this folder
             home.unlink(missing_ok=True)
-            home.symlink_to(_private_folder("/var/lib"))
+            home.symlink_to(private_folder("/var/lib"))
         server = Server(home.resolve())
         try:
             if not server.data.exists():

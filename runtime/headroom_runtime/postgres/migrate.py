@@ -2,12 +2,15 @@
 
 import argparse
 import logging
+import os
 import re
+import subprocess
 import sys
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from alembic import command
@@ -21,7 +24,7 @@ from headroom_runtime.postgres.driver.connection import client_check
 from headroom_runtime.postgres.revisions import drop_order
 from headroom_runtime.postgres.revisions.history import History
 from headroom_runtime.postgres.settings import DatabaseSettings, for_writable_host
-from headroom_runtime.project import find_project
+from headroom_runtime.project import Project, find_project, with_dotenv
 from headroom_runtime.redaction.messages import without_values
 
 log = logging.getLogger("migrate")
@@ -105,6 +108,14 @@ def _upgrade(config: Config) -> str:
     return "The database is up to date"
 
 
+def _run_own(project: Project, own_command: str) -> int:
+    """It finds the service's programs first, and gets the settings that `serve` would."""
+    environ = with_dotenv(project.root, os.environ)
+    environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    with sole_connection():
+        return subprocess.run(own_command, shell=True, cwd=project.root, env=environ).returncode
+
+
 def main() -> int:
     argparse.ArgumentParser(prog="migrate", description=__doc__).parse_args()
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
@@ -115,6 +126,8 @@ def main() -> int:
         lambda record: not record.getMessage().startswith(("Context impl", "Will assume"))
     )
     try:
+        if (project := find_project()).migrate:
+            return 1 if _run_own(project, project.migrate) else 0
         log.info("%s", _upgrade(alembic_config()))
     except (ConfigError, CommandError, DBAPIError) as error:
         print(without_values(f"migrate: {error}", error), file=sys.stderr)

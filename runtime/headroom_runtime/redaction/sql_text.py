@@ -1,6 +1,8 @@
 """Tell the values in a statement from its code, without parsing it."""
 
 import re
+from functools import lru_cache
+from zlib import crc32
 
 # Each also matches to the end of the text, as a statement may be cut short or wrong.
 _STRING = r"'(?:[^']|'')*+(?:'|\Z)"
@@ -18,6 +20,9 @@ def _tokens(strings: str) -> re.Pattern[str]:
     return re.compile(f"(?P<literal>{literal})|(?P<comment>{_COMMENT})|{_NAME}|;", re.DOTALL)
 
 
+_FINGERPRINTED = 20_000  # characters
+_FROM_A_DRIVER = re.compile(r"%(?:\(\w+\))?[sbt]|\$\d+|::\w+|\b(?:array|null|true|false)\b")
+_WORD_OR_COMPARISON = r"\w+|[<>=~]+"
 _STANDARD = _tokens(f"[eE]{_ESCAPED_STRING}|{_STRING}")
 _BY_SYSTEM = dict.fromkeys(("mysql", "mariadb"), _tokens(f"{_ESCAPED_STRING}|{_DOUBLE_QUOTED}"))
 
@@ -29,6 +34,17 @@ def without_literals(statement: str, system: str = "postgresql") -> str:
         return "?" if token["literal"] else " " if token["comment"] else token[0]
 
     return _BY_SYSTEM.get(system, _STANDARD).sub(mask, statement)
+
+
+def fingerprint(statement: str) -> str:
+    """The same for a statement as an app writes it, and as a driver sends it with its values."""
+    return _fingerprint(statement[:_FINGERPRINTED])
+
+
+@lru_cache(256)
+def _fingerprint(statement: str) -> str:
+    code = _FROM_A_DRIVER.sub(" ", without_literals(statement).lower())
+    return f"{crc32(' '.join(re.findall(_WORD_OR_COMPARISON, code)).encode()):08x}"
 
 
 def split(text: str) -> list[str]:

@@ -3,14 +3,17 @@
 import os
 import re
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from headroom_runtime.config.settings import from_file
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import with_dotenv
 
-# Whatever starts a scratch database for the service names its process here.
-SCRATCH_DATABASE_PID = "HEADROOM_DATABASE_PID"
+# Set where DATABASE_URL is only that of an empty scratch database, which nobody chose.
+IS_SCRATCH = "HEADROOM_SCRATCH_DATABASE"
 DATABASE_SETTINGS = ("DATABASE_URL", "DATABASE_URL_FILE")
 STORE_HOST = re.compile(r"(.*_)?(DB|DATABASE|POSTGRES|MYSQL|MONGO|REDIS)_(HOST|SERVER)")
 STORE_URL = re.compile(
@@ -30,8 +33,21 @@ def dotenv_guard(root: Path) -> dict[str, str]:
     return {"PYTHON_DOTENV_DISABLED": "1"} if stored_database(root) else {}
 
 
-def announce_database(root: Path, has_scratch: bool) -> None:
-    """Names one that the environment gives, and refuses to fall back on that of `.env`."""
+@contextmanager
+def in_place_of_dotenv(url: str, root: Path) -> Iterator[dict[str, str]]:
+    """The variables under which a command finds this database, whatever `.env` says."""
+    given = {"DATABASE_URL": url, **dotenv_guard(root)}
+    with tempfile.NamedTemporaryFile("w") as file:
+        if "DATABASE_URL_FILE" in stored_database(root):  # an empty value would not hide it
+            print(url, file=file, flush=True)
+            given["DATABASE_URL_FILE"] = file.name
+        yield given
+
+
+def announce_database(root: Path, has_scratch: bool) -> bool:
+    """Says whether the environment gives one, and refuses to fall back on that of `.env`."""
+    if IS_SCRATCH in os.environ:
+        return False
     url = os.environ.get("DATABASE_URL", "").strip()
     if path := os.environ.get("DATABASE_URL_FILE"):
         url = from_file("DATABASE_URL", path, url)
@@ -43,6 +59,7 @@ def announce_database(root: Path, has_scratch: bool) -> None:
             "the load would overload the database that .env names, and write to it; name one that "
             "can take that on the command line, as in `make find DATABASE_URL=...`"
         )
+    return bool(url)
 
 
 def refuse_other_stores(root: Path) -> None:

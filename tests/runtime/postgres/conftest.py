@@ -26,7 +26,7 @@ class Postgres(local.Server):
     """As in production: over TCP, with a password."""
 
     def __init__(self):
-        super().__init__(local._private_folder("/tmp"))
+        super().__init__(local.private_folder("/tmp"))
         self.port, self.name = free_port(), "postgres"
         self.create("--no-sync", "--auth-host=scram-sha-256")
         self.up()

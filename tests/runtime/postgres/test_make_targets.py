@@ -114,7 +114,8 @@ def test_make_capacity_measures_the_database_path(project, tmp_path):
     result = json.loads((tmp_path / "result.json").read_text())
     assert (result["verdict"], result["failures"], result["requests"]) == ("pass", 0, 240)
     assert "POST /books" in output and "GET /books/{id}" in output
-    assert not is_running_in(output) and not (project / ".postgres").exists()
+    assert not is_running_in(output) and not (project / ".postgres/server").exists()
+    assert result["data"] == {"books": 100_000, "reviews": 100_000}
     assert result["service"]["replica"].endswith("on any of this machine's CPUs")
 
 
@@ -129,7 +130,9 @@ def test_make_find_sizes_the_replica_that_it_pinned(project, tmp_path):
     cpus = {}
     for process in psutil.process_iter(["cmdline", "cpu_affinity", "cwd"]):
         folder = process.info["cwd"] or ""
-        if folder not in elsewhere and folder.startswith((str(project), "/tmp/headroom")):
+        if folder not in elsewhere and folder.startswith(
+            (str(project), "/tmp/headroom", "/var/tmp/headroom")
+        ):
             for part in ("nginx: worker", "gunicorn", "postgres: ", "headroom.engine"):
                 if part in " ".join(process.info["cmdline"]):
                     cpus.setdefault(part, set()).update(process.info["cpu_affinity"])
@@ -141,6 +144,7 @@ def test_make_find_sizes_the_replica_that_it_pinned(project, tmp_path):
     assert found.result["service"]["replica"] == "3 workers on 1 CPU"
     memory = found.result["sizing"]["replica_memory"]
     assert f"4 replicas of 1 CPU and {memory}, with 80 database connections" in found.out
+    assert 0 < found.result["sizing"]["db_cpus"] < 1 and "service runs out first" in found.out
     assert "database.maxConnections is 97, so raise it to 100" in found.out
 
     make = ["make", "-s", "manifests", f"VALUES={values}"]

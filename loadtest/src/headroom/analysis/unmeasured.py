@@ -24,6 +24,9 @@ Gap = Literal[
     "too_rare",
     "undecided",
     "no_costs",
+    "unfilled",
+    "unapplied",
+    "lost_index",
 ]
 
 # What was not measured, and what to do about it.
@@ -67,6 +70,18 @@ _WORDS: dict[Gap, tuple[str, str]] = {
     "no_costs": (
         "the costs of {} could not be read, so CPU, queries and memory were not compared",
         "check its --metrics address, or leave that flag out to compare only the replies.",
+    ),
+    "unfilled": (
+        "the seeding could not fill {}",
+        "fill that table with your own function, or give it 0 rows, in loadtest/data.toml.",
+    ),
+    "unapplied": (
+        "{} changed, but both sides ran on one database, which may not be migrated",
+        "leave out DATABASE_URL, so that each side migrates a seeded copy of its own.",
+    ),
+    "lost_index": (
+        "the index {} was dropped, and the load sent no query that used it",
+        "add the request that needs that index to the locustfile; if none does, merge anyway.",
     ),
 }
 _MOST_NAMED = 4

@@ -6,8 +6,10 @@ from importlib.metadata import version
 
 from headroom.analysis import unmeasured, verdict
 from headroom.analysis.capacity import overload
+from headroom.analysis.database import rows, statements
 from headroom.analysis.diagnosis.explain import explain
 from headroom.analysis.diagnosis.rules import growth
+from headroom.commands.database import diagnose
 from headroom.errors import CannotRun
 from headroom.load import generator, machine
 from headroom.load.generator import LoadGenerator, Measurement
@@ -16,6 +18,8 @@ from headroom.options.units import show_rate
 from headroom.report.progress import Progress
 from headroom.result import Check, Result
 from headroom.targets import services
+from headroom.targets.database import inspector
+from headroom.targets.database.meter import Meter
 
 _SHORT_JOURNEY = 1.0  # seconds
 
@@ -23,9 +27,20 @@ _SHORT_JOURNEY = 1.0  # seconds
 def check(settings: Settings, progress: Progress) -> Result:
     rate = required_rate(settings)
     service = services.identify(settings)
+    (database,) = inspector.described(1)
+    meter = Meter(database.pid, settings.warmup)
     with generator.start(settings, progress, rate) as load:
         load.profiles.follow(service.exec_commands())
-        result = load.end(_steadily(load, settings, rate))
+        with load.watched_by(meter):
+            result = _steadily(load, settings, rate)
+
+        def measure_gain() -> str | None:
+            again = measure(load, settings, rate, f"with the index: {show_rate(rate)}")
+            return statements.gain_at_one_rate(result, again)
+
+        diagnose(result, database, meter.use, load, measure_gain)
+        result = load.end(result)
+    rows.add(result, database)
     service.describe(result)
     return result
 

@@ -3,7 +3,8 @@
 import contextlib
 import math
 import os
-from collections import defaultdict
+import time
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
@@ -13,8 +14,12 @@ from msgspec import structs
 from headroom.analysis import templates, unmeasured, verdict
 from headroom.analysis.comparison.figures import LEAST_PAIRS
 from headroom.analysis.comparison.judge import Judgement, Turn, judge
+from headroom.analysis.database import changes, rows
+from headroom.analysis.database.facts import Database, Use
+from headroom.analysis.database.statements import Senders
 from headroom.analysis.diagnosis.explain import add_costs, unnamed_routes
 from headroom.commands.check import common_conditions, probe, required_rate
+from headroom.commands.database import judge_change
 from headroom.errors import CannotRun
 from headroom.load import generator
 from headroom.load.generator import LoadGenerator, Measurement, timestamp
@@ -23,6 +28,7 @@ from headroom.options.units import show_rate
 from headroom.report.progress import Progress
 from headroom.result import Check, Figures, Limits, Note, Result, Route, Server, Service
 from headroom.targets import project
+from headroom.targets.database import inspector
 from headroom.wire.tally import Counts
 from headroom.wire.urls import masked_url
 
@@ -74,6 +80,10 @@ class _Side:
             total = sum(memory.values()) if is_whole else None
             yield Turn({route.name: route for route in routes}, latencies, total)
 
+    def senders(self) -> Senders:
+        turns = (run.profile.of("statement") for run in self.runs)
+        return ChainMap(self.load.profiles.senders, *turns)
+
     def end(self, result: Result) -> list[Check]:
         """Lets the locustfile clean up, and gives what it held against this side."""
         ended = self.load.end(structs.replace(result, checks=[]))
@@ -97,6 +107,11 @@ def compare(urls: tuple[str, str], settings: Settings, progress: Progress) -> Re
     rate, started_at, metrics = required_rate(settings), timestamp(), settings.metrics
     if len(metrics) not in (0, 2):
         raise CannotRun("--metrics: give it twice, for the base and then for the new version")
+    databases, began = inspector.described(2), time.time()
+    if failed := changes.failed_migrations(databases[1]):
+        result = _blank(urls[1], settings, started_at)
+        verdict.conclude(result, failed)
+        return _with_its_data(result, databases[1])
     with contextlib.ExitStack() as stack:
         sides = []
         for number, name in enumerate(("the base", "the new version")):
@@ -104,18 +119,53 @@ def compare(urls: tuple[str, str], settings: Settings, progress: Progress) -> Re
             load = stack.enter_context(generator.start(own, progress, rate))
             sides.append(_Side(name, own, load))
         base, new = sides
-        rate, warnings = _warm_up(base, new, rate)
-        cut = _alternate(base, new, rate)
-        unread = [note for side in sides for note in side.load.profiles.stop_recording()]
-        result = _summarise(base, new, rate, started_at, cut)
-        # What is missing from a run that was cut short needs no other reason.
-        result.warnings = warnings if cut else result.warnings + warnings + unread
+        rate, warnings, has_held = _warm_up(base, new, rate)
+        result = _blank(urls[1], settings, started_at)
+        if not has_held:  # if a scan is why, the turns would only measure its queue
+            judge_change(result, databases, Use(began, time.time()), new.senders(), progress)
+        if result.verdict != "fail":
+            cut = _alternate(base, new, rate)
+            unread = [note for side in sides for note in side.load.profiles.stop_recording()]
+            result = _summarise(base, new, rate, started_at, cut)
+            # What is missing from a run that was cut short needs no other reason.
+            result.warnings = warnings if cut else result.warnings + warnings + unread
+            judge_change(result, databases, Use(began, time.time()), new.senders(), progress)
         verdict.conclude(result, [check for side in sides for check in side.end(result)])
+    return _with_its_data(result, databases[1])
+
+
+def _blank(url: str, settings: Settings, started_at: str) -> Result:
+    """With no request yet."""
+    result = Result(
+        command="compare",
+        url=masked_url(url),
+        started_at=started_at,
+        duration_s=0,
+        limits=Limits(max_errors=settings.max_errors),
+        offered_rate=None,
+        achieved_rate=0,
+        conditions=common_conditions(settings),
+        **Counts().figures(),
+    )
+    if name := os.environ.get(_BASE_NAME):
+        result.conditions["base"] = name
+        result.service = Service(project.name() or "service", project.commit())
     return result
 
 
-def _warm_up(base: _Side, new: _Side, rate: float) -> tuple[float, list[Note]]:
-    """Gives a rate that they can bear, as in overload every figure is the queue's."""
+def _with_its_data(result: Result, database: Database) -> Result:
+    result.migrations = changes.migrations(database)
+    if database.unfilled:
+        result.checks = [check for check in result.checks if check.verdict != "pass"]
+    rows.add(result, database)
+    return result
+
+
+def _warm_up(base: _Side, new: _Side, rate: float) -> tuple[float, list[Note], bool]:
+    """Gives a rate that the base can bear, as in overload every figure is the queue's.
+
+    It also says whether the new version held the limits at that rate.
+    """
     asked = rate
     for halvings in range(_MOST_HALVINGS + 1):
         old, run = base.warm_up(rate), new.warm_up(rate)
@@ -124,7 +174,7 @@ def _warm_up(base: _Side, new: _Side, rate: float) -> tuple[float, list[Note]]:
             break
         rate /= 2
     message = f"{show_rate(asked)} was too much for the base, so both ran at {show_rate(rate)}"
-    return rate, [Note("rate_lowered", message)] if rate < asked else []
+    return rate, [Note("rate_lowered", message)] if rate < asked else [], run.verdict == "pass"
 
 
 def _is_busy(server: Server | None) -> bool:
@@ -159,23 +209,17 @@ def _summarise(base: _Side, new: _Side, rate: float, started_at: str, cut: Check
     for run in new.runs:
         total.merge(run.ledger.total)
     found = _judge(base, new, count)
-    result = Result(
-        command="compare",
-        url=masked_url(settings.address or ""),
-        started_at=started_at,
+    result = structs.replace(
+        _blank(settings.address or "", settings, started_at),
         duration_s=count * _TURN,
-        limits=Limits(max_errors=settings.max_errors),
         offered_rate=rate,
         achieved_rate=round(total.latency.total / (count * _TURN or 1), 2),
         changes=found.changes,
         warnings=found.warnings,
-        conditions={"base": masked_url(base.settings.address or "")},
         **total.figures(),
     )
-    result.conditions |= {"turns": f"{count} of {_TURN:g} s each"} | common_conditions(settings)
-    if name := os.environ.get(_BASE_NAME):
-        result.conditions["base"] = name
-        result.service = Service(project.name() or "service", project.commit())
+    result.conditions.setdefault("base", masked_url(base.settings.address or ""))
+    result.conditions |= {"turns": f"{count} of {_TURN:g} s each"}
     checks = [cut] if cut else [*found.checks, *_beyond_the_routes(base, new, result)]
     if not checks and all(
         None in change.figures.get("p50_ms", (None,)) for change in found.changes

@@ -9,7 +9,11 @@ from functools import partial
 from headroom.analysis import broken, unmeasured, verdict
 from headroom.analysis.capacity import evidence, overload, search
 from headroom.analysis.capacity.conclusion import summarise
+from headroom.analysis.database import rows, statements
+from headroom.analysis.database.facts import Use
+from headroom.analysis.fleet import database as database_sizing
 from headroom.commands.check import measure, probe
+from headroom.commands.database import diagnose
 from headroom.errors import CannotRun
 from headroom.load import generator
 from headroom.load.generator import LoadGenerator, Watcher
@@ -19,9 +23,12 @@ from headroom.options.units import show_rate
 from headroom.report.progress import Progress
 from headroom.result import Check, Result, Step
 from headroom.targets import services
+from headroom.targets.database import inspector
+from headroom.targets.database.meter import Meter
 from headroom.wire.tally import Ledger
 
 _FIRST_RATE = 100.0
+_ROUGHLY = 0.25
 _TIME_TO_RECOVER = 60.0
 # If nothing has passed yet, there may be nothing to recover to.
 _TIME_TO_SETTLE = 3.0
@@ -36,12 +43,43 @@ _PASSING_GAPS = ("unsteady_mix", "failed_its_only_try")
 def find(settings: Settings, progress: Progress) -> Result:
     refuse_values_without_target(settings)
     service = services.identify(settings)
+    (database,) = inspector.described(1)
+    meter, uses = Meter(database.pid, settings.warmup), dict[float | None, Use]()
     with generator.start(settings, progress) as load, load.watched_by(service.watch):
         load.profiles.follow(service.exec_commands())
-        try_rate = partial(measure, load, settings, is_step=True)
-        result = load.end(find_capacity(load, settings, try_rate, replicas=service.count))
+
+        def try_rate(rate: float, label: str) -> Result:
+            with load.watched_by(meter):
+                run = measure(load, settings, rate, label, is_step=True)
+            uses[rate] = meter.use
+            if run.verdict == "pass":
+                verdict.conclude(run, rows.gaps(database))
+            return run
+
+        def refine(result: Result) -> None:
+            use = uses[(result.broken_step or result).offered_rate]
+            diagnose(result, database, use, load, partial(_gain_with_index, load, settings, result))
+
+        found = find_capacity(load, settings, try_rate, replicas=service.count, refine=refine)
+        result = load.end(found)
+    rows.add(result, database)
+    if settings.target and database.rows is not None:
+        database_sizing.add(
+            result, uses.get(result.capacity), settings.target, settings.utilisation
+        )
     service.describe(result)
     return result
+
+
+def _gain_with_index(load: LoadGenerator, settings: Settings, before: Result) -> str | None:
+    """A rough search is enough to show it."""
+    first = 2 * ((before.broken_step or before).offered_rate or 1)
+    rough = dataclasses.replace(settings, rate=first, precision=_ROUGHLY, target=None)
+
+    def try_rate(rate: float, label: str) -> Result:
+        return measure(load, rough, rate, f"with the index, {label}", is_step=True)
+
+    return statements.gain_in_capacity(before, find_capacity(load, rough, try_rate))
 
 
 def refuse_values_without_target(settings: Settings) -> None:
@@ -56,6 +94,7 @@ def find_capacity(
     guess: float | None = None,
     replicas: int = 1,
     clock: Callable[[], float] = time.monotonic,
+    refine: Callable[[Result], None] | None = None,
 ) -> Result:
     """`replicas` is how many share the load, for the sizing."""
     highest = settings.max_rate or units.MAX_RATE
@@ -90,7 +129,7 @@ def find_capacity(
             )
         if rate and steps[-1].verdict != "pass":
             ending = _recover(load, settings, steps)
-    return summarise(runs, steps, ending, settings, replicas)
+    return summarise(runs, steps, ending, settings, replicas, refine)
 
 
 def _early_end(load: LoadGenerator, settings: Settings, rate: float, is_scouting: bool) -> Watcher:

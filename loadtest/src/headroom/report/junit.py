@@ -27,6 +27,8 @@ def render(result: Result) -> str:
         properties = ElementTree.SubElement(suite, "properties")
         service = printable(summary.service(result))
         ElementTree.SubElement(properties, "property", name="service", value=service)
+        if data := printable(summary.data(result)):
+            ElementTree.SubElement(properties, "property", name="data", value=data)
     for check in result.checks:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(check.name))
         message = printable(check.message)

@@ -21,6 +21,8 @@ def render(result: Result) -> str:
     lines += [f"{_text(result.url)}, {_text(result.started_at)}", ""]
     if result.service:
         lines += [f"Service: {_text(summary.service(result))}", ""]
+    if data := summary.data(result):
+        lines += [f"Data: {_text(data)}", ""]
     if versions := summary.versions(result):
         lines += [f"Versions: {_text(versions)}", ""]
     lines += [f"- **{c.verdict}**: {_text(c.message)}" for c in summary.checks(result)]
@@ -32,6 +34,8 @@ def render(result: Result) -> str:
         rule = ["--:" if index in table.numeric else "---" for index in range(len(table.columns))]
         lines += ["", f"### {table.title}", "", _row(table.columns), _row(rule)]
         lines += [_row([_text(cell) for cell in row]) for row in table.rows]
-    if result.diagnosis:
-        lines += ["", f"**Why:** {_text(result.diagnosis.message)}"]
+    if found := result.diagnosis:
+        lines += ["", f"**Why:** {_text(found.message)}"]
+        for text in filter(None, (found.statement, found.plan)):
+            lines += ["", _text(text)]
     return "\n".join([*lines, "", f"**Next:** {advice.next_step(result, _text)}", ""])

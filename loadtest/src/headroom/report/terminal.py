@@ -1,5 +1,7 @@
 """The result on the terminal: figures first, so that the verdict is what stays in sight."""
 
+from textwrap import shorten
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -10,6 +12,7 @@ from headroom.result import Result
 from headroom.wire.text import printable
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_LONGEST_LINE = 600  # a statement may list hundreds of columns
 _MARKS = {"pass": "ok", "fail": "FAILED", "inconclusive": "unsure"}
 
 
@@ -44,15 +47,20 @@ def show(result: Result) -> None:
     service = summary.service(result)
     if service not in result.url:
         line("Service: ", "bold", service)
+    if data := summary.data(result):
+        line("Data: ", "bold", data)
     style = f"bold {_COLOURS[result.verdict]}"
     is_comparison = result.command == "compare"  # its first check is its headline
     url = "" if is_comparison else f"{result.url}: "
     line(result.verdict.upper(), style, f"  {url}{summary.headline(result)}")
     for check in summary.checks(result)[1 if is_comparison else 0 :]:
         line(f"  {_MARKS[check.verdict]:<7}", _COLOURS[check.verdict], check.message)
-    for label, text in zip(("Why: ", "     "), inside.why(result), strict=False):
-        line(label, "bold", text)
-    line("Next: ", "bold", advice.next_step(result))
+    for number, text in enumerate(inside.why(result)):
+        line("     " if number else "Why: ", "bold", shorten(text, _LONGEST_LINE, placeholder=" …"))
+    proof = result.diagnosis.proof if result.diagnosis else None
+    line("Next: ", "bold", advice.next_step(result).removesuffix(f" {proof}"))
+    if proof:
+        line("      ", "", proof)
 
 
 def _drawn(table: summary.Table) -> Table:

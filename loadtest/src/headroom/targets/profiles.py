@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from headroom.analysis.diagnosis.profile import Profile, ProfileLine
+from headroom.analysis.diagnosis.profile import Profile, ProfileLine, Sample
 from headroom.errors import CannotRun
 from headroom.options import interrupt
 from headroom.result import Note
@@ -49,6 +49,7 @@ class ProfileReader:
         self._sources: dict[str, _Source] = {}
         self._relays: list[Coprocess] = []
         self._recording: tuple[Profile, float] | None = None
+        self.senders: dict[Sample, float] = {}  # of statements, in all the recordings
         self._lock, self._is_closed = threading.Lock(), False
 
     def __enter__(self) -> Self:
@@ -124,6 +125,7 @@ class ProfileReader:
         self.await_lines(since=time.monotonic())
         with self._lock:
             recording, self._recording = self._recording, None
+        self.senders |= recording[0].of("statement") if recording else {}
         if recording and not recording[0].usage:
             for name, source in list(self._sources.items())[-1:]:
                 message = f"the server's costs could not be read from {name}: {source.problem}"

@@ -20,6 +20,10 @@ def name() -> str | None:
     return None
 
 
+def has_database() -> bool:
+    return Path("make/database.mk").exists()
+
+
 def commit() -> str | None:
     """As `make image` would tag it."""
     with contextlib.suppress(OSError):

@@ -47,11 +47,16 @@ class RemoteService:
 
     def describe(self, result: Result) -> None:
         self._describe(result)
+        if result.data is None and project.has_database() and self._is_the_projects():
+            result.conditions["data"] = "not known, as this run did not start the database"
         if growing := result.server and result.server.memory_growth:
             limit = replica.bytes_in(str(self._memory_limit() or ""))
             growing.limit = limit or growing.limit
             whose = "the pod's limit" if limit else "its container's or machine's limit"
             result.warnings.append(growth.memory_warning(growing, whose))
+
+    def _is_the_projects(self) -> bool:
+        return self._is_project
 
     def _memory_limit(self) -> str | None:
         return None
@@ -138,6 +143,9 @@ class DeployedService(RemoteService):
 
     def exec_commands(self) -> dict[str, list[str]]:
         return exec_commands(self._target, self._target.replicas())
+
+    def _is_the_projects(self) -> bool:
+        return True
 
     def _memory_limit(self) -> str | None:
         return self.pod.resources.get("limits", {}).get("memory")

@@ -29,6 +29,10 @@ NOT_FOR_THE_IMAGE = re.compile(r"src|docs?|tests?|.*\.md")
 FRAMEWORKS = {"wsgi": "flask", "asgi": "fastapi"}
 PROBE = re.compile(r"/(health|ready)z\b")
 EXAMPLE_LOAD = re.compile(rb"/examples/greetings|SEED_BOOKS")
+OWN_MIGRATIONS = (
+    "It has migrations of its own. To have them run, and their tables seeded, name their command "
+    "in pyproject.toml; see docs/seeded-database.md"
+)
 APP_LINE = re.compile(r"(^\[tool\.headroom\].*?^)app *=[^\n]*", re.MULTILINE | re.DOTALL)
 
 
@@ -109,6 +113,8 @@ def adopt(source: Path, app: str, project: Project) -> FirstStart:
     _mention("`serve` answers /healthz and /readyz itself, which hides those in", probes)
     for line in gunicorn.carry_over():
         print(line)
+    if project.has_database and any("migrations" in file.parts for file in to_copy):
+        print(OWN_MIGRATIONS)
     return first_start
 
 

@@ -85,7 +85,7 @@ class Listener:
 
     def on_close(self, account: Account) -> None: ...
 
-    def on_query(self, runner: Runner) -> None: ...
+    def on_query(self, runner: Runner, statement: object) -> None: ...
 
     def on_blocked(self, runner: Runner, share: float) -> None: ...
 
@@ -165,7 +165,7 @@ class Waiting:
         if self.statement is not None:
             runner.account.spent["queries"] += 1
             runner.verb = _verb(self.statement)
-            runner.account.ledger.listener.on_query(runner)
+            runner.account.ledger.listener.on_query(runner, self.statement)
         if runner.thread:  # on the loop, `switch_to` counts the time
             self.idle = perf_counter() - thread_time()
 

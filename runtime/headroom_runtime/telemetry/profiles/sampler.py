@@ -17,6 +17,7 @@ from random import Random
 from types import FrameType
 from typing import Any
 
+from headroom_runtime.redaction.sql_text import fingerprint
 from headroom_runtime.telemetry.costs import accounts, stacks
 from headroom_runtime.telemetry.costs.accounts import (
     Account,
@@ -134,9 +135,11 @@ class Sampler(Listener, logging.Handler):
         for stack, doing, seconds in seen if share else ():
             self._add(runner, "blocked", stack, seconds * share, doing)
 
-    def on_query(self, runner: Runner) -> None:
+    def on_query(self, runner: Runner, statement: object) -> None:
         stack = _callers(runner) + stacks.frozen(stacks.through_greenlets(sys._getframe(1)))
         self.ledger.budget.steps -= 1
+        if isinstance(statement, str):  # so that the database's own log can be traced to this line
+            self._add(runner, "statement", stack, 1, fingerprint(statement))
         counts = runner.account.queried_from
         counts[stack] = counts.get(stack, 0) + 1
 

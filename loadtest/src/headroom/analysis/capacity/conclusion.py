@@ -1,5 +1,7 @@
 """Turns the runs of a search into its result: a capacity and a fleet, or why there is none."""
 
+from collections.abc import Callable
+
 from headroom.analysis import unmeasured, verdict
 from headroom.analysis.capacity import evidence, search
 from headroom.analysis.fleet import sizing
@@ -16,9 +18,17 @@ _WAIT_OF = {"db_query": "query", "downstream": "outbound"}
 
 
 def summarise(
-    runs: list[Result], steps: list[Step], ending: Check | None, settings: Settings, replicas: int
+    runs: list[Result],
+    steps: list[Step],
+    ending: Check | None,
+    settings: Settings,
+    replicas: int,
+    refine: Callable[[Result], None] | None = None,
 ) -> Result:
-    """The figures are those of the last run at the capacity."""
+    """The figures are those of the last run at the capacity.
+
+    `refine` may change the diagnosis, on which the sizing depends.
+    """
     found = search.bracket(steps)
     passed = [run for run, step in zip(runs, steps, strict=False) if step.verdict == "pass"]
     result = ([run for run in passed if run.offered_rate == found.low] or runs)[-1]
@@ -35,6 +45,8 @@ def summarise(
     result.checks = []
     verdict.conclude(result, checks)
     result.warnings += _cautions(steps, found)
+    if refine:
+        refine(result)
     if settings.target and found.low and not ending:
         _size(result, found.low, settings.target, settings.utilisation, replicas)
     return result

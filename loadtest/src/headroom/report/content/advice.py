@@ -56,11 +56,15 @@ def next_step(result: Result, quote: Callable[[str], str] = str) -> str:
     """`quote` is applied to text that came from the server or the locustfile."""
     usual = _without_diagnosis(result, quote)
     found = result.diagnosis
-    if not found or result.verdict == "inconclusive" or _for_errors(result, quote):
+    if not found or (
+        not found.proof and (result.verdict == "inconclusive" or _for_errors(result, quote))
+    ):
         return usual
     if found.cause in ("unknown", "errors") and not result.server:
         return usual
     advice = quote(found.advice)
+    if found.proof:
+        return f"{advice} {quote(found.proof)}"
     if result.server and result.server.shared_limit:
         return f"{advice} More replicas will not help, as they would share this limit."
     return f"{advice} Or {usual}" if result.verdict == "pass" else advice

@@ -79,9 +79,12 @@ def why(result: Result) -> list[str]:
     """The diagnosis, with the place in the code on a line of its own."""
     if not (found := result.diagnosis):
         return []
+    if found.plan:
+        return [found.message, found.statement or "", found.plan]
     function = (found.location or "").rpartition(" in ")[2]
     first, place, rest = found.message.rpartition(f" in {function}(), ")
-    return [first, f"{place}{rest}".lstrip()] if place else [found.message]
+    lines = [first, f"{place}{rest}".lstrip()] if place else [found.message]
+    return [*lines, found.statement] if found.statement else lines
 
 
 @dataclass

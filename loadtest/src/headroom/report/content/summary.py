@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from headroom.analysis import unmeasured
 from headroom.analysis.comparison.judge import WORKERS
 from headroom.analysis.fleet.replica import in_words
-from headroom.options.units import show_ms, show_range, show_rate, show_share
+from headroom.options.units import show_count, show_ms, show_range, show_rate, show_share
 from headroom.report.content import inside
 from headroom.result import Check, Curve, Drill, Error, Figures, Result, Route, Sizing, Unjudged
 from headroom.wire.text import printable
 
 _ORDER = {"fail": 0, "inconclusive": 1, "pass": 2}
 _FIGURES = ("requests", "failed", "p50", "p95", "p99", "max")
+_MOST_TABLES = 4
 _LIMITED_BY = {
     "server": "the server",
     "generator": "the generator",
@@ -66,6 +67,8 @@ def sizing_title(sizing: Sizing) -> str:
         title += f", with {sizing.db_connections} database connections"
     elif not size and sizing.sets_max_in_flight:
         title += f", each with MAX_IN_FLIGHT={sizing.max_in_flight}"
+    if sizing.db_cpus:
+        title += f"; the database needs {show_count(sizing.db_cpus, 'CPU')}"
     if sizing.extrapolated:
         least, most = sizing.replica_range or (0, 0)
         title += f" (extrapolated{f': {show_range(least, most)}' if least != most else ''})"
@@ -79,6 +82,18 @@ def service(result: Result) -> str:
     image = found.image and f"image {found.image}"
     replica = found.replica and f"one replica is {found.replica}"
     return "; ".join(filter(None, [", ".join(filter(None, [found.name, commit, image])), replica]))
+
+
+def data(result: Result) -> str:
+    if result.data is None:
+        return result.conditions.get("data", "")
+    largest = sorted(((n, table) for table, n in result.data.items() if n), key=lambda t: -t[0])
+    if not largest:
+        return "no rows, so every query was as quick as it can be"
+    named = [f"{table} {count:,}" for count, table in largest[:_MOST_TABLES]]
+    if others := len(result.data) - len(named):
+        named.append(f"and {show_count(others, 'other table')}")
+    return f"{sum(result.data.values()):,} rows: {', '.join(named)}"
 
 
 def versions(result: Result) -> str:
@@ -100,6 +115,7 @@ def tables(result: Result, most_rows: int | None = None) -> list[Table]:
     every = [
         *(_drill_tables(result.drill) if result.drill else []),
         Table("Steps", ["rate", "verdict", *_FIGURES], steps, range(2, 8)),
+        _migrations(result),
         *_changes(result),
         _routes(f"Routes{at}", served, most_rows, result),
         _streams(f"Event streams{at}", served, most_rows),
@@ -173,6 +189,22 @@ def _unjudged(title: str, result: Result, most_rows: int | None) -> Table:
     return Table(
         title, ["route", "in", *_FIGURES][:width], [row[:width] for row in rows], range(2, width)
     )
+
+
+def _migrations(result: Result) -> Table:
+    def time(seconds: float) -> str:
+        return show_ms(seconds * 1000 or None)
+
+    rows = [
+        [
+            m.name,
+            *map(time, (m.seconds, m.blocked_reads_s, m.blocked_writes_s)),
+            ", ".join(m.tables),
+        ]
+        for m in result.migrations
+    ]
+    columns = ["migration", "took", "blocked reads", "blocked writes", "of"]
+    return Table("New migrations, on the seeded rows", columns, rows, range(1, 4))
 
 
 def _changes(result: Result) -> Iterator[Table]:

@@ -1,0 +1,1 @@
+"""Seeded rows, proven indexes and the gate on migrations."""

@@ -1,0 +1,1 @@
+"""What the database that was measured adds to a verdict."""

@@ -1,0 +1,1 @@
+"""The database that make has given to a service on this machine."""

@@ -1,0 +1,1 @@
+"""A disposable copy of the seeded database, for each run."""

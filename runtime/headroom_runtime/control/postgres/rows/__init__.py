@@ -1,0 +1,1 @@
+"""Fill any schema with made-up rows. The catalogue says what fits, and the server makes them."""

@@ -1,0 +1,121 @@
+"""Choose each row's parents. The keys of a parent's rows are numbered, and a row draws a number."""
+
+from dataclasses import dataclass
+from itertools import count
+
+from headroom_runtime.control.postgres.rows.catalogue import Database, ForeignKey, Table
+from headroom_runtime.control.postgres.rows.values.chance import Chance
+
+
+@dataclass(frozen=True)
+class Choice:
+    joins: str
+    values: dict[str, str]  # of the foreign key's columns
+
+
+class Parents:
+    def __init__(self, database: Database, tables: list[Table]) -> None:
+        self._database, self._tables = database, {table.sql: table for table in tables}
+        self._numbered: dict[tuple[str, ...], tuple[str, int]] = {}
+        self._names = (f"parent_{number}" for number in count())
+
+    def choose(
+        self, key: ForeignKey, given: dict[str, str], chance: Chance, is_earlier: bool = False
+    ) -> Choice | None:
+        """None if the parent is empty.
+
+        `given` has the values of the key's columns that are settled already, such as a tenant. The
+        parent is one of those that share them. With `is_earlier`, it comes before row `n`.
+        """
+        pairs = dict(zip(key.columns, key.parent_columns, strict=True))
+        keys, size = self._number(key, [pairs[column] for column in given])
+        if not size:
+            return None
+        alias, joins, first, among = next(self._names), "", "0", str(size)
+        places = {column: f"k{place}" for place, column in enumerate(key.columns)}
+        if given:
+            same = (f"{alias}_group.{places[column]} = {value}" for column, value in given.items())
+            joins = f"LEFT JOIN {keys}_groups AS {alias}_group ON {' AND '.join(same)}\n"
+            first, among = f"{alias}_group.first", f"{alias}_group.size"
+        drawn = chance.popular(among)
+        if is_earlier:
+            before = f"(n - 1 - {first})"
+            drawn = (
+                f"greatest({before} - 1, 0)" if chance.is_distinct else chance.mostly_low(before)
+            )
+        joins += (
+            f"LEFT JOIN LATERAL (SELECT * FROM {keys} WHERE i = {first} + {drawn} LIMIT 1) "
+            f"AS {alias} ON true"
+        )
+        values = {c: f"{alias}.{place}" for c, place in places.items() if c not in given}
+        return Choice(joins, values)
+
+    def own_rows(self, parent: str) -> str:
+        return self._tables[parent].own_rows if parent in self._tables else parent
+
+    def _number(self, key: ForeignKey, shared: list[str]) -> tuple[str, int]:
+        """Rows that share those columns get numbers that follow each other."""
+        wanted = key.parent, *key.parent_columns, "by", *shared
+        if wanted in self._numbered:
+            return self._numbered[wanted]
+        name, execute = next(self._names), self._database.execute
+        columns = {column: f"k{place}" for place, column in enumerate(key.parent_columns)}
+        size = execute(
+            f"CREATE TEMP TABLE {name} ON COMMIT DROP AS SELECT {numbering(shared)} - 1 AS i, "
+            f"{', '.join(f'{column} AS {place}' for column, place in columns.items())} "
+            f"FROM {self.own_rows(key.parent)} "
+            f"WHERE {' AND '.join(f'{column} IS NOT NULL' for column in columns)}"
+        ).rowcount
+        execute(f"CREATE UNIQUE INDEX ON {name} (i); ANALYZE {name} (i)")
+        if group := ", ".join(columns[column] for column in shared):
+            execute(
+                f"CREATE TEMP TABLE {name}_groups ON COMMIT DROP AS "
+                f"SELECT {group}, min(i) AS first, count(*) AS size FROM {name} GROUP BY {group}; "
+                f"CREATE UNIQUE INDEX ON {name}_groups ({group}); ANALYZE {name}_groups"
+            )
+        self._numbered[wanted] = name, size
+        return name, size
+
+
+def numbering(shared: list[str]) -> str:
+    """From 1, in the order in which the rows lie."""
+    return (
+        f"row_number() OVER (ORDER BY {', '.join([*shared, 'tableoid::regclass::text', 'ctid'])})"
+    )
+
+
+def nullable_columns(table: Table, key: ForeignKey) -> list[str]:
+    """If these are null, a row needs no parent."""
+    nullable = [c for c in key.columns if c in table.columns and table.columns[c].is_nullable]
+    return [] if key.is_all_or_none and nullable != key.columns else nullable
+
+
+def in_order(tables: list[Table]) -> list[Table]:
+    """Parents come first. A circle is opened where a row can best do without its parent."""
+    ordered: list[Table] = []
+    left = {table.sql: table for table in tables}
+
+    def awaited(table: Table) -> list[ForeignKey]:
+        return [key for key in table.foreign_keys if key.parent in left.keys() - {table.sql}]
+
+    def ancestors(table: Table) -> set[str]:
+        found, unseen = set[str](), [table]
+        while unseen:
+            new = {key.parent for key in awaited(unseen.pop())} - found
+            found |= new
+            unseen += [left[name] for name in new]
+        return found
+
+    def harm(table: Table) -> tuple[int, int, int]:
+        needed = [key for key in awaited(table) if not nullable_columns(table, key)]
+        keyed = {column for columns in table.keys.values() for column in columns}
+        return sum(bool(keyed & {*key.columns}) for key in needed), len(needed), len(awaited(table))
+
+    while left:
+        ready = [table for table in left.values() if not awaited(table)]
+        if not ready:  # the tables with the fewest ancestors wait only for their own circle
+            above = {name: ancestors(table) | {name} for name, table in left.items()}
+            circle = min(above.values(), key=len)
+            ready = [min((table for table in left.values() if table.sql in circle), key=harm)]
+        ordered += [left.pop(table.sql) for table in ready]
+    return ordered

@@ -1,0 +1,1 @@
+"""What a load asked of its copy of the database, and which index would help."""
