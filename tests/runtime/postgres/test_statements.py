@@ -24,6 +24,8 @@ MORE = """;
 CREATE TABLE "Events" (at date NOT NULL, "Who" int NOT NULL, tags text[]) PARTITION BY RANGE (at);
 CREATE TABLE e1 PARTITION OF "Events" FOR VALUES FROM ('2020-01-01') TO ('2021-01-01');
 CREATE TABLE e2 PARTITION OF "Events" FOR VALUES FROM ('2021-01-01') TO ('2022-01-01')"""
+WITH_ONE_TICKET = """
+SELECT customer_id FROM tickets GROUP BY 1 HAVING count(*) = 1 ORDER BY 1 LIMIT 5"""
 CASES = desk.CASES | {
     "partitioned": desk.Case(
         'SELECT at FROM "Events" e WHERE "Who" = :n % 1000',
@@ -74,10 +76,13 @@ class Copy:
         command = [sys.executable, "-m", module, self.url, self.file, since, time.time(), *flags]
         return json.loads(run(command, ROOT).stdout)
 
-    def send(self, sql, values=range(7, ROWS // 2, 1999)):
+    def send(self, sql):
         """Gives the time at which it began. Each is logged, however quick."""
-        since, engine = time.time(), create_engine(self.url)
+        engine = create_engine(self.url)
         with engine.connect() as connection:
+            values = connection.exec_driver_sql(WITH_ONE_TICKET).scalars().all()
+            time.sleep(0.01)  # the log's times are in milliseconds
+            since = time.time()
             connection.exec_driver_sql("SET log_statement_sample_rate = 1")
             for n in values:
                 connection.execute(text(sql), {"n": n})
@@ -101,7 +106,7 @@ def copy():
 @pytest.mark.parametrize("name", CASES)
 def test_the_table_is_named_and_the_right_index_is_proved_or_none(copy, name):
     case = CASES[name]
-    since = copy.send(case.sql.replace("300000", "9000"))
+    since = copy.send(case.sql.replace("300000", "20000"))
     (found,) = (each for each in copy.ask(since)["statements"] if each.get("rows_read", 0) > 1000)
     assert found["table"] == (case.table or found["table"]) and found["table_rows"] == ROWS
     assert found["most_rows"][found["table"]] > 10_000

@@ -1,4 +1,5 @@
 import subprocess
+from collections import Counter
 
 import psycopg
 import pytest
@@ -57,6 +58,9 @@ def test_the_rows_look_like_real_ones_and_are_analysed(empty):
             f"count(DISTINCT {column})::float / count(*) FROM {table}"
         )
         assert usual[0] < length < usual[1] and are_words and distinct > 0.99
+    words = Counter(" ".join(body for (body,) in empty.query("SELECT body FROM comments")).split())
+    assert words.most_common(1)[0][0] == "the" and len(words) > 5000
+    assert 3 < sum(len(word) * count for word, count in words.items()) / words.total() < 6
     assert empty.query("SELECT count(*) FROM pg_stats WHERE schemaname = 'public'") == [(4,)]
     assert empty.query("INSERT INTO tickets (title) VALUES ('') RETURNING id") == [(ROWS + 1,)]
 

@@ -16,7 +16,7 @@ will after all our new one when more about time order good first work day again 
 price some back only other year very before book home service story help small team please number
 page still change long report could water house delivery problem night street great light question
 payment music city early paper friend river morning update window garden letter travel summer
-quick family picture support kitchen market silver answer review school winter island green market
+quick family picture support kitchen market silver answer review school winter island green office
 message mountain history customer evening journey project meeting invoice network printer holiday
 weather station village chapter machine library yesterday password together important different
 tomorrow beautiful shipping document question discount schedule warehouse information"""
@@ -31,17 +31,14 @@ def function() -> str:
     random.shuffle(rare)
     vocabulary = [*_COMMON.split(), *rare]
     weights = list(accumulate(1 / (rank + 3) for rank in range(len(vocabulary))))
-    drawn = random.choices(vocabulary, cum_weights=weights, k=_CELLS * 8)
-    supply = [iter([word for word in drawn if len(word) == size]) for size in range(CELL)]
-    fitting = {len(word) + 1 for word in vocabulary}
-    cells, cell = [], ""
-    for word in drawn:
-        if (left := CELL - len(cell) - len(word) - 1) in fitting:
-            cells.append(f"{cell}{word} {next(supply[left - 1], 'a' * (left - 1))} ")
-            cell = ""
-        elif left > 1:
-            cell += f"{word} "
-    text = "".join(cells[:_CELLS])
+    cells: list[str] = []
+    while len(cells) < _CELLS:
+        cell = ""
+        while len(cell) < CELL:
+            cell += f"{random.choices(vocabulary, cum_weights=weights)[0]} "
+        if len(cell) == CELL:
+            cells.append(cell)
+    text = "".join(cells)
     return (
         "CREATE OR REPLACE FUNCTION pg_temp.words() RETURNS bytea IMMUTABLE LANGUAGE sql "
         f"AS $$ SELECT '{text}'::bytea $$"
