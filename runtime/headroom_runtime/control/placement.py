@@ -2,12 +2,17 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from headroom_runtime.serve.startup import cpus
+
+# Niceness. A database's many busy processes would otherwise keep the load from being sent on time.
+_BEHIND_THE_LOAD = 15
+_SESSION_PAUSE = 0.11  # seconds; Linux lets a user change one session in a tenth of a second
 
 
 @dataclass(frozen=True)
@@ -27,15 +32,21 @@ class Placement:
         if self.others:
             os.sched_setaffinity(0, self.others)
 
-    def keep_away(self, server: int, cleanup: ExitStack) -> bool:
-        """Gives a database the other CPUs for now. False if it is another user's."""
-        if self.others:
-            before = os.sched_getaffinity(server)
-            try:
-                _pin_with_children(server, self.others)
-            except PermissionError:
-                return False
-            cleanup.callback(_pin_with_children, server, before)
+    def keep_away(self, server: int, is_disposable: bool, cleanup: ExitStack) -> bool:
+        """Gives a database the load's CPUs for now. False if it is another user's."""
+        if not self.others:
+            return True
+        before = os.sched_getaffinity(server)
+        try:
+            _for_all(server, lambda pid: os.sched_setaffinity(pid, self.others))
+        except PermissionError:
+            return False
+        cleanup.callback(_for_all, server, lambda pid: os.sched_setaffinity(pid, before))
+        if is_disposable and self.others != self.service:  # only root could undo this
+            priority = min(os.getpriority(os.PRIO_PROCESS, 0) + _BEHIND_THE_LOAD, 19)
+            _for_all(server, lambda pid: os.setpriority(os.PRIO_PROCESS, pid, priority))
+            cleanup.callback((stop := threading.Event()).set)
+            threading.Thread(target=_lower_sessions, args=(server, stop), daemon=True).start()
         return True
 
 
@@ -61,11 +72,22 @@ def divide_cpus(wanted: float) -> Placement:
     return Placement(service, others or service, caveat)
 
 
-def _pin_with_children(server: int, allowed: Collection[int]) -> None:
-    """The server first, so that a process which it starts meanwhile inherits its CPUs."""
+def _lower_sessions(server: int, stop: threading.Event) -> None:
+    """Linux may share a CPU among sessions first, and PostgreSQL gives each process its own."""
+    lowered: set[str] = set()
+    while not stop.wait(_SESSION_PAUSE):
+        with suppress(OSError):  # it is too soon, or a process has ended, or sessions do not count
+            children = Path(f"/proc/{server}/task/{server}/children").read_text().split()
+            for pid in set(children) - lowered:
+                Path(f"/proc/{pid}/autogroup").write_text(str(_BEHIND_THE_LOAD))
+                lowered.add(pid)
+
+
+def _for_all(server: int, change: Callable[[int], None]) -> None:
+    """The server first, so that a process which it starts meanwhile inherits the change."""
     with suppress(ProcessLookupError):
-        os.sched_setaffinity(server, allowed)
+        change(server)
     for status in Path("/proc").glob("[0-9]*/status"):
         with suppress(OSError):
             if f"\nPPid:\t{server}\n".encode() in status.read_bytes():
-                os.sched_setaffinity(int(status.parent.name), allowed)
+                change(int(status.parent.name))

@@ -94,7 +94,8 @@ class Databases:
         facts[-1]["unapplied"] = self._unapplied
         for each in facts:
             if server := each.get("pid"):
-                each["is_kept_away"] = placement.keep_away(server, self._cleanup)
+                is_copy = "inspector" in each
+                each["is_kept_away"] = placement.keep_away(server, is_copy, self._cleanup)
         file = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "databases.json")
         file.write_text(json.dumps(facts))
         return {"HEADROOM_DATABASES": str(file)}

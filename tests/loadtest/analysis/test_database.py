@@ -17,6 +17,7 @@ LOOKUP = Statement("lookup", "SELECT 1", 5000, 0.05, "Index Scan on t", "t", 600
 SCAN = Statement("scan", "SELECT 2", 100, 90, "Seq Scan on t", "t", 600_000, 600_000)
 SCAN.most_rows = {"t": 600_000}
 FRAME = Frame("src/desk/tickets.py", 88, "list_comments", "own")
+PROOF = Proof("CREATE INDEX ON t (a);", 107, 0.24)
 SENDERS = {Sample("GET /comments", "statement", "scan", False, False, (FRAME,)): 1.0}
 
 
@@ -53,24 +54,30 @@ def test_the_diagnosis_names_the_line_that_sent_it_and_what_was_proved(found):
     assert diagnosis.index is None and "no index" in advice.next_step(found)
 
     before, after = (structs.replace(found, capacity=c, limited_by="server") for c in (31, 207))
-    gain = statements.gain_in_capacity(before, after)
-    statements.offer(diagnosis, Proof("CREATE INDEX ON t (a);", 107, 0.24), gain)
+    statements.conclude(diagnosis, PROOF, before, after)
     assert advice.next_step(found) == (
         "CREATE INDEX ON t (a); With it, the query took 0.24 ms in place of 107 ms, "
         "and the service held 207/s in place of 31/s."
     )
 
 
-def test_a_service_that_does_no_better_is_no_gain(found):
+def test_an_index_is_withheld_if_the_service_does_no_better(found):
     def run(mean, verdict="fail"):
-        return structs.replace(found, verdict=verdict, latency_ms=Latency(*[mean] * 5))
+        latency = Latency(*[mean] * 5)
+        return structs.replace(found, command="check", verdict=verdict, latency_ms=latency)
 
-    assert not statements.gain_in_capacity(
-        found, structs.replace(found, capacity=found.capacity * 1.1)
+    def concluded(before, after):
+        statements.conclude(diagnosis := blamed("db_query"), PROOF, before, after)
+        return diagnosis
+
+    second = Diagnosis("cpu", None, None, "the workers were full", "")
+    little = concluded(
+        found, structs.replace(found, capacity=found.capacity * 1.1, diagnosis=second)
     )
-    assert not statements.gain_at_one_rate(run(900), run(700))
-    assert "still did not hold" in statements.gain_at_one_rate(run(900), run(300))
-    assert "the service held" in statements.gain_at_one_rate(run(900), run(9, "pass"))
+    assert little.index is None and "no better, since then the workers were full" in little.advice
+    assert concluded(run(900), run(700)).index is None
+    assert "still did not hold" in concluded(run(900), run(300)).proof
+    assert "the service held" in concluded(run(900), run(9, "pass")).proof
 
 
 def test_a_scan_is_new_unless_the_base_had_it_or_one_that_it_replaces():

@@ -25,10 +25,14 @@ import json, os, sys, time, psycopg
 sides = json.load(open(os.environ["HEADROOM_DATABASES"]))
 for side in sides:
     side["cpus"] = sorted(os.sched_getaffinity(side["pid"]))
+    side["is_nicer"] = os.getpriority(os.PRIO_PROCESS, side["pid"]) > os.nice(0)
     if "inspector" in side:
         with psycopg.connect(side["inspector"][3]) as database:
             titles = database.execute("SELECT md5(string_agg(title, '')) FROM books")
             side["books"] = titles.fetchone()
+            session = f"/proc/{database.info.backend_pid}/autogroup"
+            while side["is_nicer"] and os.path.exists(session) and "nice 0" in open(session).read():
+                time.sleep(0.05)  # the test times out unless this session is lowered too
 print("SIDES", json.dumps(sides), flush=True)
 time.sleep(float(os.environ.get("LINGER", 0)))
 """
@@ -78,6 +82,7 @@ def test_rows_are_cached_until_their_inputs_change_and_no_copy_is_left(shop):
     first, output = sides(shop, "capacity", "APP_CPUS=1", "ROWS=500")
     assert first["rows"] == {"books": 500, "reviews": 500} and "Seeding: " in output
     assert first["cpus"] == sorted(os.sched_getaffinity(0))[:-1] and not copies(shop)
+    assert first["is_nicer"]  # or a slow query would starve the load, and no verdict could come
 
     killed = Command(shop, "setsid", "make", *WITH_REPORTER, "capacity", "ROWS=500", LINGER="99")
     killed.until("SIDES")
@@ -163,7 +168,7 @@ def test_each_side_migrates_its_own_copy_of_the_same_rows(shop, empty):
     server = empty.processes()[0]
     _, new, _ = sides(shop, "compare", "BASE=HEAD", DATABASE_URL=empty.url())
     assert len(new["unapplied"]) == 4 and "inspector" not in new
-    assert new["pid"] == server.pid and new["cpus"] == base["cpus"]
+    assert new["pid"] == server.pid and new["cpus"] == base["cpus"] and not new["is_nicer"]
     assert set(server.cpu_affinity()) == os.sched_getaffinity(0)
 
 

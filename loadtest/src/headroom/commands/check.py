@@ -2,11 +2,12 @@
 
 import itertools
 import platform
+from functools import partial
 from importlib.metadata import version
 
 from headroom.analysis import unmeasured, verdict
 from headroom.analysis.capacity import overload
-from headroom.analysis.database import rows, statements
+from headroom.analysis.database import rows
 from headroom.analysis.diagnosis.explain import explain
 from headroom.analysis.diagnosis.rules import growth
 from headroom.commands.database import diagnose
@@ -33,12 +34,8 @@ def check(settings: Settings, progress: Progress) -> Result:
         load.profiles.follow(service.exec_commands())
         with load.watched_by(meter):
             result = _steadily(load, settings, rate)
-
-        def measure_gain() -> str | None:
-            again = measure(load, settings, rate, f"with the index: {show_rate(rate)}")
-            return statements.gain_at_one_rate(result, again)
-
-        diagnose(result, database, meter.use, load, measure_gain)
+        again = partial(measure, load, settings, rate, f"with the index: {show_rate(rate)}")
+        diagnose(result, database, meter.use, load, again)
         result = load.end(result)
     rows.add(result, database)
     service.describe(result)

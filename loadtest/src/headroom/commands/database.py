@@ -25,9 +25,9 @@ def diagnose(
     database: Database,
     use: Use,
     load: LoadGenerator,
-    measure_gain: Callable[[], str | None],
+    measure_again: Callable[[], Result],
 ) -> None:
-    """`use` is of the run that failed, if one did. `measure_gain` sends the load again."""
+    """`use` is of the run that failed, if one did."""
     if result.has_reason(*verdict.CUT_SHORT) or not database.inspector:
         return
     with _or_a_warning(result):
@@ -45,12 +45,15 @@ def diagnose(
         if result.server:
             result.server.shared_limit = True
         load.progress.say("trying indexes on the copy of the database")
-        if proof := inspector.find_index(database, use, culprit.fingerprint, keep=True):
+        without_index, found.advice = found.advice, "run it again, to try indexes for it."
+        if not (proof := inspector.find_index(database, use, culprit.fingerprint, keep=True)):
+            found.advice = without_index
+        else:
             load.progress.say(f"measuring again, with {proof.sql}")
-            if gain := measure_gain():
-                statements.offer(found, proof, gain)
-            else:
-                statements.withhold(found, proof)
+            after = measure_again()
+            if after.has_reason(*verdict.CUT_SHORT):
+                raise CannotRun(after.reasons[0].message)
+            statements.conclude(found, proof, result, after)
 
 
 def _other_scans(

@@ -9,7 +9,7 @@ from functools import partial
 from headroom.analysis import broken, unmeasured, verdict
 from headroom.analysis.capacity import evidence, overload, search
 from headroom.analysis.capacity.conclusion import summarise
-from headroom.analysis.database import rows, statements
+from headroom.analysis.database import rows
 from headroom.analysis.database.facts import Use
 from headroom.analysis.fleet import database as database_sizing
 from headroom.commands.check import measure, probe
@@ -28,7 +28,7 @@ from headroom.targets.database.meter import Meter
 from headroom.wire.tally import Ledger
 
 _FIRST_RATE = 100.0
-_ROUGHLY = 0.25
+_ROUGHLY, _ROUGH_STEP = 0.25, 10.0
 _TIME_TO_RECOVER = 60.0
 # If nothing has passed yet, there may be nothing to recover to.
 _TIME_TO_SETTLE = 3.0
@@ -58,7 +58,7 @@ def find(settings: Settings, progress: Progress) -> Result:
 
         def refine(result: Result) -> None:
             use = uses[(result.broken_step or result).offered_rate]
-            diagnose(result, database, use, load, partial(_gain_with_index, load, settings, result))
+            diagnose(result, database, use, load, partial(_search_again, load, settings, result))
 
         found = find_capacity(load, settings, try_rate, replicas=service.count, refine=refine)
         result = load.end(found)
@@ -71,15 +71,18 @@ def find(settings: Settings, progress: Progress) -> Result:
     return result
 
 
-def _gain_with_index(load: LoadGenerator, settings: Settings, before: Result) -> str | None:
-    """A rough search is enough to show it."""
+def _search_again(load: LoadGenerator, settings: Settings, before: Result) -> Result:
+    """A rough search is enough to show what an index gains."""
     first = 2 * ((before.broken_step or before).offered_rate or 1)
-    rough = dataclasses.replace(settings, rate=first, precision=_ROUGHLY, target=None)
+    duration = settings.duration if settings.routes else min(settings.duration, _ROUGH_STEP)
+    rough = dataclasses.replace(
+        settings, rate=first, precision=_ROUGHLY, duration=duration, target=None
+    )
 
     def try_rate(rate: float, label: str) -> Result:
         return measure(load, rough, rate, f"with the index, {label}", is_step=True)
 
-    return statements.gain_in_capacity(before, find_capacity(load, rough, try_rate))
+    return find_capacity(load, rough, try_rate)
 
 
 def refuse_values_without_target(settings: Settings) -> None:

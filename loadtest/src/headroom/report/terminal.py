@@ -1,7 +1,5 @@
 """The result on the terminal: figures first, so that the verdict is what stays in sight."""
 
-from textwrap import shorten
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -12,7 +10,6 @@ from headroom.result import Result
 from headroom.wire.text import printable
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
-_LONGEST_LINE = 600  # a statement may list hundreds of columns
 _MARKS = {"pass": "ok", "fail": "FAILED", "inconclusive": "unsure"}
 
 
@@ -56,7 +53,7 @@ def show(result: Result) -> None:
     for check in summary.checks(result)[1 if is_comparison else 0 :]:
         line(f"  {_MARKS[check.verdict]:<7}", _COLOURS[check.verdict], check.message)
     for number, text in enumerate(inside.why(result)):
-        line("     " if number else "Why: ", "bold", shorten(text, _LONGEST_LINE, placeholder=" …"))
+        line("     " if number else "Why: ", "bold", text)
     proof = result.diagnosis.proof if result.diagnosis else None
     line("Next: ", "bold", advice.next_step(result).removesuffix(f" {proof}"))
     if proof:

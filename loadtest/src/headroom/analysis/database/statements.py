@@ -86,18 +86,20 @@ def offer(found: Diagnosis, proof: Proof, gain: str = "") -> None:
     found.proof = f"With it, {_quicker(proof)}{gain}."
 
 
-def withhold(found: Diagnosis, proof: Proof) -> None:
-    found.advice = (
-        f"an index made that query {show_number(proof.before_ms / proof.after_ms)} times as quick, "
-        "but the service did no better with it: look for a second cause in the --html report."
-    )
+def conclude(found: Diagnosis, proof: Proof, before: Result, after: Result) -> None:
+    """From the same check or search, without the index and with it."""
+    if gain := (_gain_in_capacity if after.command == "find" else _gain_at_one_rate)(before, after):
+        return offer(found, proof, gain)
+    times = show_number(proof.before_ms / proof.after_ms)
+    found.advice = f"an index made that query {times} times as quick, but the service did no better"
+    found.advice += f", since then {after.diagnosis.message}." if after.diagnosis else "."
 
 
 def _quicker(proof: Proof) -> str:
     return f"the query took {show_ms(proof.after_ms)} in place of {show_ms(proof.before_ms)}"
 
 
-def gain_in_capacity(before: Result, after: Result) -> str | None:
+def _gain_in_capacity(before: Result, after: Result) -> str | None:
     was, now = before.capacity or 0, after.capacity or 0
     if now <= was * _CLEARLY_MORE:
         return None
@@ -106,7 +108,7 @@ def gain_in_capacity(before: Result, after: Result) -> str | None:
     return f", and the service held {least}{show_rate(now)} {instead}"
 
 
-def gain_at_one_rate(before: Result, after: Result) -> str | None:
+def _gain_at_one_rate(before: Result, after: Result) -> str | None:
     rate, was, now = show_rate(after.offered_rate or 0), before.latency_ms, after.latency_ms
     if not now:
         return None

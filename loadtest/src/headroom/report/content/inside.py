@@ -1,7 +1,9 @@
 """The parts of a report that show the inside of the server. All of it is plain text."""
 
 import math
+import re
 from dataclasses import dataclass
+from textwrap import shorten
 
 from headroom.options.units import show_bytes, show_ms, show_number, show_share
 from headroom.result import Change, Result, Route
@@ -26,6 +28,8 @@ _COLUMNS = {
     "outbound": "outbound",
 }
 _LEAST_MS = 0.5
+_LONG_LIST = re.compile(r"SELECT (?:(?! FROM )[^()]){100,} FROM")  # of columns, as an ORM writes it
+_LONGEST_STATEMENT = 600
 _COMPARED = {
     "cpu_ms": "CPU",
     "queries": "queries",
@@ -79,12 +83,13 @@ def why(result: Result) -> list[str]:
     """The diagnosis, with the place in the code on a line of its own."""
     if not (found := result.diagnosis):
         return []
+    statement = shorten(_LONG_LIST.sub("SELECT … FROM", found.statement or ""), _LONGEST_STATEMENT)
     if found.plan:
-        return [found.message, found.statement or "", found.plan]
+        return [found.message, statement, found.plan]
     function = (found.location or "").rpartition(" in ")[2]
     first, place, rest = found.message.rpartition(f" in {function}(), ")
     lines = [first, f"{place}{rest}".lstrip()] if place else [found.message]
-    return [*lines, found.statement] if found.statement else lines
+    return [*lines, statement] if statement else lines
 
 
 @dataclass
