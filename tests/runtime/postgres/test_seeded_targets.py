@@ -150,7 +150,7 @@ def test_make_seed_takes_sizes_from_a_catalogue_and_keeps_the_rest_of_the_file(s
 def test_each_side_migrates_its_own_copy_of_the_same_rows(shop, empty):
     commit(shop)
     pause = "SELECT pg_sleep(0.4)"
-    desk.add_migration(shop, 2, f"ALTER TABLE books ADD year int; {pause}")
+    desk.add_migration(shop, 2, f"ALTER TABLE books ADD year float8 DEFAULT random(); {pause}")
     desk.add_migration(shop, 3, f"CREATE INDEX ON reviews (book_id, id, rating); {pause}")
     desk.add_migration(shop, 4, "DROP INDEX reviews_book_id_id_idx; CREATE TABLE tags (n int)")
     desk.add_migration(shop, 5, "ALTER TABLE reviews DROP CONSTRAINT reviews_pkey")
@@ -161,6 +161,7 @@ def test_each_side_migrates_its_own_copy_of_the_same_rows(shop, empty):
     assert new["lost_indexes"] == {"reviews_pkey": 300}
     column, index, *_ = ran = new["migrations"]
     assert [each["name"] for each in ran] == ["0002", "0003", "0004", "0005"]
+    assert list(column["reads"]) == ["books"]
     assert column["reads"]["books"] > 0.2 and index["writes"]["reviews"] > 0.2
     assert min(column["seconds"], index["seconds"]) > 0.2 and index["reads"].get("reviews", 0) < 0.2
 
