@@ -98,7 +98,7 @@ class Databases:
                 each["is_kept_away"] = placement.keep_away(server, is_copy, self._cleanup)
         file = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "databases.json")
         file.write_text(json.dumps(facts))
-        return {"HEADROOM_DATABASES": str(file)}
+        return self.variables[-1] | {"HEADROOM_DATABASES": str(file)}
 
 
 def run_load(command: list[str], flags: list[str], environ: Mapping[str, str]) -> int:

@@ -5,16 +5,18 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from headroom_runtime.config.settings import from_file
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import with_dotenv
 
-# Set where DATABASE_URL is only that of an empty scratch database, which nobody chose.
+# Set where DATABASE_URL is not the user's, and a load may have a seeded database in its place.
 IS_SCRATCH = "HEADROOM_SCRATCH_DATABASE"
 DATABASE_SETTINGS = ("DATABASE_URL", "DATABASE_URL_FILE")
+_NOT_STARTED_YET = "postgresql://not-started-yet.invalid/"
+_WITHOUT_TABLES = re.compile("redis|valkey|mongo|amqp", re.IGNORECASE)
 STORE_HOST = re.compile(r"(.*_)?(DB|DATABASE|POSTGRES|MYSQL|MONGO|REDIS)_(HOST|SERVER)")
 STORE_URL = re.compile(
     r"(postgres(ql)?|postgis|mysql|mariadb|mssql|oracle|sqlite|mongodb|rediss?|valkeys?|amqps?)"
@@ -37,11 +39,36 @@ def dotenv_guard(root: Path) -> dict[str, str]:
 def in_place_of_dotenv(url: str, root: Path) -> Iterator[dict[str, str]]:
     """The variables under which a command finds this database, whatever `.env` says."""
     given = {"DATABASE_URL": url, **dotenv_guard(root)}
+    if before := os.environ.get("DATABASE_URL"):  # and so do the settings that repeat it
+        settings = with_dotenv(root, os.environ).items()
+        given |= {name: value.replace(before, url) for name, value in settings if before in value}
     with tempfile.NamedTemporaryFile("w") as file:
         if "DATABASE_URL_FILE" in stored_database(root):  # an empty value would not hide it
             print(url, file=file, flush=True)
             given["DATABASE_URL_FILE"] = file.name
         yield given
+
+
+def stand_in(root: Path, cleanup: ExitStack) -> None:
+    """Until a database has been started, nothing that is read from `.env` may lead to its own."""
+    if not any(os.environ.get(name, "").strip() for name in DATABASE_SETTINGS):
+        os.environ.update(cleanup.enter_context(in_place_of_dotenv(_NOT_STARTED_YET, root)))
+        os.environ[IS_SCRATCH] = "1"
+
+
+def for_own_migrations(url: str, root: Path) -> dict[str, str]:
+    """An app's command may read any setting, and must reach no database but this one."""
+    redirected = {}
+    for name, value in with_dotenv(root, os.environ).items():
+        is_store = STORE_URL.match(value) or (value and STORE_HOST.fullmatch(name))
+        if is_store and re.match(r"postg[\w+]*://", value):
+            redirected[name] = url
+        elif is_store and not _WITHOUT_TABLES.search(f"{name} {value.partition(':')[0]}"):
+            raise ConfigError(
+                f"the app's own migrate command might change the database in {name}; unset that, "
+                "and have the app take its database from DATABASE_URL"
+            )
+    return redirected
 
 
 def announce_database(root: Path, has_scratch: bool) -> bool:
@@ -64,9 +91,10 @@ def announce_database(root: Path, has_scratch: bool) -> bool:
 
 def refuse_other_stores(root: Path) -> None:
     """Such as the app's own SQLALCHEMY_DATABASE_URI, which no scratch database stands in for."""
-    replaced = [*stored_database(root).values(), os.environ.get("DATABASE_URL")]
+    given = os.environ.get("DATABASE_URL")
+    replaced = [given] if given else stored_database(root).values()
     for name, value in with_dotenv(root, os.environ).items():
-        is_replaced = os.environ.get(name) or any(url and url in value for url in replaced)
+        is_replaced = os.environ.get(name) or any(url in value for url in replaced)
         if value and (STORE_URL.match(value) or STORE_HOST.fullmatch(name)) and not is_replaced:
             raise ConfigError(
                 f"the load would write to the store in .env's {name}; name one that can take that "

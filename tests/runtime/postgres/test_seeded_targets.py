@@ -33,6 +33,7 @@ for side in sides:
             session = f"/proc/{database.info.backend_pid}/autogroup"
             while side["is_nicer"] and os.path.exists(session) and "nice 0" in open(session).read():
                 time.sleep(0.05)  # the test times out unless this session is lowered too
+assert "inspector" not in side or os.environ["DATABASE_URL"] == side["inspector"][3]
 print("SIDES", json.dumps(sides), flush=True)
 time.sleep(float(os.environ.get("LINGER", 0)))
 """
@@ -72,6 +73,11 @@ def sides(project, *words, **environ):
 def loaded(project, *words, flags):
     make = ["make", "-C", project, "--old-file=install-loadtest", f"HEADROOM={HEADROOM}", *words]
     return Command(project.parent, *make, f"ARGS={flags} --json ../result.json").finish()
+
+
+def name_migrate(project, command):
+    file, heading = project / "pyproject.toml", "[tool.headroom]\n"
+    file.write_text(file.read_text().replace(heading, f'{heading}migrate = "{command}"\n'))
 
 
 def copies(project):
@@ -217,6 +223,26 @@ def test_compare_fails_a_dropped_index_and_capacity_proves_the_one_to_add(shop):
         assert "Data: 600,000 rows: books 300,000" in report and "worst step" in report
 
 
+def test_seeding_reaches_no_database_of_dotenv_under_another_name(shop, empty):
+    (shop / "own.py").write_text(
+        "import os, psycopg\n"
+        "with psycopg.connect(os.environ['OWN_URI']) as database:\n"
+        "    database.execute('CREATE TABLE books (title text)')\n"
+    )
+    name_migrate(shop, "python own.py")
+    url = f"postgresql://postgres@:{empty.port}/{empty.name}?host={empty.folder}"
+    settings = f"WEB_CONCURRENCY=1\nDATABASE_URL={url}\nOWN_URI="
+    (shop / ".env").write_text(settings + "${DATABASE_URL}")
+    assert sides(shop, "capacity", "ROWS=50")[0]["rows"] == {"books": 50}
+    assert sides(shop, "capacity", "ROWS=60", OWN_URI=url)[0]["rows"] == {"books": 60}
+
+    make = ["make", *WITH_REPORTER, "capacity"]
+    assert "might change the database in DB_HOST" in run(make, shop, False, DB_HOST="db").stdout
+    (shop / ".env").write_text(settings + url)
+    assert "write to the store in .env's OWN_URI" in run(make, shop, check=False).stdout
+    assert not empty.query("SELECT FROM pg_tables WHERE schemaname = 'public'")
+
+
 OWN_APPS = {
     "django": (
         "python app.py migrate",
@@ -263,9 +289,7 @@ def test_an_adopted_apps_tables_are_filled(shop, tmp_path, kind):
     run([shop / ".venv/bin/adopt", old, "app:app"], shop)
     (shop / "reporter.py").write_text(REPORTER.replace('"inspector" in side', "False"))
     if command:
-        text = (shop / "pyproject.toml").read_text()
-        named = f'[tool.headroom]\nmigrate = "{command}"\n'
-        (shop / "pyproject.toml").write_text(text.replace("[tool.headroom]\n", named))
+        name_migrate(shop, command)
 
     side, _ = sides(shop, "capacity", "ROWS=200")
     assert side["rows"][table] == 200 and not side["unfilled"]

@@ -22,10 +22,17 @@ class Checkout:
     programs: Path
     environ: Mapping[str, str]
 
+    @property
+    def own_command(self) -> str | None:
+        """For its migrations."""
+        return find_project(self.root).migrate
+
     @contextmanager
     def running(self, url: str, program: str, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
         """Both of its outputs go to one pipe."""
-        with stores.in_place_of_dotenv(url, find_project().root) as database:
+        root, is_own = find_project().root, program == "migrate" and self.own_command
+        with stores.in_place_of_dotenv(url, root) as database:
+            database |= stores.for_own_migrations(url, root) if is_own else {}
             process = subprocess.Popen(
                 [self.programs / program, *arguments],
                 cwd=self.root,
@@ -49,7 +56,7 @@ class Checkout:
 
     def seed_inputs(self, function: str | None) -> object:
         """Whatever of this version may change its tables, or the rows that it puts in them."""
-        command = find_project(self.root).migrate
+        command = self.own_command
         module = re.escape((function or "").partition(":")[0].replace(".", "/"))
         patterns = [rf"(src/)?{module}(\.py|/.*)"] if function else []
         patterns += [_CHOOSES_APPS] if command else []

@@ -16,7 +16,7 @@ from headroom_runtime.control.postgres.copies.seeded import SeededCopy
 from headroom_runtime.control.postgres.rows import catalogue
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres.settings import DatabaseSettings
-from headroom_runtime.project import find_project, with_dotenv
+from headroom_runtime.project import find_project
 from headroom_runtime.tooling import migration_files
 
 # Its URL, and what describes it to the load tool once the service has started.
@@ -52,7 +52,7 @@ def _server_of(backend: int) -> int | None:
 def seeded(environ: Mapping[str, str], cleanup: ExitStack, base: Path | None) -> list[Side]:
     """With a base, both get the rows of its schema, and then the working tree migrates its own."""
     root = find_project().root
-    data, environ = data_file.in_effect(root), with_dotenv(root, environ)
+    data = data_file.in_effect(root)
     ours = Checkout(root, Path(sys.executable).parent, environ)
     if not base:
         copy = SeededCopy(ours, ours, data, cleanup)

@@ -12,7 +12,7 @@ from headroom_runtime.control.postgres.rows import catalogue
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.postgres import local
 from headroom_runtime.postgres.settings import DatabaseSettings
-from headroom_runtime.project import find_project, with_dotenv
+from headroom_runtime.project import find_project
 from headroom_runtime.tooling.programs import exit_on_errors
 
 
@@ -93,5 +93,5 @@ def write_sizes(url: str, checkout: Checkout) -> int:
 if __name__ == "__main__":
     with exit_on_errors("seed: "):
         root, source = find_project().root, os.environ.pop("HEADROOM_FROM", "").strip()
-        checkout = Checkout(root, Path(sys.executable).parent, with_dotenv(root, os.environ))
+        checkout = Checkout(root, Path(sys.executable).parent, os.environ)
         sys.exit(write_sizes(source, checkout) if source else fill_development(checkout))

@@ -37,8 +37,14 @@ FOREIGN_KEYS = {
         """CREATE TABLE posts (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
             parent int REFERENCES posts CHECK (parent <> id), root int NOT NULL REFERENCES posts,
             previous int UNIQUE REFERENCES posts)""",
-        """SELECT bool_and(parent < id AND root <= id) AND count(parent) > count(*) / 2
+        """SELECT bool_and(parent < id AND root <= id AND previous < id)
+            AND count(parent) > count(*) / 2
             AND count(previous) > count(*) / 2 FROM posts""",
+    ),
+    "to the same table, twice": (
+        """CREATE TABLE parts (id uuid PRIMARY KEY, a uuid REFERENCES parts,
+            b uuid REFERENCES parts, number int UNIQUE, c int UNIQUE REFERENCES parts (number))""",
+        "SELECT bool_and(a < id AND b < id AND c < number) AND count(b) > 100 FROM parts",
     ),
     "one to one, and many to many": (
         """CREATE TABLE people (id bigserial PRIMARY KEY, name text NOT NULL UNIQUE);

@@ -65,6 +65,12 @@ def test_the_rows_look_like_real_ones_and_are_analysed(empty):
     assert empty.query("INSERT INTO tickets (title) VALUES ('') RETURNING id") == [(ROWS + 1,)]
 
 
+def test_a_sequence_that_tables_share_goes_on_after_all_their_rows(empty):
+    column = "id bigint PRIMARY KEY DEFAULT nextval('ids')"
+    filled(empty, f"CREATE SEQUENCE ids; CREATE TABLE a ({column}); CREATE TABLE b ({column})", b=5)
+    assert empty.query("SELECT nextval('ids')") == [(ROWS + 1,)]
+
+
 GUARDED = """
 CREATE TABLE plans (name text PRIMARY KEY); INSERT INTO plans VALUES ('free'), ('paid');
 CREATE TABLE users (id serial PRIMARY KEY, plan text NOT NULL REFERENCES plans ON DELETE CASCADE,

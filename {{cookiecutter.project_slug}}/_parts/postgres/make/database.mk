@@ -19,8 +19,8 @@ migration: install ## write a migration for what changed in models.py: NAME="add
 # The URL may hold a password, so it stays off the command line. tomlkit keeps a file's comments.
 seed: export HEADROOM_FROM := $(value FROM)
 seed: install ## fill the empty development database [ROWS=n], or size loadtest/data.toml FROM=<database URL>
-	@exec $(if $(value FROM),uv run --quiet --no-sync --with tomlkit python -m headroom_runtime seed,\
-		$(WITH) $(SERVE_WITH) $(HEADROOM_RUNTIME) seed)
+	@exec $(WITH) $(if $(value FROM),uv run -q --no-sync --with tomlkit python -m headroom_runtime seed,\
+		$(SERVE_WITH) $(HEADROOM_RUNTIME) seed)
 
 db: install ## open psql on the development database [ARGS="-c 'table books'"]
 	@exec $(HEADROOM_RUNTIME) db psql $(ARGS)

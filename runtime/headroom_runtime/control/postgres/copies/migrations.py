@@ -17,7 +17,8 @@ _ALL = "the migrations"
 _TABLES = """
 SELECT c.oid, coalesce(pg_partition_root(t), t)::regclass::text
 FROM pg_class c LEFT JOIN pg_index ON indexrelid = c.oid, coalesce(indrelid, c.oid) AS t
-WHERE relkind IN ('r', 'p', 'i', 'I') AND c.oid >= 16384 AND relnamespace <> 'pg_toast'::regnamespace
+WHERE relkind IN ('r', 'p', 'i', 'I') AND c.oid >= 16384
+    AND relnamespace <> 'pg_toast'::regnamespace
     AND t::regclass::text NOT IN ('alembic_version', 'django_migrations')
 """
 # A statement that changes rows also blocks writes, to those rows, until its transaction ends.

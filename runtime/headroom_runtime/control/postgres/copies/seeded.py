@@ -10,6 +10,7 @@ from headroom_runtime.control.postgres.copies import cache, folders
 from headroom_runtime.control.postgres.data_file import DataFile
 from headroom_runtime.control.postgres.rows.fill import Filled
 from headroom_runtime.control.postgres.statements import log
+from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project
 
 
@@ -24,6 +25,11 @@ class SeededCopy:
         def seed(url: str) -> Filled:
             migrator.run(url, "the migrations", "migrate")
             names = seeding.table_names(url)
+            if migrator.own_command and not names:
+                raise ConfigError(
+                    f"`{migrator.own_command}` made no table in the database that it was given; "
+                    "have the app take its database from DATABASE_URL"
+                )
             if migrator.root == find_project().root:  # a base may lack a new table
                 data.refuse_unknown(names)
             folders.refuse_too_many(sum(data.counts(names).values()), server.folder)
@@ -40,7 +46,7 @@ class SeededCopy:
         old = self._filled
         new = seeding.add_rows(self.url, self._data, done=old.rows)
         self._filled = Filled(
-            {name: old.rows.get(name) or count for name, count in new.rows.items()},
+            new.rows,
             {name: why for name, why in old.unfilled.items() if name in new.rows} | new.unfilled,
             {name: why for name, why in old.short.items() if name in new.rows} | new.short,
         )

@@ -3,29 +3,21 @@
 A check is never understood. Its constants suggest values, and the server says how many rows pass.
 """
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
-from itertools import pairwise
 
 import psycopg
 
 from headroom_runtime.control.postgres import expressions
-from headroom_runtime.control.postgres.rows.catalogue import Check, Column, Database
+from headroom_runtime.control.postgres.rows.catalogue import Check, Database
 from headroom_runtime.control.postgres.rows.recipe import Recipe, Unfillable, holds
-from headroom_runtime.control.postgres.rows.values import patterns, text, usual, words
-from headroom_runtime.control.postgres.rows.values.chance import Chance
+from headroom_runtime.control.postgres.rows.values import suggested
 
 _SAMPLE = 300
 # Shares of the rows that pass a check.
 _NEARLY_ALL, _ENOUGH, _LEAST = 0.97, 0.2, 0.02
 _CLEAR_GAIN = 1.2
 _MOST_CHANGES = 4  # for one check
-_LONGEST = 1000
-_DAY = re.compile(r"\d{4}-\d\d-\d\d.*")
-_ALPHABETS = ("[A-Z]", "[a-z]", "[0-9]", "[0-9a-f]")
 
 
 class Fitter:
@@ -96,14 +88,14 @@ class Fitter:
         free = [column for column in free if recipe.values[column] != "NULL"]
         nullable = [column for column in columns if column in recipe.nulls]
         own = {column: self._said_of(column) for column in free}
-        suggested = {
-            c: list(_values(recipe.table.columns[c], recipe.chance(c), own[c] or expression))
+        others = {
+            c: list(suggested.by(own[c] or expression, recipe.table.columns[c], recipe.chance(c)))
             for c in free
         }
         if len(columns) > 1:  # all its cases at once, such as the kinds of a row
-            firsts = {c: values[0] for c, values in suggested.items() if values and own[c]}
+            firsts = {c: values[0] for c, values in others.items() if values and own[c]}
             yield replace(self._with_nulls(nullable, 0.5), values=recipe.values | firsts)
-        for column, values in suggested.items():
+        for column, values in others.items():
             yield from (replace(recipe, values=recipe.values | {column: v}) for v in values)
         for column in reversed(free):
             for value in self._derivations(column, columns, expression):
@@ -149,67 +141,3 @@ class Fitter:
         recipe = self._recipe
         changed = (each for column in columns for each in recipe.null_together(column))
         return replace(recipe, nulls=recipe.nulls | dict.fromkeys(changed, share))
-
-
-def _values(column: Column, chance: Chance, expression: str) -> Iterator[str]:
-    kind, texts = column.type, expressions.strings(expression)
-    numbers = expressions.numbers(expression)
-    listed = [
-        item.strip('"') for each in texts if each[:1] == "{" for item in each[1:-1].split(",")
-    ]
-    is_listed = listed and "~" not in expression
-    choices = [c for c in (listed if is_listed else texts) if c and c in (kind.labels or [c])]
-    if kind.category == "N":
-        yield from _numbers(column, chance, numbers)
-    elif days := sorted(filter(_DAY.fullmatch, texts)) if kind.category == "D" else None:
-        for ends in ((days[0], days[-1]), (days[-1], "2100-01-01"), ("1950-01-01", days[0])):
-            yield usual.between(*ends, chance)
-    elif kind.category == "D":
-        for ends in (("1950-01-01", "2000-01-01"), ("2090-01-01", "2100-01-01")):
-            yield usual.between(*ends, chance)
-    elif kind.category == "S":
-        yield from _texts(column, chance, expression, choices)
-    elif kind.name == "bytea":
-        for size in (int(number) for number in numbers if 0 < number < _LONGEST):
-            yield f"substr(decode(repeat({chance.digest()}, {size}), 'hex'), 1, {size})"
-    elif kind.category == "A" and choices:
-        yield f"ARRAY[{chance.one_of(choices)}]"
-    elif kind.category == "B":
-        yield from (chance.happens(0.5), "true", "false")
-    elif kind.name in ("json", "jsonb"):
-        yield usual.json_object(chance, choices)
-        yield f"jsonb_build_array({words.word(chance)})"
-    elif choices:
-        yield chance.one_of(choices)
-    if kind.category == "A":
-        with suppress(usual.NoValue):
-            value = f"({usual.of_type(kind.parts[0], '', chance)})::{kind.parts[0].sql}"
-            sizes = (int(size) for size in numbers if 0 < size < _LONGEST)
-            yield from (f"array_fill({value}, ARRAY[{size}])" for size in sizes)
-
-
-def _numbers(column: Column, chance: Chance, numbers: list[Decimal]) -> Iterator[str]:
-    low, high = min(numbers, default=Decimal(0)), max(numbers, default=Decimal(0))
-    room = max(1000, 2 * chance.rows if chance.is_distinct else 0)
-    ranges = [(low, high), *pairwise(numbers[:5])] if low < high else []
-    ranges += [(high + 1, high + room), (max(low - room, Decimal(1)), low), (low - room, low - 1)]
-    ranges += [(Decimal(0), high)]
-    yield from (usual.number(column.type, chance, *ends) for ends in ranges if ends[0] < ends[1])
-    if numbers:
-        yield chance.one_of([f"{number:f}" for number in numbers])
-        yield f"({high:f}) * (1 + {chance.below(room)})"
-
-
-def _texts(column: Column, chance: Chance, expression: str, choices: list[str]) -> Iterator[str]:
-    lengths = [int(number) for number in expressions.numbers(expression) if 0 < number < _LONGEST]
-    is_pattern = "~" in expression or "regexp" in expression
-    if choices and not is_pattern:
-        yield chance.one_of(choices)
-    yield from (text.usual(column.name.lower(), chance, length) for length in reversed(lengths))
-    shapes = [*map(patterns.of_like, choices)] if "~~" in expression else []
-    shapes += choices if is_pattern else []
-    shapes += [f"{letter}{{{length}}}" for length in lengths or [8] for letter in _ALPHABETS]
-    for shape in shapes:
-        with suppress(ValueError):
-            yield from (patterns.matching(shape, chance, repeats) for repeats in (8, 3))
-    yield from (style.make(chance) for style in text.STYLES if style.can_be_distinct)

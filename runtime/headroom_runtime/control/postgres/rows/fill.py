@@ -10,16 +10,14 @@ from psycopg.sql import quote
 
 from headroom_runtime.control.postgres import expressions
 from headroom_runtime.control.postgres.rows import catalogue
-from headroom_runtime.control.postgres.rows.catalogue import Database, ForeignKey, Table
+from headroom_runtime.control.postgres.rows.catalogue import Database, Table
 from headroom_runtime.control.postgres.rows.checks import Fitter
+from headroom_runtime.control.postgres.rows.links import linking
 from headroom_runtime.control.postgres.rows.parents import (
     Parents,
     in_order,
-    nullable_columns,
-    numbering,
 )
 from headroom_runtime.control.postgres.rows.recipe import (
-    USUAL_NULLS,
     Recipe,
     Unfillable,
     draft,
@@ -27,7 +25,6 @@ from headroom_runtime.control.postgres.rows.recipe import (
 )
 from headroom_runtime.control.postgres.rows.suspended import suspend
 from headroom_runtime.control.postgres.rows.values import usual, words
-from headroom_runtime.control.postgres.rows.values.chance import Chance
 
 _BATCH = 50_000
 # A table is taken to be full once this many rows in a row have brought next to nothing.
@@ -38,6 +35,11 @@ SET LOCAL TimeZone = 'UTC'; SET LOCAL statement_timeout = 0; SET LOCAL jit = off
 SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL synchronize_seqscans = off;
 SET LOCAL work_mem = '16MB'; SET LOCAL maintenance_work_mem = '32MB'; SET CONSTRAINTS ALL IMMEDIATE
 """
+_SERVERS_TROUBLE = ("08", "25", "40", "42501", "53", "57", "58")  # SQLSTATEs
+_CONTINUE = """SELECT setval(seqrelid, least(taken, seqmax))
+FROM pg_sequence, (SELECT max({column})::bigint FROM {table}) AS highest (taken)
+WHERE seqrelid = {sequence}::regclass
+    AND taken >= coalesce(pg_sequence_last_value(seqrelid), seqmin)"""
 _VIEWS = "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'm' ORDER BY oid"
 
 
@@ -68,8 +70,8 @@ def fill(database: Database, wanted: Mapping[str, int], show: Callable[[str], No
         except _Dangling as error:
             given_up[error.args[0]] = error.args[1]
     show("analysing the tables")
-    for table in filler.rewritten:  # or it would be twice its real size
-        database.execute(f"VACUUM FULL {table.sql}")
+    for name in filler.rewritten:  # or it would be twice its real size
+        database.execute(f"VACUUM FULL {name}")
     for (view,) in database.execute(_VIEWS).fetchall():
         try:
             with _refusable(database):
@@ -88,7 +90,7 @@ def _refusable(database: Database) -> Iterator[None]:
         with database.transaction():
             yield
     except psycopg.DatabaseError as error:
-        if isinstance(error, psycopg.OperationalError | psycopg.errors.InsufficientPrivilege):
+        if not error.sqlstate or error.sqlstate.startswith(_SERVERS_TROUBLE):
             raise
         raise Unfillable(error.diag.message_primary) from None
 
@@ -106,7 +108,7 @@ class _Filler:
         self.added: dict[str, int] = {}
         self.unfilled: dict[str, str] = {}
         self.short: dict[str, str] = {}
-        self.rewritten: list[Table] = []
+        self.rewritten: set[str] = set()
 
     def fill(self, tables: list[Table]) -> None:
         database, self._total = self._database, sum(self._wanted[table.name] for table in tables)
@@ -128,7 +130,11 @@ class _Filler:
         for recipe in recipes:
             for key in recipe.postponed:
                 self._show(f"linking {recipe.table.name} to {key.parent}")
-                self._link(recipe, key)
+                if statement := linking(recipe, key, self._parents):
+                    self.rewritten.add(recipe.table.sql)
+                    # If it is refused, the foreign key decides whether the rows may stay.
+                    with suppress(Unfillable), _refusable(database):
+                        database.execute(statement)
         for table, suspension in suspended:
             self._show(f"restoring {suspension.name}")
             try:
@@ -169,60 +175,17 @@ class _Filler:
             self.short[table.name] = f"no more rows fit {', '.join(table.keys)}"
         for name, column in table.columns.items():
             if column.sequence and column.type.category == "N":
-                execute(
-                    f"SELECT setval({quote(column.sequence)}, least(max({name})::bigint, seqmax)) "
-                    f"FROM {table.own_rows}, pg_sequence "
-                    f"WHERE seqrelid = {quote(column.sequence)}::regclass "
-                    f"GROUP BY seqmax, seqmin HAVING max({name}) >= seqmin"
-                )
-
-    def _link(self, recipe: Recipe, key: ForeignKey) -> None:
-        """Gives rows the parents that had none yet. Within one table no row is its own ancestor."""
-        table, is_own = recipe.table, key.parent == recipe.table.sql
-        optional = nullable_columns(table, key)
-        own = [
-            ours
-            for ours, theirs in zip(key.columns, key.parent_columns, strict=True)
-            if ours in (optional or key.columns)
-            and ours not in recipe.parent_of
-            and not (is_own and ours == theirs)
-        ]
-        shared = [column for column in key.columns if column not in own]
-        given = {column: f"child.shared_{place}" for place, column in enumerate(shared)}
-        chance = Chance(f"{table.name} {own}", recipe.rows, bool(recipe.distinct.intersection(own)))
-        choice = self._parents.choose(key, given, chance, is_own) if own else None
-        if not choice:
-            return
-        pairs = dict(zip(key.columns, key.parent_columns, strict=True))
-        linked = {column: f"link.value_{place}" for place, column in enumerate(own)}
-        named = [f"{column} AS shared_{place}" for place, column in enumerate(shared)]
-        order = numbering([pairs[column] for column in shared] if is_own else [])
-        values = [f"{choice.values[column]} AS value_{place}" for place, column in enumerate(own)]
-        after = {column: linked.get(column, f"made.{column}") for column in table.columns}
-        conditions = [expressions.with_names_replaced(holds(table.checks), after)]
-        if is_own and optional:
-            conditions.append(f"link.value_0 <> made.{pairs[own[0]]}")
-        is_set = f"NOT {chance.another('null').happens(USUAL_NULLS if optional else 0)}"
-        statement = (
-            f"UPDATE {table.own_rows} AS made SET "
-            f"{', '.join(f'{column} = {value}' for column, value in linked.items())} "
-            f"FROM (SELECT child.holder, child.place, {', '.join(values)} FROM ("
-            f"SELECT {', '.join(['tableoid AS holder', 'ctid AS place', f'{order} AS n', *named])} "
-            f"FROM {table.own_rows}) AS child {choice.joins} WHERE {is_set}) AS link "
-            "WHERE made.tableoid = link.holder AND made.ctid = link.place "
-            f"AND link.value_0 IS NOT NULL AND {' AND '.join(conditions)}"
-        )
-        with suppress(Unfillable), _refusable(self._database):  # the key itself has the last word
-            self._database.execute(statement)
-        self.rewritten.append(table)
+                sequence = quote(column.sequence)
+                execute(_CONTINUE.format(column=name, table=table.own_rows, sequence=sequence))
 
 
 def _counter(recipe: Recipe) -> str | None:
     """The key that is numbered from 1 with no gap, so that a load test can draw an id."""
     table = recipe.table
     checked = expressions.names(holds(table.checks), table.columns)
+    linked = [column for key in table.foreign_keys for column in key.columns]
     for name, *others in filter(None, table.keys.values()):
-        is_free = not others and name not in (*checked, *recipe.parent_of)
+        is_free = not others and name not in (*checked, *linked)
         if is_free and table.columns[name].type.name in usual.LARGEST:
             return name
     return None

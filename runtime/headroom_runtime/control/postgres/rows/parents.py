@@ -34,8 +34,8 @@ class Parents:
         alias, joins, first, among = next(self._names), "", "0", str(size)
         places = {column: f"k{place}" for place, column in enumerate(key.columns)}
         if given:
-            same = (f"{alias}_group.{places[column]} = {value}" for column, value in given.items())
-            joins = f"LEFT JOIN {keys}_groups AS {alias}_group ON {' AND '.join(same)}\n"
+            same = " AND ".join(f"{places[column]} = {value}" for column, value in given.items())
+            joins = _lookup(f"{keys}_groups", same, f"{alias}_group")
             first, among = f"{alias}_group.first", f"{alias}_group.size"
         drawn = chance.popular(among)
         if is_earlier:
@@ -43,10 +43,7 @@ class Parents:
             drawn = (
                 f"greatest({before} - 1, 0)" if chance.is_distinct else chance.mostly_low(before)
             )
-        joins += (
-            f"LEFT JOIN LATERAL (SELECT * FROM {keys} WHERE i = {first} + {drawn} LIMIT 1) "
-            f"AS {alias} ON true"
-        )
+        joins += _lookup(keys, f"i = {first} + {drawn}", alias)
         values = {c: f"{alias}.{place}" for c, place in places.items() if c not in given}
         return Choice(joins, values)
 
@@ -61,7 +58,8 @@ class Parents:
         name, execute = next(self._names), self._database.execute
         columns = {column: f"k{place}" for place, column in enumerate(key.parent_columns)}
         size = execute(
-            f"CREATE TEMP TABLE {name} ON COMMIT DROP AS SELECT {numbering(shared)} - 1 AS i, "
+            f"CREATE TEMP TABLE {name} ON COMMIT DROP AS "
+            f"SELECT {numbering([*shared, *columns])} - 1 AS i, "
             f"{', '.join(f'{column} AS {place}' for column, place in columns.items())} "
             f"FROM {self.own_rows(key.parent)} "
             f"WHERE {' AND '.join(f'{column} IS NOT NULL' for column in columns)}"
@@ -77,11 +75,14 @@ class Parents:
         return name, size
 
 
-def numbering(shared: list[str]) -> str:
-    """From 1, in the order in which the rows lie."""
-    return (
-        f"row_number() OVER (ORDER BY {', '.join([*shared, 'tableoid::regclass::text', 'ctid'])})"
-    )
+def _lookup(table: str, condition: str, alias: str) -> str:
+    """Row by row, so that no choice of the planner's changes their order."""
+    found = f"(SELECT * FROM {table} WHERE {condition} LIMIT 1)"
+    return f"LEFT JOIN LATERAL {found} AS {alias} ON true "
+
+
+def numbering(columns: list[str]) -> str:
+    return f"row_number() OVER (ORDER BY {', '.join(columns)})"
 
 
 def nullable_columns(table: Table, key: ForeignKey) -> list[str]:

@@ -38,8 +38,8 @@ class Recipe:
         key = self.parent_of.get(column)
         return [c for c in self.nulls if c == column or (key and self.parent_of.get(c) is key)]
 
-    def value(self, column: str, value: str | None = None) -> str:
-        value = f"({value or self.values[column]})::{self.table.columns[column].type.sql}"
+    def value(self, column: str) -> str:
+        value = f"({self.values[column]})::{self.table.columns[column].type.sql}"
         if share := self.nulls.get(column):
             is_null = self.chance(self.null_together(column)[0]).another("null").happens(share)
             return f"CASE WHEN NOT {is_null} THEN {value} END"
