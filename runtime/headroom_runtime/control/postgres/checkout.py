@@ -1,10 +1,11 @@
 """One version of the project, and the programs of its own that change a database."""
 
+import ast
 import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,9 +57,26 @@ class Checkout:
 
     def seed_inputs(self, function: str | None) -> object:
         """Whatever of this version may change its tables, or the rows that it puts in them."""
-        command = self.own_command
-        module = re.escape((function or "").partition(":")[0].replace(".", "/"))
-        patterns = [rf"(src/)?{module}(\.py|/.*)"] if function else []
-        patterns += [_CHOOSES_APPS] if command else []
-        others = migration_files.hashes(self.root, "|".join(patterns))
-        return command, function, migration_files.migrations(self.root), others
+        own = migration_files.hashes(self.root, _module((function or "").partition(":")[0]))
+        files = migration_files.migrations(self.root) | own
+        # Alembic's env.py imports the models only to write new migrations.
+        code = (name for name in files if name.endswith(".py") and not name.endswith("/env.py"))
+        patterns = {_module(name) for file in code for name in self._imports(file)}
+        patterns |= {_CHOOSES_APPS} if self.own_command else set()
+        used = migration_files.hashes(self.root, "|".join(patterns))
+        return self.own_command, function, files, used
+
+    def _imports(self, file: str) -> Iterator[str]:
+        with suppress(SyntaxError):  # it is reported when the file is run
+            for node in ast.walk(ast.parse((self.root / file).read_bytes())):
+                if isinstance(node, ast.Import):
+                    yield from (alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    package = file.split("/")[: -node.level] if node.level else []
+                    module = ".".join([*package, *filter(None, [node.module])])
+                    yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def _module(name: str) -> str:
+    """A pattern for its file."""
+    return rf"(src/)?{re.escape(name.replace('.', '/'))}(/__init__)?\.py"
