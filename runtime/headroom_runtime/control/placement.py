@@ -73,7 +73,7 @@ def divide_cpus(wanted: float) -> Placement:
 
 
 def _lower_sessions(server: int, stop: threading.Event) -> None:
-    """Linux may share a CPU among sessions first, and PostgreSQL gives each process its own."""
+    """Linux may share a CPU among sessions first, and the server gives each process its own."""
     lowered: set[str] = set()
     while not stop.wait(_SESSION_PAUSE):
         with suppress(OSError):  # it is too soon, or a process has ended, or sessions do not count

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +78,7 @@ class Databases:
         self.variables: list[dict[str, str]] = [{}] * count  # that lead each service to its own
         self._describers: list[Callable[[], dict[str, Any]]] = [dict] * count
         if project.has_database:
-            from headroom_runtime.control.postgres import measured  # only such a project has it
-
+            measured = import_module("headroom_runtime.control.postgres.measured")  # others lack it
             sides = (
                 [measured.given()] * count if is_given else measured.seeded(environ, cleanup, base)
             )

@@ -59,7 +59,8 @@ def fill_development(checkout: Checkout) -> int:
 
 
 def write_sizes(url: str, checkout: Checkout) -> int:
-    import tomlkit  # make adds it for this command alone
+    # make adds it for this command alone.
+    import tomlkit  # type: ignore[import-not-found,unused-ignore]
 
     data_file.read(checkout.root)  # a broken file is named before any wait
     try:

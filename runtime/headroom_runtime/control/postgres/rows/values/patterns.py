@@ -3,7 +3,7 @@
 import re
 import string
 from collections.abc import Iterator
-from re import _parser
+from re import _parser  # type: ignore[attr-defined,unused-ignore]
 from typing import Any
 
 from psycopg.sql import quote
