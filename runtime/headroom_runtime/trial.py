@@ -60,9 +60,7 @@ def _copy_or_link(source: str, target: str) -> None:
 
 def main(command: list[str], cleanup: ExitStack) -> int:
     project = find_project()
-    if project.has_database:
-        stores.stand_in(project.root, cleanup)
-    stores.refuse_other_stores(project.root)
+    stores.protect(project, cleanup)
     service = TrialService(os.environ | stores.dotenv_guard(project.root), LOG)
     is_sized = bool(project.environ().get("APP_CPUS", "").strip())
     if not is_sized and command[1:2] == ["find"]:

@@ -70,9 +70,7 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
     root = find_project().root
     if os.environ.get("BASE") == ref:  # make passes it on, and the app may have such a setting
         del os.environ["BASE"]
-    if find_project().has_database:
-        stores.stand_in(root, cleanup)
-    stores.refuse_other_stores(root)
+    stores.protect(find_project(), cleanup)
     environ = _shared_environ(root)
     placement = divide_cpus(cpus := Settings.read(environ).app_cpus or 1)
     commit = _find_commit(root, ref)

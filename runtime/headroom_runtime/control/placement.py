@@ -74,20 +74,22 @@ def divide_cpus(wanted: float) -> Placement:
 
 def _lower_sessions(server: int, stop: threading.Event) -> None:
     """Linux may share a CPU among sessions first, and the server gives each process its own."""
-    lowered: set[str] = set()
+    lowered: set[int] = set()
     while not stop.wait(_SESSION_PAUSE):
         with suppress(OSError):  # it is too soon, or a process has ended, or sessions do not count
-            children = Path(f"/proc/{server}/task/{server}/children").read_text().split()
-            for pid in set(children) - lowered:
+            for pid in _children(server) - lowered:
                 Path(f"/proc/{pid}/autogroup").write_text(str(_BEHIND_THE_LOAD))
                 lowered.add(pid)
 
 
 def _for_all(server: int, change: Callable[[int], None]) -> None:
     """The server first, so that a process which it starts meanwhile inherits the change."""
-    with suppress(ProcessLookupError):
+    with suppress(ProcessLookupError, FileNotFoundError):
         change(server)
-    for status in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):
-            if f"\nPPid:\t{server}\n".encode() in status.read_bytes():
-                change(int(status.parent.name))
+        for pid in _children(server):
+            with suppress(ProcessLookupError):
+                change(pid)
+
+
+def _children(server: int) -> set[int]:
+    return set(map(int, Path(f"/proc/{server}/task/{server}/children").read_text().split()))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from headroom_runtime.config.settings import from_file
 from headroom_runtime.errors import ConfigError
-from headroom_runtime.project import with_dotenv
+from headroom_runtime.project import Project, with_dotenv
 
 # Set where DATABASE_URL is not the user's, and a load may have a seeded database in its place.
 IS_SCRATCH = "HEADROOM_SCRATCH_DATABASE"
@@ -49,11 +49,13 @@ def in_place_of_dotenv(url: str, root: Path) -> Iterator[dict[str, str]]:
         yield given
 
 
-def stand_in(root: Path, cleanup: ExitStack) -> None:
+def protect(project: Project, cleanup: ExitStack) -> None:
     """Until a database has been started, nothing that is read from `.env` may lead to its own."""
-    if not any(os.environ.get(name, "").strip() for name in DATABASE_SETTINGS):
-        os.environ.update(cleanup.enter_context(in_place_of_dotenv(_NOT_STARTED_YET, root)))
+    is_given = any(os.environ.get(name, "").strip() for name in DATABASE_SETTINGS)
+    if project.has_database and not is_given:
+        os.environ.update(cleanup.enter_context(in_place_of_dotenv(_NOT_STARTED_YET, project.root)))
         os.environ[IS_SCRATCH] = "1"
+    refuse_other_stores(project.root)
 
 
 def for_own_migrations(url: str, root: Path) -> dict[str, str]:

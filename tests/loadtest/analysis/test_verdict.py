@@ -119,6 +119,11 @@ def found(capacity, limited_by="server"):
         (found(899), found(1000), "fail"),
         (found(899, "generator"), found(1000), "inconclusive"),
         (result(command="peak", achieved_rate=89), result(command="peak"), "fail"),
+        (result(1, data={"books": 0}), result(100, data={"books": 100_000}), "inconclusive"),
+        (result(200, data={"books": 100_000}), result(100, data={"books": 0}), "inconclusive"),
+        (result(200, data={"books": 110_000}), result(100, data={"books": 100_000}), "fail"),
+        (result(200, data={"books": 90, "new": 10**6}), result(100, data={"books": 9}), "fail"),
+        (result(200, data={"books": 100_000}), result(100), "fail"),
     ],
 )
 def test_a_baseline_allows_the_tolerance(new, old, expected):

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 
+from headroom.analysis import unmeasured
+from headroom.analysis.database.facts import is_large
 from headroom.analysis.verdict import answer, percentile, samples_needed
 from headroom.options.units import show_ms, show_number, show_rate, show_share
 from headroom.result import PERCENTILES, Check, Figures, Result
 
 # Quick replies differ by more than any sensible tolerance from one run to the next.
 _NOISE_MS = 5.0
+_OTHER_SIZE = 2  # times the rows; a database of the user's own grows a little with each run
 
 
 def compare(result: Result, baseline: Result, tolerance: float) -> Iterator[Check]:
+    if resized := list(_resized_tables(result.data or {}, baseline.data or {})):
+        yield from unmeasured.check("other_rows", resized)
+        return
     allowed = f"the tolerance is {show_share(tolerance)}"
     if result.command != "check":
         name = "capacity" if result.command == "find" else "achieved_rate"
@@ -45,3 +51,10 @@ def compare(result: Result, baseline: Result, tolerance: float) -> Iterator[Chec
                 f"it fails if it is both {show_share(tolerance)} "
                 f"and {show_number(_NOISE_MS)} ms slower",
             )
+
+
+def _resized_tables(now: dict[str, int], before: dict[str, int]) -> Iterator[str]:
+    for table in now.keys() & before.keys():
+        fewer, more = sorted((now[table], before[table]))
+        if is_large(more) and more > fewer * _OTHER_SIZE:
+            yield f"{table} had {before[table]:,} rows and has {now[table]:,}"

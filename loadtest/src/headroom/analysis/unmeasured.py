@@ -27,6 +27,7 @@ Gap = Literal[
     "unfilled",
     "unapplied",
     "lost_index",
+    "other_rows",
 ]
 
 # What was not measured, and what to do about it.
@@ -82,6 +83,10 @@ _WORDS: dict[Gap, tuple[str, str]] = {
     "lost_index": (
         "the index {} was dropped, and the load sent no query that used it",
         "add the request that needs that index to the locustfile; if none does, merge anyway.",
+    ),
+    "other_rows": (
+        "the baseline was measured on another amount of data: {}",
+        "give the tables the rows that they had then, or record a new baseline with --json.",
     ),
 }
 _MOST_NAMED = 4

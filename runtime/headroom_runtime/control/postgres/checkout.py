@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from headroom_runtime.errors import ConfigError
@@ -55,16 +56,22 @@ class Checkout:
         if process.returncode:
             raise ConfigError(f"{what} failed:\n{output.strip()[-3000:]}")
 
-    def seed_inputs(self, function: str | None) -> object:
-        """Whatever of this version may change its tables, or the rows that it puts in them."""
-        own = migration_files.hashes(self.root, _module((function or "").partition(":")[0]))
-        files = migration_files.migrations(self.root) | own
+    @cached_property
+    def schema_inputs(self) -> object:
+        """Whatever of this version may change its tables."""
+        apps = migration_files.hashes(self.root, _CHOOSES_APPS) if self.own_command else {}
+        return self.own_command, self._with_imports(migration_files.migrations(self.root)), apps
+
+    def function_inputs(self, function: str) -> object:
+        """Whatever of this version may change the rows that the user's function adds."""
+        module = function.partition(":")[0]
+        return self._with_imports(migration_files.hashes(self.root, _module(module)))
+
+    def _with_imports(self, files: dict[str, str]) -> dict[str, str]:
         # Alembic's env.py imports the models only to write new migrations.
         code = (name for name in files if name.endswith(".py") and not name.endswith("/env.py"))
         patterns = {_module(name) for file in code for name in self._imports(file)}
-        patterns |= {_CHOOSES_APPS} if self.own_command else set()
-        used = migration_files.hashes(self.root, "|".join(patterns))
-        return self.own_command, function, files, used
+        return files | migration_files.hashes(self.root, "|".join(patterns))
 
     def _imports(self, file: str) -> Iterator[str]:
         with suppress(SyntaxError):  # it is reported when the file is run

@@ -64,8 +64,9 @@ def seeded(environ: Mapping[str, str], cleanup: ExitStack, base: Path | None) ->
     changed = migration_files.changed(base, root)
     # A database does not run again what it has applied, so only a new one would show an edit.
     edited = [name for name in changed if (base / name).exists()]
-    may_be_new = theirs.seed_inputs(None) != ours.seed_inputs(None)
-    ran = _migrate(after, ours) if (changed != edited if edited else may_be_new) else []
+    has_only_edits = bool(edited) and edited == changed
+    may_have_new = theirs.schema_inputs != ours.schema_inputs and not has_only_edits
+    ran = _migrate(after, ours) if may_have_new else []
     if not any(each.error for each in ran):
         after = SeededCopy(ours, ours, data, cleanup) if edited else after
         data.refuse_unknown(seeding.table_names(after.url))

@@ -31,11 +31,16 @@ ALWAYS = {"env", "0001", "0001_initial", "seed", "factories", "kinds"}
 )
 def test_only_what_may_change_the_tables_counts(tmp_path, setting, more):
     project = f'[tool.headroom]\napp = "a:b"\ninterface = "wsgi"\n{setting}'
-    checkout = Checkout(write(tmp_path, FILES | {"pyproject.toml": project}), tmp_path, {})
+    write(tmp_path, FILES | {"pyproject.toml": project})
+
+    def inputs():
+        checkout = Checkout(tmp_path, tmp_path, {})
+        return checkout.schema_inputs, checkout.function_inputs("shop.seed:fill")
+
     counted = set()
     for name, text in FILES.items():
-        before = checkout.seed_inputs("shop.seed:fill")
+        before = inputs()
         (tmp_path / name).write_text(f"{text}\n# edited")
-        if checkout.seed_inputs("shop.seed:fill") != before:
+        if inputs() != before:
             counted.add((tmp_path / name).stem)
     assert counted == ALWAYS | more

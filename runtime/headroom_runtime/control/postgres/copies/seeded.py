@@ -30,13 +30,15 @@ class SeededCopy:
                     f"`{migrator.own_command}` made no table in the database that it was given; "
                     "have the app take its database from DATABASE_URL"
                 )
-            if migrator.root == find_project().root:  # a base may lack a new table
+            # Before the long wait. A base may lack a new table.
+            if migrator.root == find_project().root:
                 data.refuse_unknown(names)
             folders.refuse_too_many(sum(data.counts(names).values()), server.folder)
             seeding.run_function(url, filler, data.function)
             return seeding.add_rows(url, data)
 
-        key = cache.key(data, migrator.seed_inputs(None), filler.seed_inputs(data.function))
+        own_rows = data.function and filler.function_inputs(data.function)
+        key = cache.key(data, migrator.schema_inputs, own_rows)
         self._filled = cache.restore(find_project().root, key, server, seed)
         self.url = server.start(**log.SETTINGS)
         print(f"Local PostgreSQL: {self.url}", file=sys.stderr)
