@@ -54,6 +54,12 @@ FOREIGN_KEYS = {
             PRIMARY KEY (who, whom), CHECK (who <> whom))""",
         "SELECT count(DISTINCT who) < count(*) * 0.7 FROM follows",
     ),
+    "to longer text": (
+        """CREATE TABLE units (code text PRIMARY KEY);
+        CREATE TABLE weights (code varchar(30) PRIMARY KEY REFERENCES units);
+        CREATE TABLE parcels (unit char(3) NOT NULL REFERENCES weights)""",
+        "SELECT count(DISTINCT unit) > 100 FROM parcels",
+    ),
     "to one of several": (
         """CREATE TABLE a (id serial PRIMARY KEY);
         CREATE TABLE likes (a int REFERENCES a, b int REFERENCES a, c int REFERENCES a,

@@ -65,6 +65,20 @@ def test_the_rows_look_like_real_ones_and_are_analysed(empty):
     assert empty.query("INSERT INTO tickets (title) VALUES ('') RETURNING id") == [(ROWS + 1,)]
 
 
+def test_a_narrow_column_refers_to_the_parents_that_it_has_room_for(empty):
+    schema = """CREATE TABLE films (id serial PRIMARY KEY, prequel smallint REFERENCES films);
+    CREATE TABLE prices (id numeric PRIMARY KEY);
+    CREATE TABLE tags (name text PRIMARY KEY); INSERT INTO tags VALUES ('new'), ('restored');
+    CREATE TABLE copies (film smallint NOT NULL REFERENCES films,
+        price numeric(3, 2) NOT NULL REFERENCES prices, tag varchar(5) NOT NULL REFERENCES tags)"""
+    found = filled(empty, schema, films=40_000)
+    assert (found.unfilled, found.short, found.rows["copies"]) == ({}, {}, ROWS)
+    assert empty.query("SELECT count(prequel) > 35000, bool_and(prequel < id) FROM films") == [
+        (True, True)
+    ]
+    assert empty.query("SELECT max(film) > 30000 FROM copies") == [(True,)]
+
+
 def test_a_sequence_that_tables_share_goes_on_after_all_their_rows(empty):
     column = "id bigint PRIMARY KEY DEFAULT nextval('ids')"
     filled(empty, f"CREATE SEQUENCE ids; CREATE TABLE a ({column}); CREATE TABLE b ({column})", b=5)

@@ -13,16 +13,8 @@ from headroom_runtime.control.postgres.rows import catalogue
 from headroom_runtime.control.postgres.rows.catalogue import Database, Table
 from headroom_runtime.control.postgres.rows.checks import Fitter
 from headroom_runtime.control.postgres.rows.links import linking
-from headroom_runtime.control.postgres.rows.parents import (
-    Parents,
-    in_order,
-)
-from headroom_runtime.control.postgres.rows.recipe import (
-    Recipe,
-    Unfillable,
-    draft,
-    holds,
-)
+from headroom_runtime.control.postgres.rows.parents import Parents, in_order, shorten_keys
+from headroom_runtime.control.postgres.rows.recipe import Recipe, Unfillable, draft, holds
 from headroom_runtime.control.postgres.rows.suspended import suspend
 from headroom_runtime.control.postgres.rows.values import usual, words
 
@@ -60,6 +52,7 @@ def fill(database: Database, wanted: Mapping[str, int], show: Callable[[str], No
     empty = [t for t in tables if wanted.get(t.name) and not catalogue.has_rows(database, t)]
     for table in empty:
         reader.describe(table)
+    shorten_keys(empty)
     given_up: dict[str, str] = {}
     while True:
         filler = _Filler(database, Parents(database, tables), wanted, show)

@@ -20,7 +20,7 @@ def linking(recipe: Recipe, key: ForeignKey, parents: Parents) -> str | None:
     shared = [column for column in key.columns if column not in own]
     given = {column: f"child.shared_{place}" for place, column in enumerate(shared)}
     chance = Chance(f"{table.name} {own}", recipe.rows, bool(recipe.distinct.intersection(own)))
-    if not own or not (choice := parents.choose(key, given, chance, is_within)):
+    if not own or not (choice := parents.choose(table, key, given, chance)):
         return None
 
     order = next(filter(None, table.keys.values()), ["ctid"])

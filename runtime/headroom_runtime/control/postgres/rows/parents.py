@@ -1,10 +1,12 @@
 """Choose each row's parents. The keys of a parent's rows are numbered, and a row draws a number."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from itertools import count
 
-from headroom_runtime.control.postgres.rows.catalogue import Database, ForeignKey, Table
+from headroom_runtime.control.postgres.rows.catalogue import Database, ForeignKey, Table, Type
 from headroom_runtime.control.postgres.rows.values.chance import Chance
+from headroom_runtime.control.postgres.rows.values.usual import LARGEST
 
 
 @dataclass(frozen=True)
@@ -20,15 +22,17 @@ class Parents:
         self._names = (f"parent_{number}" for number in count())
 
     def choose(
-        self, key: ForeignKey, given: dict[str, str], chance: Chance, is_earlier: bool = False
+        self, child: Table, key: ForeignKey, given: dict[str, str], chance: Chance
     ) -> Choice | None:
-        """None if the parent is empty.
+        """None if the parent has no row whose key fits the child's columns.
 
         `given` has the values of the key's columns that are settled already, such as a tenant. The
-        parent is one of those that share them. With `is_earlier`, it comes before row `n`.
+        parent is one of those that share them. Within one table, it comes before row `n`.
         """
         pairs = dict(zip(key.columns, key.parent_columns, strict=True))
-        keys, size = self._number(key, [pairs[column] for column in given])
+        typed = (column for column in child.columns.values() if column.sql in pairs)
+        fits = " AND ".join(_fits(pairs[column.sql], column.type) for column in typed)
+        keys, size = self._number(key, fits, [pairs[column] for column in given])
         if not size:
             return None
         alias, joins, first, among = next(self._names), "", "0", str(size)
@@ -38,8 +42,8 @@ class Parents:
             joins = _lookup(f"{keys}_groups", same, f"{alias}_group")
             first, among = f"{alias}_group.first", f"{alias}_group.size"
         drawn = chance.popular(among)
-        if is_earlier:
-            before = f"(n - 1 - {first})"
+        if key.parent == child.sql:
+            before = f"least(n - 1 - {first}, {among})"
             drawn = (
                 f"greatest({before} - 1, 0)" if chance.is_distinct else chance.mostly_low(before)
             )
@@ -50,9 +54,9 @@ class Parents:
     def own_rows(self, parent: str) -> str:
         return self._tables[parent].own_rows if parent in self._tables else parent
 
-    def _number(self, key: ForeignKey, shared: list[str]) -> tuple[str, int]:
+    def _number(self, key: ForeignKey, condition: str, shared: list[str]) -> tuple[str, int]:
         """Rows that share those columns get numbers that follow each other."""
-        wanted = key.parent, *key.parent_columns, "by", *shared
+        wanted = key.parent, *key.parent_columns, condition, *shared
         if wanted in self._numbered:
             return self._numbered[wanted]
         name, execute = next(self._names), self._database.execute
@@ -61,8 +65,7 @@ class Parents:
             f"CREATE TEMP TABLE {name} ON COMMIT DROP AS "
             f"SELECT {numbering([*shared, *columns])} - 1 AS i, "
             f"{', '.join(f'{column} AS {place}' for column, place in columns.items())} "
-            f"FROM {self.own_rows(key.parent)} "
-            f"WHERE {' AND '.join(f'{column} IS NOT NULL' for column in columns)}"
+            f"FROM {self.own_rows(key.parent)} WHERE {condition}"
         ).rowcount
         execute(f"CREATE UNIQUE INDEX ON {name} (i); ANALYZE {name} (i)")
         if group := ", ".join(columns[column] for column in shared):
@@ -73,6 +76,34 @@ class Parents:
             )
         self._numbered[wanted] = name, size
         return name, size
+
+
+def _fits(column: str, kind: Type) -> str:
+    """A child's column may be narrower than its parent's, as a smallint that names a serial is."""
+    if kind.name in LARGEST:
+        return f"{column} BETWEEN -{LARGEST[kind.name]} AND {LARGEST[kind.name]}"
+    if kind.name == "numeric" and kind.modifiers:
+        digits, scale = kind.modifiers
+        return f"abs({column}) < 1e{digits - scale}"
+    if kind.category == "S" and kind.modifiers:
+        return f"length({column}) <= {kind.modifiers[0]}"
+    return f"{column} IS NOT NULL"
+
+
+def shorten_keys(tables: list[Table]) -> None:
+    """A text key gets values that fit the shortest column that refers to it."""
+    by_name = {table.sql: table for table in tables}
+    for child in reversed(in_order(tables)):
+        for key in (key for key in child.foreign_keys if key.parent in by_name):
+            columns = by_name[key.parent].columns
+            for ours, theirs in zip(key.columns, key.parent_columns, strict=True):
+                if ours in child.columns and theirs in columns:
+                    kind = min(columns[theirs].type, child.columns[ours].type, key=_longest_text)
+                    columns[theirs] = replace(columns[theirs], type=kind)
+
+
+def _longest_text(kind: Type) -> float:
+    return kind.modifiers[0] if kind.category == "S" and kind.modifiers else math.inf
 
 
 def _lookup(table: str, condition: str, alias: str) -> str:

@@ -115,9 +115,10 @@ def _add_parent(recipe: Recipe, key: ForeignKey, parents: Parents) -> None:
         return
     optional = [column for column in nullable_columns(table, key) if column in own]
     is_distinct = bool(recipe.distinct.intersection(own))
-    choice = parents.choose(key, given, Chance(f"{table.name} {own}", recipe.rows, is_distinct))
+    chance = Chance(f"{table.name} {own}", recipe.rows, is_distinct)
+    choice = parents.choose(table, key, given, chance)
     if not choice and not optional:
-        raise Unfillable(f"the foreign key {key.name} needs rows in {key.parent}, which is empty")
+        raise Unfillable(f"the foreign key {key.name} finds no row in {key.parent} to refer to")
     if not choice:
         recipe.values |= dict.fromkeys(optional, "NULL")
         return
