@@ -57,6 +57,24 @@ class Limiter:
         return 0.002, count
 
 
+@dataclass
+class OneCostlyRoute:
+    """One request in `every` waits in a queue that sheds. The others are answered at once."""
+
+    capacity: float
+    every: int
+    seen: int = 0
+
+    def __post_init__(self):
+        self.queue = Queue(self.capacity / self.every, shed_after=2)
+
+    def serve(self, now, count):
+        costly = (self.seen + count) // self.every - self.seen // self.every
+        self.seen += count
+        took, served = self.queue.serve(now, costly) if costly else (0.002, 0)
+        return took, count - costly + served
+
+
 def fail(tally, due, count, **why):
     tally.fail("GET /", math.floor(due), False, count)
     if due >= 0:

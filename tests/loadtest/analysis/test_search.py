@@ -9,7 +9,7 @@ from headroom import cli
 from headroom.analysis import verdict
 from headroom.analysis.capacity import evidence, search
 from headroom.result import Check, Diagnosis, Server, Step
-from tests.loadtest.analysis.simulation import Limiter, Queue, find
+from tests.loadtest.analysis.simulation import Limiter, OneCostlyRoute, Queue, find
 
 SEEDS = range(int(os.environ.get("SEEDS", 12)))
 SERVERS = {
@@ -46,6 +46,14 @@ def test_the_answer_is_never_above_the_truth_and_at_most_ten_per_cent_below(kind
 )
 def test_round_capacities_that_a_step_can_land_on(server):
     assert_is_right(find(server)[0], server.capacity)
+
+
+@pytest.mark.parametrize(("truth", "every"), [(15, 3), (31, 5), (60, 10), (100, 20), (900, 10)])
+def test_cheap_routes_that_are_still_served_do_not_hide_how_far_off_a_costly_one_is(truth, every):
+    server = OneCostlyRoute(truth, every)
+    result, _ = find(server, rate="200", duration="20s", warmup="3s", p99="250ms")
+
+    assert_is_right(result, truth)
 
 
 def test_both_ends_of_the_bracket_are_tried_twice():

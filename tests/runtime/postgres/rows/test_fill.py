@@ -137,6 +137,8 @@ def test_what_cannot_be_filled_is_named_with_its_constraint(empty):
     CREATE TABLE shapes (outline polygon NOT NULL);
     CREATE TABLE undivided (at date) PARTITION BY RANGE (at);
     CREATE TABLE switches (state boolean PRIMARY KEY);
+    CREATE TABLE paths (path text PRIMARY KEY,
+        above text GENERATED ALWAYS AS (left(path, -1)) STORED REFERENCES paths);
     CREATE TABLE egg (id int PRIMARY KEY, hen int NOT NULL);
     CREATE TABLE hen (id int PRIMARY KEY, egg int NOT NULL REFERENCES egg,
         CHECK (md5(id::text) = ''));
@@ -147,6 +149,7 @@ def test_what_cannot_be_filled_is_named_with_its_constraint(empty):
         "needs": "needs_signed_fkey",
         "shapes": "outline",
         "undivided": "no partition",
+        "paths": "paths_above_fkey",
         "egg": "egg_hen_fkey",
         "hen": "hen_",
     }

@@ -10,6 +10,8 @@ _AGREEMENT = 1.1
 # A short step may pass further above the capacity, but not this far.
 _AGREEMENT_OF_A_SHORT_STEP = 1.35
 _SAME_PLATEAU = 1.04
+_MOST_OF_THE_MIX = 0.7
+_FURTHEST_FALL = 4  # times, in one step; two noisy steps could point to any rate
 
 
 def tries(steps: Sequence[Step], rate: float | None, verdict: str | None = None) -> int:
@@ -64,6 +66,24 @@ def ceiling(steps: Sequence[Step]) -> float | None:
         return None
     least, most = min(served.values()), max(served.values())
     return least if most <= least * _SAME_PLATEAU else None
+
+
+def served_in_full(steps: Sequence[Step], rate: float) -> float | None:
+    """The most that the server would keep up with, to judge by its overload at that rate.
+
+    If only some routes are overloaded, the others are served at any rate. What is left unserved
+    then shrinks more slowly than the rate does, and a step at a higher rate shows by how much.
+    """
+    overloaded = sorted((s.offered_rate, s.served_rate) for s in failures(steps) if s.served_rate)
+    if not (served := dict(overloaded).get(rate)):
+        return None
+    highest, served_at_highest = overloaded[-1]
+    if highest < rate * _AGREEMENT:
+        return served
+    overloaded_share = 1 - (served_at_highest - served) / (highest - rate)
+    if overloaded_share > _MOST_OF_THE_MIX:
+        return served
+    return max(rate - (rate - served) / max(overloaded_share, 0.01), rate / _FURTHEST_FALL)
 
 
 def disagreement(steps: Sequence[Step]) -> str | None:

@@ -130,8 +130,8 @@ def _guess(steps: Sequence[Step], high: float, precision: float) -> float | None
     best = max((step.offered_rate for step in steps if step.verdict == "pass"), default=0)
     if setbacks := len({step.offered_rate for step in failed if step.offered_rate <= best}):
         return _round(high / stride ** (2 ** (setbacks - 1)))
-    served = [step.served_rate for step in failed if step.offered_rate == high and step.served_rate]
-    return _round(min(max(served), high) / stride) if served else None
+    served = evidence.served_in_full(steps, high)
+    return _round(min(served, high) / stride) if served else None
 
 
 def _between(steps: Sequence[Step], top: float, high: float, precision: float) -> float | None:

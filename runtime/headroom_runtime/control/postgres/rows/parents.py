@@ -4,7 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from itertools import count
 
-from headroom_runtime.control.postgres.rows.catalogue import Database, ForeignKey, Table, Type
+from headroom_runtime.control.postgres.rows.catalogue import (
+    Column,
+    Database,
+    ForeignKey,
+    Table,
+    Type,
+)
 from headroom_runtime.control.postgres.rows.values.chance import Chance
 from headroom_runtime.control.postgres.rows.values.usual import LARGEST
 
@@ -30,8 +36,7 @@ class Parents:
         parent is one of those that share them. Within one table, it comes before row `n`.
         """
         pairs = dict(zip(key.columns, key.parent_columns, strict=True))
-        typed = (column for column in child.columns.values() if column.sql in pairs)
-        fits = " AND ".join(_fits(pairs[column.sql], column.type) for column in typed)
+        fits = " AND ".join(_fits(pairs[c], child.columns.get(c)) for c in key.columns)
         keys, size = self._number(key, fits, [pairs[column] for column in given])
         if not size:
             return None
@@ -78,9 +83,11 @@ class Parents:
         return name, size
 
 
-def _fits(column: str, kind: Type) -> str:
+def _fits(column: str, child: Column | None) -> str:
     """A child's column may be narrower than its parent's, as a smallint that names a serial is."""
-    if kind.name in LARGEST:
+    if not child:  # it is generated
+        return f"{column} IS NOT NULL"
+    if (kind := child.type).name in LARGEST:
         return f"{column} BETWEEN -{LARGEST[kind.name]} AND {LARGEST[kind.name]}"
     if kind.name == "numeric" and kind.modifiers:
         digits, scale = kind.modifiers
