@@ -30,6 +30,7 @@ for side in sides:
         with psycopg.connect(side["inspector"][3]) as database:
             titles = database.execute("SELECT md5(string_agg(title, '')) FROM books")
             side["books"] = titles.fetchone()
+            side["helpers"] = database.execute("SHOW max_parallel_workers_per_gather").fetchone()
             session = f"/proc/{database.info.backend_pid}/autogroup"
             while side["is_nicer"] and os.path.exists(session) and "nice 0" in open(session).read():
                 time.sleep(0.05)  # the test times out unless this session is lowered too
@@ -89,6 +90,7 @@ def test_rows_are_cached_until_their_inputs_change_and_no_copy_is_left(shop):
     assert first["rows"] == {"books": 500, "reviews": 500} and "Seeding: " in output
     assert first["cpus"] == sorted(os.sched_getaffinity(0))[:-1] and not copies(shop)
     assert first["is_nicer"]  # or a slow query would starve the load, and no verdict could come
+    assert int(first["helpers"][0]) < len(first["cpus"])  # and so would its parallel workers
 
     killed = Command(shop, "setsid", "make", *WITH_REPORTER, "capacity", "ROWS=500", LINGER="99")
     killed.until("SIDES")

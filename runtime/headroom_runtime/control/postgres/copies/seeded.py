@@ -12,6 +12,10 @@ from headroom_runtime.control.postgres.rows.fill import Filled
 from headroom_runtime.control.postgres.statements import log
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project
+from headroom_runtime.serve.startup import cpus
+
+_USUAL_HELPERS = 2  # PostgreSQL's default for a query's parallel workers
+_BUSY_CPUS = 2  # the service's, and the load's
 
 
 class SeededCopy:
@@ -40,7 +44,9 @@ class SeededCopy:
         own_rows = data.function and filler.function_inputs(data.function)
         key = cache.key(data, migrator.schema_inputs, own_rows)
         self._filled = cache.restore(find_project().root, key, server, seed)
-        self.url = server.start(**log.SETTINGS)
+        # Parallel workers end before their priority can be lowered, so they need spare CPUs.
+        helpers = min(max(cpus.affinity() - _BUSY_CPUS, 0), _USUAL_HELPERS)
+        self.url = server.start(**log.SETTINGS, max_parallel_workers_per_gather=str(helpers))
         print(f"Local PostgreSQL: {self.url}", file=sys.stderr)
 
     def fill_new_tables(self) -> None:
