@@ -11,7 +11,7 @@ _AGREEMENT = 1.1
 _AGREEMENT_OF_A_SHORT_STEP = 1.35
 _SAME_PLATEAU = 1.04
 _MOST_OF_THE_MIX = 0.7
-_FURTHEST_FALL = 4  # times, in one step; two noisy steps could point to any rate
+_FURTHEST_FALL = 0.7  # of the rate; from further away, two noisy steps could point anywhere
 
 
 def tries(steps: Sequence[Step], rate: float | None, verdict: str | None = None) -> int:
@@ -81,9 +81,11 @@ def served_in_full(steps: Sequence[Step], rate: float) -> float | None:
     if highest < rate * _AGREEMENT:
         return served
     overloaded_share = 1 - (served_at_highest - served) / (highest - rate)
-    if overloaded_share > _MOST_OF_THE_MIX:
+    if overloaded_share > _MOST_OF_THE_MIX or served >= rate:
         return served
-    return max(rate - (rate - served) / max(overloaded_share, 0.01), rate / _FURTHEST_FALL)
+    unserved = rate - served
+    is_near = unserved < overloaded_share * rate * _FURTHEST_FALL
+    return rate - unserved / overloaded_share if is_near else None
 
 
 def disagreement(steps: Sequence[Step]) -> str | None:
