@@ -20,6 +20,7 @@ services:
     environment: # these beat .env
       BIND_ADDRESS: 0.0.0.0
       PORT: "8000"
+      DRAIN_DELAY: ${DRAIN_DELAY:-1s} # for a write that the balancer has just found a replica for
       TLS_CERT_FILE: ""
       TLS_KEY_FILE: ""
       TRUSTED_PROXIES: 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16 # the balancer is in one of these
