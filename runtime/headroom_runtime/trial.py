@@ -70,7 +70,7 @@ def main(command: list[str], cleanup: ExitStack) -> int:
         return 2
     config = json.loads(printed.stdout)
     placement = divide_cpus(config["app_cpus"]) if is_sized else Placement()
-    databases = Databases(service.environ, cleanup)
+    databases = Databases(service.environ, placement, cleanup)
     service.environ |= databases.variables[0]
 
     print(f"Starting the service in production mode; its log is {LOG}", file=sys.stderr)
@@ -91,7 +91,7 @@ def main(command: list[str], cleanup: ExitStack) -> int:
         flags = ["--base-url", service.url, *service.flags]
         if command[1:2] == ["scenario"]:
             flags = [service.url, *service.tls_flags]
-        for_load = databases.prepare(placement) | {"HEADROOM_SERVICE": json.dumps(described)}
+        for_load = databases.prepare() | {"HEADROOM_SERVICE": json.dumps(described)}
         return run_load(command, flags, for_load)
 
 

@@ -78,7 +78,7 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
     print(f"Installing {name} in a temporary folder", file=sys.stderr)
     scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="compare-")))
     folders = {name: _install(root, commit, scratch), "the working tree": root}
-    databases = Databases(environ, cleanup, folders[name])
+    databases = Databases(environ, placement, cleanup, folders[name])
     print("Starting both in production mode", file=sys.stderr)
     services = {}
     with placement.for_service():
@@ -94,7 +94,7 @@ def _compare(ref: str, serve: list[str], command: list[str], cleanup: ExitStack)
             return 2
     flags = [service.url for service in services.values()]
     flags += [flag for service in services.values() for flag in service.flags]
-    return run_load(command, flags, databases.prepare(placement) | {"HEADROOM_BASE": name})
+    return run_load(command, flags, databases.prepare() | {"HEADROOM_BASE": name})
 
 
 def main() -> int:

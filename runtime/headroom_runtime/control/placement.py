@@ -32,6 +32,11 @@ class Placement:
         if self.others:
             os.sched_setaffinity(0, self.others)
 
+    def spare_cpus(self) -> int:
+        """Those that are left when the service has its own, and the load has one."""
+        usable = len({*self.service, *self.others}) or cpus.affinity()
+        return max(usable - (len(self.service) or 1) - 1, 0)
+
     def keep_away(self, server: int, is_disposable: bool, cleanup: ExitStack) -> bool:
         """Gives a database the load's CPUs for now. False if it is another user's."""
         if not self.others:
@@ -74,22 +79,21 @@ def divide_cpus(wanted: float) -> Placement:
 
 def _lower_sessions(server: int, stop: threading.Event) -> None:
     """Linux may share a CPU among sessions first, and the server gives each process its own."""
-    lowered: set[int] = set()
+    lowered: set[str] = set()
     while not stop.wait(_SESSION_PAUSE):
         with suppress(OSError):  # it is too soon, or a process has ended, or sessions do not count
-            for pid in _children(server) - lowered:
+            # Far cheaper than a scan, though some kernels lack it.
+            children = Path(f"/proc/{server}/task/{server}/children").read_text().split()
+            for pid in set(children) - lowered:
                 Path(f"/proc/{pid}/autogroup").write_text(str(_BEHIND_THE_LOAD))
                 lowered.add(pid)
 
 
 def _for_all(server: int, change: Callable[[int], None]) -> None:
     """The server first, so that a process which it starts meanwhile inherits the change."""
-    with suppress(ProcessLookupError, FileNotFoundError):
+    with suppress(ProcessLookupError):
         change(server)
-        for pid in _children(server):
-            with suppress(ProcessLookupError):
-                change(pid)
-
-
-def _children(server: int) -> set[int]:
-    return set(map(int, Path(f"/proc/{server}/task/{server}/children").read_text().split()))
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(ProcessLookupError, FileNotFoundError, PermissionError):
+            if f"\nPPid:\t{server}\n" in status.read_text(errors="replace"):
+                change(int(status.parent.name))

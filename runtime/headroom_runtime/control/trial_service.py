@@ -69,9 +69,14 @@ class Databases:
     """That of the base, if there is one, and then that of the working tree."""
 
     def __init__(
-        self, environ: Mapping[str, str], cleanup: ExitStack, base: Path | None = None
+        self,
+        environ: Mapping[str, str],
+        placement: Placement,
+        cleanup: ExitStack,
+        base: Path | None = None,
     ) -> None:
         project, self._cleanup, count = find_project(), cleanup, 2 if base else 1
+        self._placement = placement
         is_given = stores.announce_database(project.root, has_scratch=project.has_database)
         is_shared = is_given or not project.has_database
         self._unapplied = migration_files.changed(base, project.root) if base and is_shared else []
@@ -80,7 +85,9 @@ class Databases:
         if project.has_database:
             measured = import_module("headroom_runtime.control.postgres.measured")  # others lack it
             sides = (
-                [measured.given()] * count if is_given else measured.seeded(environ, cleanup, base)
+                [measured.given()] * count
+                if is_given
+                else measured.seeded(environ, placement.spare_cpus(), cleanup, base)
             )
             self._describers = [describe for _, describe in sides]
             self.variables = [
@@ -88,14 +95,14 @@ class Databases:
                 for url, _ in sides
             ]
 
-    def prepare(self, placement: Placement) -> dict[str, str]:
+    def prepare(self) -> dict[str, str]:
         """Call once the services have started. Gives the variables for the load tool."""
         facts = [describe() for describe in self._describers]
         facts[-1]["unapplied"] = self._unapplied
         for each in facts:
             if server := each.get("pid"):
                 is_copy = "inspector" in each
-                each["is_kept_away"] = placement.keep_away(server, is_copy, self._cleanup)
+                each["is_kept_away"] = self._placement.keep_away(server, is_copy, self._cleanup)
         file = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "databases.json")
         file.write_text(json.dumps(facts))
         return self.variables[-1] | {"HEADROOM_DATABASES": str(file)}

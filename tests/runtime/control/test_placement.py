@@ -9,21 +9,22 @@ from headroom_runtime.serve.startup import cpus
 
 
 @pytest.mark.parametrize(
-    ("wanted", "quota", "service", "caveat"),
+    ("wanted", "quota", "service", "spare", "caveat"),
     [
-        (2, None, [2, 3], None),
-        (0.5, None, [3], "APP_CPUS=0.5 was measured as 1"),
-        (8, None, [0, 1, 2, 3], "this machine has 4, so the service shared"),
-        (1, 1, [3], "this machine has 1, so the service shared"),
+        (2, None, [2, 3], 1, None),
+        (3, None, [1, 2, 3], 0, None),
+        (0.5, None, [3], 2, "APP_CPUS=0.5 was measured as 1"),
+        (8, None, [0, 1, 2, 3], 0, "this machine has 4, so the service shared"),
+        (1, 1, [3], 2, "this machine has 1, so the service shared"),
     ],
 )
-def test_the_service_gets_whole_cpus_of_its_own(monkeypatch, wanted, quota, service, caveat):
+def test_the_service_gets_whole_cpus_of_its_own(monkeypatch, wanted, quota, service, spare, caveat):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
     monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None)
     monkeypatch.setattr(cpus, "cgroup_quota", lambda: quota)
     place = placement.divide_cpus(wanted)
 
-    assert place.service == service
+    assert (place.service, place.spare_cpus()) == (service, spare)
     assert caveat in place.caveat if caveat else place.caveat is None
 
 

@@ -49,18 +49,20 @@ def _server_of(backend: int) -> int | None:
     return None
 
 
-def seeded(environ: Mapping[str, str], cleanup: ExitStack, base: Path | None) -> list[Side]:
+def seeded(
+    environ: Mapping[str, str], spare_cpus: int, cleanup: ExitStack, base: Path | None
+) -> list[Side]:
     """With a base, both get the rows of its schema, and then the working tree migrates its own."""
     root = find_project().root
     data = data_file.in_effect(root)
     ours = Checkout(root, Path(sys.executable).parent, environ)
     if not base:
-        copy = SeededCopy(ours, ours, data, cleanup)
+        copy = SeededCopy(ours, ours, data, spare_cpus, cleanup)
         data.refuse_unknown(seeding.table_names(copy.url))
         return [(copy.url, copy.facts)]
     theirs = Checkout(base, base / ".venv/bin", environ)
     filler = theirs if data_file.read(base).function == data.function else ours
-    before, after = (SeededCopy(theirs, filler, data, cleanup) for _ in range(2))
+    before, after = (SeededCopy(theirs, filler, data, spare_cpus, cleanup) for _ in range(2))
     changed = migration_files.changed(base, root)
     # A database does not run again what it has applied, so only a new one would show an edit.
     edited = [name for name in changed if (base / name).exists()]
@@ -68,7 +70,7 @@ def seeded(environ: Mapping[str, str], cleanup: ExitStack, base: Path | None) ->
     may_have_new = theirs.schema_inputs != ours.schema_inputs and not has_only_edits
     ran = _migrate(after, ours) if may_have_new else []
     if not any(each.error for each in ran):
-        after = SeededCopy(ours, ours, data, cleanup) if edited else after
+        after = SeededCopy(ours, ours, data, spare_cpus, cleanup) if edited else after
         data.refuse_unknown(seeding.table_names(after.url))
     change = {
         "migrations": [asdict(each) for each in ran],

@@ -10,7 +10,7 @@ _AGREEMENT = 1.1
 # A short step may pass further above the capacity, but not this far.
 _AGREEMENT_OF_A_SHORT_STEP = 1.35
 _SAME_PLATEAU = 1.04
-_MOST_OF_THE_MIX = 0.7
+_MOST_OF_THE_MIX = 0.7  # with more of it overloaded, what was served is a close enough guess
 _FURTHEST_FALL = 0.7  # of the rate; from further away, two noisy steps could point anywhere
 
 
@@ -75,7 +75,8 @@ def served_in_full(steps: Sequence[Step], rate: float) -> float | None:
     then shrinks more slowly than the rate does, and a step at a higher rate shows by how much.
     """
     overloaded = sorted((s.offered_rate, s.served_rate) for s in failures(steps) if s.served_rate)
-    if not (served := dict(overloaded).get(rate)):
+    served = max((served for offered, served in overloaded if offered == rate), default=None)
+    if not served:
         return None
     highest, served_at_highest = overloaded[-1]
     if highest < rate * _AGREEMENT:

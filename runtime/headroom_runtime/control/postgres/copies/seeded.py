@@ -12,15 +12,18 @@ from headroom_runtime.control.postgres.rows.fill import Filled
 from headroom_runtime.control.postgres.statements import log
 from headroom_runtime.errors import ConfigError
 from headroom_runtime.project import find_project
-from headroom_runtime.serve.startup import cpus
 
 _USUAL_HELPERS = 2  # PostgreSQL's default for a query's parallel workers
-_BUSY_CPUS = 2  # the service's, and the load's
 
 
 class SeededCopy:
     def __init__(
-        self, migrator: Checkout, filler: Checkout, data: DataFile, cleanup: ExitStack
+        self,
+        migrator: Checkout,
+        filler: Checkout,
+        data: DataFile,
+        spare_cpus: int,
+        cleanup: ExitStack,
     ) -> None:
         """`filler` is the version that has the user's function."""
         self._data = data
@@ -45,7 +48,7 @@ class SeededCopy:
         key = cache.key(data, migrator.schema_inputs, own_rows)
         self._filled = cache.restore(find_project().root, key, server, seed)
         # Parallel workers end before their priority can be lowered, so they need spare CPUs.
-        helpers = min(max(cpus.affinity() - _BUSY_CPUS, 0), _USUAL_HELPERS)
+        helpers = min(spare_cpus, _USUAL_HELPERS)
         self.url = server.start(**log.SETTINGS, max_parallel_workers_per_gather=str(helpers))
         print(f"Local PostgreSQL: {self.url}", file=sys.stderr)
 

@@ -92,8 +92,8 @@ def _fits(column: str, child: Column | None) -> str:
     if kind.name == "numeric" and kind.modifiers:
         digits, scale = kind.modifiers
         return f"abs({column}) < 1e{digits - scale}"
-    if kind.category == "S" and kind.modifiers:
-        return f"length({column}) <= {kind.modifiers[0]}"
+    if (longest := _longest_text(kind)) < math.inf:
+        return f"length({column}) <= {longest}"
     return f"{column} IS NOT NULL"
 
 
