@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help tools demo lint test-quick test test-cluster bench bench-ordinary bench-overload bench-generator bench-find bench-diagnosis bench-data bench-scale bench-memory profile soak shootout shootout-page
+.PHONY: help tools demo lint test-quick test test-cluster bench bench-ordinary bench-overload bench-generator bench-find bench-diagnosis bench-data bench-scenario bench-scale bench-memory profile soak shootout shootout-page
 
 # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -69,6 +69,9 @@ bench-diagnosis: tools ## the diagnosis and `make compare`, on planted faults [A
 
 bench-data: tools ## seeding, proven indexes and the gate on migrations [ARGS="--only seeding"]
 	@.venv/bin/python -m benchmarks.data $(ARGS)
+
+bench-scenario: tools ## a scenario's capacity beside its log's, and large descriptions [ARGS="--only size"]
+	@.venv/bin/python -m benchmarks.scenario $(ARGS)
 
 bench-memory: tools ## memory, idle and under load; the chart's defaults come from it [ARGS="--preload flask"]
 	@.venv/bin/python -m benchmarks.memory $(ARGS)

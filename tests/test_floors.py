@@ -26,7 +26,7 @@ FLOORS = {
         "__init__ errors options result wire",
         "analysis",
         "targets",
-        "engine load report",
+        "engine helpers load report",
         "commands",
         "cli pod",
         "__main__",

@@ -61,7 +61,7 @@ format: install ## fix the style
 	$(BIN)/ruff format
 
 scenario: export HEADROOM_DESCRIBE := $(HEADROOM_RUNTIME) describe
-scenario: install-loadtest ## write a load test from the app's routes [URL=...] [ARGS="--writes --traffic FILE"]
+scenario: install-loadtest ## write a load test from the app's routes [URL=...] [ARGS="--writes --login USER --traffic FILE"]
 	@exec $(if $(URL),$(HEADROOM) scenario "$$URL",$(call load,scenario)) $(ARGS)
 
 capacity: install-loadtest ## does it hold loadtest/capacity.toml? [URL=...] [ARGS="--rate 500"]

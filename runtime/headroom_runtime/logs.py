@@ -44,7 +44,8 @@ def text_line(line: str) -> str:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return _printable(line)  # JSON that the app printed itself
     trace = str(entry.pop("exception", "") or entry.pop("stack", "")).splitlines()
-    said = ("method", "path", "status") if "duration_ms" in entry else ()
+    said: tuple[str, ...] = ("method", "path", "status") if "duration_ms" in entry else ()
+    said += () if entry.get("query_names") else ("query_names",)
     head += "".join(f" {name}={value}" for name, value in entry.items() if name not in said)
     return "\n    ".join(map(_printable, [head, *trace]))
 

@@ -37,9 +37,25 @@ def test_app_and_access_lines_have_the_contracts_fields_and_share_the_request_id
         "request_id": "r.1",
         "method": "GET",
         "path": "/log",
+        "query_names": "text&token",
         "status": 200,
         "client": "127.0.0.1",
     }
+
+
+def test_an_access_line_has_the_names_of_a_query_and_nothing_else_of_it(running):
+    queries = {
+        "": "",
+        "?HUSH": "",
+        "?HUSH==&HUSH=": "",
+        "?HUSH&Q=HUSH=x&empty=&f[a]=HUSH": "Q&f[a]",
+        f"?{'HUSH' * 7}=1&page=2": "page",
+        "?" + "&".join(f"p{n}=HUSH" for n in range(900)): "p0&p1&p2&p3&p4&p5",
+    }
+    for number, (query, names) in enumerate(queries.items()):
+        running.get(f"/work{query}", {"X-Request-ID": f"query.{number}"})
+        (line,) = wait_for(lambda number=number: running.logged(f'"query.{number}"'))
+        assert line["query_names"] == names and "HUSH" not in str(line)
 
 
 def test_any_bytes_in_a_request_leave_the_log_valid(running):

@@ -1,6 +1,7 @@
 """The `headroom` command, and what one run of it gave."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,3 +35,12 @@ class Outcome:
     @property
     def phases(self):
         return {phase["name"]: phase for phase in self.drill["phases"]}
+
+
+def self_signed(folder):
+    """The files of a certificate for loopback, and of its key."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=stub -days 1"
+    name = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request.split(), *name, "-out", certificate, "-keyout", key], check=True)
+    return certificate, key

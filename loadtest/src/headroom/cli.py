@@ -188,17 +188,25 @@ def compare_command(base: str, new: str, file: Path | None, **flags: Any) -> Non
 @main.command("scenario")
 @click.argument("url")
 @click.option("--openapi", metavar="URL|FILE", help="The description.  [default: URL/openapi.json]")
-@click.option("--traffic", metavar="URL|FILE", help="Metrics or an access log, for the weights.")
-@click.option("--writes", is_flag=True, help="Also create, change and delete.")
+@click.option(
+    "--traffic", metavar="URL|FILE", multiple=True, help="An access log, metrics or a HAR file."
+)
+@click.option("--login", metavar="USER", help="Log in, with the password in HEADROOM_PASSWORD.")
+@click.option("--writes", is_flag=True, help="Also sign up, create, change and delete.")
 @click.option("-o", "--output", metavar="FILE", type=Path, help="Where to write the locustfile.")
 @_options("header", "insecure")
 def scenario_command(
-    openapi: str | None, traffic: str | None, writes: bool, output: Path | None, **flags: Any
+    openapi: str | None,
+    traffic: tuple[str, ...],
+    login: str | None,
+    writes: bool,
+    output: Path | None,
+    **flags: Any,
 ) -> None:
-    """Write a locustfile from an OpenAPI description, and try it."""
+    """Write a locustfile from an API's description and its traffic, and try it."""
     from headroom.commands.scenario.command import write_scenario  # its libraries are slow to load
 
-    write_scenario(_settings(flags), openapi, traffic, writes, output)
+    write_scenario(_settings(flags), openapi, traffic, login, writes, output)
 
 
 @main.group("drill")

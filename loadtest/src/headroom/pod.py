@@ -15,6 +15,7 @@ from pathlib import Path
 from headroom.load.processes import Processes
 from headroom.wire import messages
 from headroom.wire.messages import Bundle, Failed, Heartbeat
+from headroom.wire.text import PASSWORD
 
 _STDIN = 0
 
@@ -31,6 +32,7 @@ def main(first_wait: float, lease: float) -> None:
         problem = "--image holds another version of headroom; build it again from loadtest/"
         _write(messages.encode(Failed(problem)))
         return
+    os.environ[PASSWORD] = bundle.password or os.environ.get(PASSWORD, "")
     with tempfile.TemporaryDirectory() as folder, Processes() as processes:
         os.chdir(folder)
         for name, content in bundle.files.items():

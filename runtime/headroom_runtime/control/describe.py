@@ -8,7 +8,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from headroom_runtime.config.settings import Settings
 from headroom_runtime.control.debug import load_app
@@ -24,31 +24,47 @@ CONVERTERS: dict[str, dict[str, Any]] = {
     "uuid": {"type": "string", "format": "uuid"},
     "path": {"type": "string", "format": "path"},
 }
-SOURCES = {"args": "query", "form": "form", "json": "json", "get_json": "json"}
+SOURCES = {"args": "query", "headers": "header", "get_json": "json"}
+SOURCES |= {name: name for name in ("json", "form", "values", "files")}
 NUMERIC = re.compile(r"(.*_)?(id|n|age|amount|count|price|qty|quantity|rating|stock|year|cents)")
 MEDIA = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
+MEDIA["files"] = "multipart/form-data"
+# In a route that is a regular expression: a group that takes any path, and all from a part that has
+# no name.
+ANY_PATH = re.compile(r"\(\?P<(\w+)>\.[*+]\??\)")
+UNNAMED = re.compile(r"[^/]*(?:[()[*+]).*")
 
 
-def _operation(rule: str, fields: Iterable[tuple[str, str, str]]) -> dict[str, Any]:
+class Field(NamedTuple):
+    source: str
+    name: str
+    kind: str
+    is_required: bool
+
+
+def _operation(rule: str, method: str, fields: list[Field]) -> dict[str, Any]:
     parameters, content = [], dict[str, Any]()
     for converter, choices, name in PLACEHOLDER.findall(rule):
         listed = {"enum": re.findall(r"[\w.-]+", choices)} if converter == "any" else {}
         schema = CONVERTERS.get(converter, listed)
         parameters.append({"in": "path", "name": name, "required": True, "schema": schema})
-    for source, name, kind in fields:
-        if source == "query":
-            schema = {"type": kind}
-            parameters.append({"in": source, "name": name, "required": True, "schema": schema})
+    form = "files" if any(each.source == "files" for each in fields) else "form"
+    places = {"values": "query" if method == "GET" else form, "form": form}
+    for source, name, kind, is_required in fields:
+        schema = {"type": kind} | ({"format": "binary"} if source == "files" else {})
+        if (source := places.get(source, source)) in ("query", "header"):
+            needs = {"required": is_required, "schema": schema}
+            parameters.append({"in": source, "name": name, **needs})
         else:
             empty = {"schema": {"type": "object", "properties": {}, "required": []}}
             body = content.setdefault(MEDIA[source], empty)["schema"]
-            body["properties"][name] = {"type": kind}
+            body["properties"][name] = schema
             body["required"].append(name)
     return {"parameters": parameters} | ({"requestBody": {"content": content}} if content else {})
 
 
-def _fields(view: Any) -> Iterator[tuple[str, str, str]]:
-    """What a view reads from the request by name: where from, the name, and a likely type."""
+def _fields(view: Any) -> Iterator[Field]:
+    """What a view reads from the request by name."""
     try:
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(view)))))
     except (OSError, TypeError, SyntaxError):
@@ -70,14 +86,14 @@ def _fields(view: Any) -> Iterator[tuple[str, str, str]]:
     for node in nodes:
         match node:
             case ast.Subscript(owner, ast.Constant(str(name))):
-                source = source_of(owner)
-            case ast.Call(ast.Attribute(owner, "get"), [ast.Constant(str(name))]):
-                source = source_of(owner) if source_of(owner) != "query" else None  # optional
+                is_required = True
+            case ast.Call(ast.Attribute(owner, "get" | "getlist"), [ast.Constant(str(name)), *_]):
+                is_required = False
             case _:
                 continue
-        if source:
+        if source := source_of(owner):
             is_number = node in converted or NUMERIC.fullmatch(name)
-            yield source, name, "integer" if is_number else "string"
+            yield Field(source, name, "integer" if is_number else "string", is_required)
 
 
 def _model_body(view: Any, schemas: dict[str, Any]) -> dict[str, Any]:
@@ -107,8 +123,9 @@ def _django_routes(patterns: Iterable[Any], start: str = "") -> Iterator[tuple[s
         route = start + str(each.pattern)
         if each.callback is None and each.app_name != "admin":
             yield from _django_routes(each.url_patterns, route)
-        elif each.callback and not re.search(r"[()[*+]", rule := django_routes.template(route)):
-            yield rule, "GET", None
+        elif each.callback:
+            rule = django_routes.template(ANY_PATH.sub(r"<path:\1>", route))
+            yield UNNAMED.sub("<path:path>", rule, count=1), "GET", None
 
 
 def describe(app: Any) -> Any:
@@ -125,7 +142,8 @@ def describe(app: Any) -> Any:
         body = {} if method == "GET" else _model_body(view, schemas)
         operations = paths.setdefault(PLACEHOLDER.sub(r"{\3}", rule), {})
         named = {"operationId": getattr(view, "__name__", "")}  # it may say that a GET deletes
-        operations.setdefault(method.lower(), named | body | _operation(rule, _fields(view)))
+        own = _operation(rule, method, list(_fields(view)))
+        operations.setdefault(method.lower(), named | body | own)
     return {"openapi": "3.1.0", "paths": paths, "$defs": schemas}
 
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import time
 from collections import Counter
 
@@ -11,6 +10,7 @@ import psutil
 import pytest
 
 from headroom.engine.schedule import timetable
+from tests.support.load_tool import self_signed
 
 
 def get(headroom, user_class, path):
@@ -189,10 +189,7 @@ def test_a_server_pinned_to_other_cpus_earns_no_warning(headroom, start_server):
 
 
 def test_certificates_are_verified_unless_insecure(headroom, start_server, tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=stub -days 1"
-    name = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*request.split(), *name, "-out", certificate, "-keyout", key], check=True)
+    certificate, key = self_signed(tmp_path)
     secure, plain = start_server(certificate=(certificate, key)), start_server()
     locustfile = headroom.locustfile(f"""
         class Fast(FastHttpUser):

@@ -14,8 +14,8 @@ import pytest
 import uvicorn
 from werkzeug.serving import make_server
 
-from headroom.commands.scenario.api.description import Operation
-from headroom.commands.scenario.api.traffic import Traffic
+from headroom.commands.scenario.api.description import Api, Operation
+from headroom.commands.scenario.traffic.tally import Traffic
 from tests.support.load_tool import HEADROOM
 from tests.support.projects import run
 from tests.support.scenarios import assert_works, headroom
@@ -86,7 +86,6 @@ def test_text_stays_text_secrets_stay_out_and_only_its_own_is_deleted(depot, tmp
         "DELETE /v2/audits/{id}": "not sent, as it could delete",
         "GET /v2/broken": "GET /v2/broken gave 507  [31",
         "POST /v2/broken": "its description cannot be us",
-        "GET /v2/events": "it is an event stream, which",
     }
     text = (tmp_path / "scenario.py").read_text() + said
     assert "  GET /v2/say/" in said
@@ -103,7 +102,7 @@ def test_text_stays_text_secrets_stay_out_and_only_its_own_is_deleted(depot, tmp
     ("content", "flags", "complaint"),
     [
         ("", [], "answers 401; name the description with --openapi"),
-        ('{"swagger": "2.0"}', ["--openapi", "file"], "is Swagger 2.0; convert it"),
+        ('{"swagger": "1.2"}', ["--openapi", "file"], "not a description in OpenAPI 3 or Swagger"),
         ('{"openapi": "3.1.0", "paths": {}}', ["--openapi", "file"], "lists no operation"),
         ("a: [", ["--openapi", "file"], "neither JSON nor YAML"),
         ("hello", [*DEPOT, "--traffic", "file"], "shows no request"),
@@ -141,7 +140,7 @@ def test_metrics_and_our_log_are_counted_in_memory_that_does_not_grow():
         )
         metric = 'http_request_duration_seconds_count{method="GET",route="/books/<int:id>"} 7e0'
         stream = io.BytesIO("\nweb-1 | ".join([metric, *entries]).encode())
-        traffic = Traffic([one, new], "/shop")
+        traffic = Traffic(Api([one, new]), "/shop", most_kept=100)
         tracemalloc.start()
         traffic.read(stream)
         _, most = tracemalloc.get_traced_memory()

@@ -28,6 +28,16 @@ def test_a_followed_redirect_is_named_with_where_it_ended(headroom, server, user
     assert warning.startswith(f"GET /orders was redirected to {server.url}/moved")
 
 
+def test_a_form_that_answers_with_a_redirect_has_done_its_work(headroom, server):
+    locustfile = headroom.locustfile("""
+        class Visitor(FastHttpUser):
+            tasks = [lambda user: user.client.post("/orders?status=303", allow_redirects=False)]
+    """)
+    run = headroom.quick(server.url, "-f", locustfile, "--duration=1s")
+
+    assert run.status == 0 and "redirect" not in run.warnings
+
+
 @pytest.mark.parametrize(
     ("user", "status", "failures"), [(None, 200, 10), (None, 400, 50), ("FastHttpUser", 200, 10)]
 )

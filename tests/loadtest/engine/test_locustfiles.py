@@ -203,6 +203,20 @@ def test_code_that_trips_over_a_failing_server_is_a_fail_not_a_crash(headroom, s
     assert len(server.seen()["times"]) < 400
 
 
+def test_the_run_waits_for_an_on_start_that_is_still_being_answered(headroom, server):
+    locustfile = headroom.locustfile("""
+        class Visitor(FastHttpUser):
+            tasks = [lambda user: user.client.get("/")]
+
+            def on_start(self):
+                for _ in range(20):
+                    self.client.get("/ids?delay=0.2")
+    """)
+    run = headroom.quick(server.url, "-f", locustfile, "--duration=1s", "--timeout=2s")
+
+    assert (run.status, run.result["requests"], list(run.routes)) == (0, 50, ["GET /"])
+
+
 VISITOR = "class Visitor(FastHttpUser):\n    tasks = [lambda user: user.client.get('/')]\n"
 
 

@@ -1,7 +1,9 @@
 """`headroom check`: one run at one rate, and its verdict."""
 
+import ast
 import itertools
 import platform
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 
@@ -153,6 +155,17 @@ def common_conditions(settings: Settings) -> dict[str, str]:
     }
 
 
+def coverage(settings: Settings) -> dict[str, str]:
+    """What the locustfile says of itself, as one from `headroom scenario` does."""
+    with suppress(OSError, SyntaxError, ValueError):  # the run has said so
+        for node in ast.parse(settings.locustfile.read_bytes()).body if settings.locustfile else ():
+            match node:
+                case ast.Assign([ast.Name("COVERS")], ast.Constant(str(text))):
+                    is_narrowed = settings.tags or settings.exclude_tags
+                    return {"covers": f"part of {text}" if is_narrowed else text}
+    return {}
+
+
 def _conditions(settings: Settings) -> dict[str, str]:
     chosen = {"tags": settings.tags, "excluded tags": settings.exclude_tags}
     in_pods = {"machine": f"{settings.in_cluster} pods in the cluster"}
@@ -162,6 +175,7 @@ def _conditions(settings: Settings) -> dict[str, str]:
         **{name: ", ".join(itertools.chain(*tags)) for name, tags in chosen.items() if tags},
         "arrivals": f"Poisson, seed {settings.seed}" if poisson else "even",
         "warm-up": f"{settings.warmup:g} s",
+        **coverage(settings),
         **common_conditions(settings),
         **(in_pods if settings.in_cluster else {}),
         "engine": f"Locust {version('locust')}, Python {platform.python_version()}",

@@ -18,7 +18,7 @@ from headroom.analysis.database import changes, rows
 from headroom.analysis.database.facts import Database, Use
 from headroom.analysis.database.statements import Senders
 from headroom.analysis.diagnosis.explain import add_costs, unnamed_routes
-from headroom.commands.check import common_conditions, probe, required_rate
+from headroom.commands.check import common_conditions, coverage, probe, required_rate
 from headroom.commands.database import judge_change
 from headroom.errors import CannotRun
 from headroom.load import generator
@@ -144,7 +144,7 @@ def _blank(url: str, settings: Settings, started_at: str) -> Result:
         limits=Limits(max_errors=settings.max_errors),
         offered_rate=None,
         achieved_rate=0,
-        conditions=common_conditions(settings),
+        conditions=coverage(settings) | common_conditions(settings),
         **Counts().figures(),
     )
     if name := os.environ.get(_BASE_NAME):

@@ -6,6 +6,7 @@ from pathlib import Path
 from headroom.errors import CannotRun
 from headroom.wire import messages
 from headroom.wire.messages import Bundle
+from headroom.wire.text import PASSWORD
 
 _MOST_BYTES = 20_000_000
 
@@ -32,7 +33,8 @@ def pack(locustfile: Path | None) -> tuple[Bundle, str | None]:
                     files[path.relative_to(root).as_posix()] = path.read_bytes()
                 except OSError as error:
                     raise CannotRun(f"cannot read {path}: {error.strerror}") from None
-    return Bundle(files, messages.edition()), locustfile.relative_to(root).as_posix()
+    bundle = Bundle(files, messages.edition(), os.environ.get(PASSWORD, ""))
+    return bundle, locustfile.relative_to(root).as_posix()
 
 
 def _is_wanted(path: Path) -> bool:

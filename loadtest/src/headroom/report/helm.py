@@ -12,9 +12,10 @@ from headroom.wire.text import printable
 def render(result: Result) -> str | None:
     if not (sizing := result.sizing):
         return None
+    covers = result.conditions.get("covers")
     comments = [
         f"From `headroom {result.command}`. {summary.sizing_title(sizing)}",
-        *filter(None, [summary.service(result)]),
+        *filter(None, [summary.service(result), covers and f"The load covers {covers}"]),
         *sizing.arithmetic,
     ]
     values: dict[str, Any] = {"replicaCount": sizing.replicas, **sizing.values}

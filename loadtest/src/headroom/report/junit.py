@@ -23,12 +23,12 @@ def render(result: Result) -> str:
         time=f"{result.duration_s:g}",
         timestamp=printable(result.started_at),
     )
-    if result.service:
+    about = {"service": summary.service(result), "data": summary.data(result)}
+    about["covers"] = result.conditions.get("covers", "")
+    if any(about.values()):
         properties = ElementTree.SubElement(suite, "properties")
-        service = printable(summary.service(result))
-        ElementTree.SubElement(properties, "property", name="service", value=service)
-        if data := printable(summary.data(result)):
-            ElementTree.SubElement(properties, "property", name="data", value=data)
+        for key in filter(about.get, about):
+            ElementTree.SubElement(properties, "property", name=key, value=printable(about[key]))
     for check in result.checks:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(check.name))
         message = printable(check.message)

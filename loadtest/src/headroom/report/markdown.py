@@ -23,6 +23,8 @@ def render(result: Result) -> str:
         lines += [f"Service: {_text(summary.service(result))}", ""]
     if data := summary.data(result):
         lines += [f"Data: {_text(data)}", ""]
+    if covers := result.conditions.get("covers"):
+        lines += [f"Covers: {_text(covers)}", ""]
     if versions := summary.versions(result):
         lines += [f"Versions: {_text(versions)}", ""]
     lines += [f"- **{c.verdict}**: {_text(c.message)}" for c in summary.checks(result)]

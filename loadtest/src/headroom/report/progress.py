@@ -1,7 +1,9 @@
 """Shows a run as it goes, on standard error: a bar on a terminal, a line now and then in a log."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from typing import TypeVar
 
 import rich.progress
 from rich.console import Console
@@ -11,6 +13,7 @@ from headroom.wire.tally import Ledger
 from headroom.wire.text import printable
 
 _LOG_INTERVAL = 5.0
+T = TypeVar("T")
 
 
 class Progress:
@@ -20,6 +23,17 @@ class Progress:
     def say(self, message: str) -> None:
         with suppress(OSError):  # a terminal that has gone must not stop a drill's clean-up
             self._console.print(printable(message), soft_wrap=True)
+
+    def counting(self, label: str, things: Sequence[T]) -> Iterator[T]:
+        if self._console.is_terminal:
+            yield from rich.progress.track(things, label, console=self._console, transient=True)
+            return
+        next_update = time.monotonic() + _LOG_INTERVAL
+        for done, thing in enumerate(things):
+            if time.monotonic() > next_update:
+                self.say(f"{label}: {done:,} of {len(things):,}")
+                next_update = time.monotonic() + _LOG_INTERVAL
+            yield thing
 
     @contextmanager
     def run(

@@ -46,6 +46,8 @@ def show(result: Result) -> None:
         line("Service: ", "bold", service)
     if data := summary.data(result):
         line("Data: ", "bold", data)
+    if covers := result.conditions.get("covers"):
+        line("Covers: ", "bold", covers)
     style = f"bold {_COLOURS[result.verdict]}"
     is_comparison = result.command == "compare"  # its first check is its headline
     url = "" if is_comparison else f"{result.url}: "

@@ -134,6 +134,7 @@ class Bundle(Struct, tag=True):
 
     files: dict[str, bytes]
     edition: str
+    password: str = ""  # for the locustfile's environment
 
 
 class Heartbeat(Struct, tag=True):
@@ -155,7 +156,7 @@ def fingerprint(locustfile: str | None) -> str:
 def edition() -> str:
     """Shows whether another headroom would understand this one, and count as it does."""
     package = Path(__file__).parents[1]
-    shared = ("pod.py", "result.py", "wire/*.py", "engine/**/*.py")
+    shared = ("pod.py", "result.py", "wire/*.py", "helpers/*.py", "engine/**/*.py")
     sources = (path.read_text() for pattern in shared for path in sorted(package.glob(pattern)))
     return hashlib.sha256("".join(sources).encode()).hexdigest()
 

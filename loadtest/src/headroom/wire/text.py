@@ -11,6 +11,8 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
 
 from headroom.wire.urls import MASK, basic_credentials, masked_url
 
+# The variable that holds the password of a scenario's account.
+PASSWORD = "HEADROOM_PASSWORD"
 # A shorter value is masked only where it is a whole word, and only in what a request brought back.
 _SHORTEST_SECRET = 6
 # Masking every "0" would garble messages and protect nothing.

@@ -1,159 +1,145 @@
 """Gather the inputs, write the locustfile, and say what it does and does not cover."""
 
-import gzip
 import os
 import shlex
-import subprocess
-import sys
-import tempfile
-import zlib
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
-from urllib.parse import urlsplit
 
 import click
-from urllib3.exceptions import HTTPError
 
-from headroom.commands.scenario import script
-from headroom.commands.scenario.api import description
-from headroom.commands.scenario.api.client import Client, Unusable
+from headroom.commands.scenario import files, summary
+from headroom.commands.scenario.api.client import REFUSED, Client
 from headroom.commands.scenario.api.description import Operation
-from headroom.commands.scenario.api.traffic import Traffic
-from headroom.commands.scenario.calls import TaskRunner
+from headroom.commands.scenario.code import script
+from headroom.commands.scenario.code.runner import TaskRunner
+from headroom.commands.scenario.inputs import Inputs
+from headroom.commands.scenario.login import advice
+from headroom.commands.scenario.login.search import Search
+from headroom.commands.scenario.plan import Coverage, Plan
 from headroom.commands.scenario.tasks import Tasks
+from headroom.commands.scenario.traffic.journey import Journey, JourneyMaker
+from headroom.commands.scenario.traffic.steps import is_login
+from headroom.commands.scenario.traffic.tally import Traffic
 from headroom.errors import CannotRun
+from headroom.helpers.sessions import Account
 from headroom.options import config
 from headroom.options.settings import Settings
+from headroom.report.progress import Progress
 
 
 def write_scenario(
-    settings: Settings, openapi: str | None, log: str | None, writes: bool, output: Path | None
+    settings: Settings,
+    openapi: str | None,
+    places: Sequence[str],
+    user: str | None,
+    writes: bool,
+    output: Path | None,
 ) -> None:
     client, toml = Client(settings), config.discover()
     in_use = config.load({}, toml).locustfile if toml else None
-    output = _free_place(output, in_use, toml)
-    if not (operations := _operations(client, openapi)):
-        raise CannotRun("the description lists no operation; name another with --openapi")
-    traffic = _traffic(client, log, operations) if log else None
+    output, given = files.free_place(output, in_use, toml), _account(user)
 
-    seen = [each for each in operations if not traffic or traffic.counts[each]]
-    wanted = [each for each in seen if writes or each.is_get]
-    tasks = Tasks(operations, writes, TaskRunner(client))
-    for operation in wanted:
-        tasks.attempt(operation)
+    def say(lines: Iterable[str]) -> None:
+        for line in lines:
+            click.echo(client.redact(line, limit=300))
 
-    def say(line: str) -> None:
-        click.echo(client.redact(line, limit=300))
+    with ExitStack() as cleanup:
+        inputs = Inputs(client, places, cleanup)
+        runner = TaskRunner(client, api := inputs.api(openapi))
+        recordings = inputs.recordings(api)
+        search = Search(runner, given, writes, output.with_name(advice.OWN_FILE))
+        search.log_in()
+        if not any(is_login(step) for each in recordings for step in each.steps):
+            advice.refuse_wrong_password(search)
+        traffic = inputs.traffic(api)
 
-    if tasks.working:
-        weighted = tasks.weighted(traffic.counts if traffic else None)
-        script.write(script.render(weighted, writes), output)
-        say(f"Wrote {output}, with {len(tasks.working)} of the API's {len(operations)} operations:")
-    for operation in tasks.working:
-        share = f"{traffic.counts[operation] / traffic.total:6.1%}  " if traffic else ""
-        say(f"  {share}{operation}")
-    if tasks.failed:
-        say("Left out, as they could not be made to work:")
-    for operation, reason in tasks.failed.items():
-        say(f"  {operation}: {reason}")
+    seen = [each for each in api.operations if not traffic or traffic.counts[each]]
+    seen = seen if traffic or not recordings else []
+    wanted = [each for each in seen if writes or each.is_get or _logs_in(runner, each)]
+    tasks = Tasks(runner, writes)
+    # Reads come first, as they should find the data that was there.
+    for each in Progress().counting(
+        "trying operations", sorted(wanted, key=lambda o: not o.is_get)
+    ):
+        tasks.attempt(each, traffic.kept(each) if traffic else [])
+    journeys = [JourneyMaker(runner, each, given, writes).journey() for each in recordings]
+    plan = Plan(tasks, journeys, traffic)
+    failed = [(str(operation), refusal) for operation, refusal in tasks.failed.items()]
+    failed += [each for journey in journeys for each in journey.failed]
+    refusals = [refusal for _, refusal in failed]
+    if not plan.sent and (cause := summary.common_cause(refusals)):
+        raise CannotRun(f"no request works, so no file was written: {cause}")
+    refused = sum(each.status in REFUSED for each in refusals)
+    about_login, needs_own = advice.after(search, refused, works=bool(plan.sent))
+    if runner.login and not (tasks.working or any(each.uses_the_pool for each in journeys)):
+        about_login = []  # each journey has a login of its own
+
+    kept = _write(plan, tasks, journeys, output, needs_own) if plan.sent else None
+    if plan.operations:
+        count = len(api.described.intersection(plan.operations))
+        counts = f"{count:,} of the API's {len(api.described):,} operations"
+        say([f"Wrote {output}, with {counts}:", *summary.operations(plan, traffic)])
+    elif plan.sent:
+        say([f"Wrote {output}."])
+    for journey, recording in zip(journeys, recordings, strict=True):
+        say(summary.journey(journey, recording))
+    say(summary.failures(failed))
     if len(seen) > len(wanted):
-        say(f"Left out, as they need --writes: {len(seen) - len(wanted)}")
-    if len(operations) > len(seen):
-        say(f"Left out, as they are not in the traffic: {len(operations) - len(seen)}")
-    if not tasks.working:
+        say([f"Left out, as they need --writes: {len(seen) - len(wanted):,}"])
+    if unseen := api.described.difference(seen) if traffic else ():
+        say([f"Left out, as they are not in the traffic: {len(unseen):,}"])
+    say(summary.left_out("Lines left out of the traffic", traffic.left_out) if traffic else [])
+    say([*tasks.notes, *about_login])
+    if not plan.sent:
         raise CannotRun("no operation could be made a task, so no file was written")
-    for line in _coverage(traffic, tasks):
-        say(line)
-    is_default = in_use and in_use.resolve() == output.resolve()
-    flags = "" if is_default else f" -f {shlex.quote(str(output))}"
-    flags += " -H ..." if settings.header else ""
+    say(summary.values(kept, tasks.samples) if kept else [])
+    say([f"It covers {plan.coverage()}.", *(summary.of_traffic(plan, traffic) if traffic else ())])
+    is_default = bool(in_use and in_use.resolve() == output.resolve())
+    say(_next(plan.coverage(), client, None if is_default else output, traffic, bool(user)))
+
+
+def _account(user: str | None) -> Account | None:
+    try:
+        return Account.given(user) if user else None
+    except RuntimeError as error:
+        raise CannotRun(f"--login: {error}") from None
+
+
+def _logs_in(runner: TaskRunner, operation: Operation) -> bool:
+    return bool(runner.login and operation is runner.login.logging_in)
+
+
+def _write(
+    plan: Plan, tasks: Tasks, journeys: list[Journey], output: Path, needs_own: bool
+) -> Path | None:
+    """Returns the file of the traffic's values, if there are any."""
+    notes = ["# Every verdict repeats this. Keep it true when you change the tasks."]
+    notes.append(f"COVERS = {str(plan.coverage())!r}\n")
+    if needs_own:
+        notes.append(f"# TODO: it does not log in. Fill in {advice.OWN_FILE}, and write it anew.\n")
+    values = tasks.samples | {each.name: [each.typed] for each in journeys if each.typed}
+    kept = files.write_values(values, output) if values else None
+    if kept:
+        name = kept.relative_to(output.parent).as_posix()
+        notes.append("# These come from real traffic, so git ignores them.")
+        notes.append(f"values = Samples(__file__, {name!r})")
+    files.write_code(script.render(plan.tasks(), tasks.runner.login, notes, tasks.writes), output)
+    return kept
+
+
+def _next(
+    coverage: Coverage, client: Client, file: Path | None, traffic: Traffic | None, has_user: bool
+) -> list[str]:
+    if not coverage.is_enough:
+        return [
+            "Next: make more of it work. A capacity that is found with less than half misleads."
+        ]
+    flags = f" -f {shlex.quote(str(file))}" if file else ""
+    flags += " -H ..." if client.settings.header else ""
     command = f"headroom find {client.url}{flags}"
     if "HEADROOM_DESCRIBE" in os.environ:
         command = f'make find ARGS="{flags.strip()}"' if flags else "make find"
-    say(f"Next: read it, and run `{command}`.")
-
-
-def _free_place(given: Path | None, in_use: Path | None, toml: Path | None) -> Path:
-    """Before anything is sent."""
-    usual = [in_use or Path("locustfile.py"), (toml.parent if toml else Path()) / "scenario.py"]
-    for path in [given] if given else usual:
-        if not os.access(path.parent, os.W_OK):
-            raise CannotRun(f"cannot write {path}: its folder is missing, or is read-only")
-        if not os.path.lexists(path):
-            return path
-    raise CannotRun(f"{path} exists, and is never overwritten; move it, or name another with -o")
-
-
-@contextmanager
-def _opened(client: Client, place: str) -> Iterator[IO[bytes]]:
-    opener: Any = gzip.open if place.endswith(".gz") else open
-    try:
-        if place == "-":
-            yield sys.stdin.buffer
-        elif "://" in place:
-            with client.open(config.parse("url", place, "the address")) as stream:
-                yield opener(stream) if place.endswith(".gz") else stream
-        else:
-            with opener(Path(place).expanduser(), "rb") as stream:
-                yield stream
-    except (OSError, EOFError, HTTPError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise CannotRun(client.redact(f"cannot read {place}: {reason}")) from None
-
-
-def _operations(client: Client, given: str | None) -> list[Operation]:
-    def read(place: str) -> list[Operation]:
-        with _opened(client, place) as stream:
-            file = None if "://" in place else Path(place)
-            return description.read(stream, client.redact(place), file, urlsplit(client.url).path)
-
-    try:
-        return read(given or f"{client.url}/openapi.json")
-    except (Unusable, CannotRun) as error:
-        # `make scenario` names a command that reads the app's own routes.
-        command = os.environ.get("HEADROOM_DESCRIBE")
-        if given or not command:
-            hint = "; name the description with --openapi" if isinstance(error, Unusable) else ""
-            raise CannotRun(f"{error}{hint}") from None
-    with tempfile.NamedTemporaryFile() as file:
-        if subprocess.run([*shlex.split(command), file.name], stdout=sys.stderr).returncode:
-            raise CannotRun("it has no /openapi.json, and its routes cannot be read; see above")
-        if operations := read(file.name):
-            return operations
-    raise CannotRun(
-        "it has no /openapi.json, and no Flask, FastAPI or Django route was found; name a "
-        "description with --openapi, or write a locustfile, starting from loadtest/example.py"
-    )
-
-
-def _traffic(client: Client, place: str, operations: list[Operation]) -> Traffic:
-    traffic = Traffic(operations, urlsplit(client.url).path)
-    try:
-        with _opened(client, place) as stream:
-            traffic.read(stream)
-    except Unusable as error:
-        raise CannotRun(f"--traffic: {error}") from None
-    if not traffic.total:
-        raise CannotRun(
-            f"{client.redact(place)} shows no request; --traffic takes the service's /metrics, "
-            "its JSON access log, or nginx's combined format, in UTF-8"
-        )
-    if not traffic.counts:
-        commonest = client.redact(traffic.others.most_common(1)[0][0])
-        raise CannotRun(f"--traffic: none of it is for this API; the commonest is {commonest}")
-    return traffic
-
-
-def _coverage(traffic: Traffic | None, tasks: Tasks) -> Iterator[str]:
-    if not traffic:
-        yield "The weights are a guess, and a capacity holds only for its mix: pass --traffic."
-        return
-    covered = sum(traffic.counts[each] for each in tasks.working)
-    share = covered * 1000 // traffic.total / 10  # rounded down, so that 100% means all
-    yield f"It covers {share:g}% of the traffic ({covered:,} of {traffic.total:,} requests)."
-    lacking = {str(each): n for each, n in traffic.counts.items() if each not in tasks.working}
-    for name, count in (traffic.others + Counter(lacking)).most_common(5):
-        yield f"  not covered: {count / traffic.total:6.1%}  {name}"
+    guess = [] if traffic else ["A capacity holds only for its mix: pass a log to --traffic."]
+    password = ", with HEADROOM_PASSWORD set" if has_user else ""
+    return [*guess, f"Next: read it, and run `{command}`{password}."]

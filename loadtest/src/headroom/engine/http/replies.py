@@ -48,6 +48,14 @@ def is_login_page(page: str, asked: str, body: bytes) -> bool:
     return bool(_LOGIN_PAGE.search(page) or _PASSWORD_FIELD.search(body))
 
 
+def is_turned_away(reply: Any, asked: str) -> bool:
+    """Whether a new login could change this reply."""
+    if reply.status_code in (401, 403):
+        return True
+    page = reply.status_code and redirected_to(reply)
+    return bool(page and is_login_page(page, asked, b""))
+
+
 def error_of(reply: Any) -> Exception | None:
     try:
         reply.raise_for_status()

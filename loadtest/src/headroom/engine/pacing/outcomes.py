@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,7 @@ class Outcomes:
         self._open: dict[int, Slot] = {}
         self.followed: dict[int, Followed] = {}
         self._tickets = itertools.count()
+        self.last_unpaced_answer = 0.0
         self._expected, self._rejected = (
             t.encode() if t else None for t in (job.expect, job.reject)
         )
@@ -59,13 +61,17 @@ class Outcomes:
         if reply is None and not slot.error:
             return  # the call itself raised, as it does when it is given a wrong argument
         status = slot.status
+        if status and not state.paced:
+            self.last_unpaced_answer = time.monotonic()
         if slot.error or not 0 < status < 400:
             if not slot.error and not status:
                 slot.error = replies.error_of(reply)
             state.note_failure(slot)
         elif page := _page(reply):
             state.redirect = f"{slot.route} was redirected to {page}"
-            if state.paced:
+            # A form that is accepted answers so, and its work is done.
+            is_done = status in (302, 303) and not slot.route.startswith(("GET ", "HEAD "))
+            if state.paced and not is_done:
                 self._note_redirect(slot, page)
 
     def _note_redirect(self, slot: Slot, page: str) -> None:

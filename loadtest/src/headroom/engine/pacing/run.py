@@ -29,6 +29,7 @@ _REPORT_INTERVAL = 0.25
 _LONG_BEFORE = -1e6  # the clock until the timetable begins
 _ASK_AGAIN = 0.05
 _WORTH_SAYING = 3.0  # seconds of ramping
+_LONGEST_START = 90.0  # for on_start, while its requests are answered
 
 
 class Run:
@@ -64,9 +65,10 @@ class Run:
         gevent.sleep(TICK)
         if on_spawned:
             on_spawned()
-        deadline = time.monotonic() + self._job.timeout
-        while any(pool.starting for pool in self._pools) and time.monotonic() < deadline:
-            if self._stopped.wait(TICK):
+        began = time.monotonic()
+        while any(pool.starting for pool in self._pools) and not self._stopped.wait(TICK):
+            progress = min(max(self.outcomes.last_unpaced_answer, began), began + _LONGEST_START)
+            if time.monotonic() > progress + self._job.timeout:
                 break
         self._raise_problem()
 

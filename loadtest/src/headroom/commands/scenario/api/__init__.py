@@ -1,1 +1,1 @@
-"""The API itself: its description, a client for it, its replies and its real traffic."""
+"""The API itself: its description, a client for it, and its replies."""

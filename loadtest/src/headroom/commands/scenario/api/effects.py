@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cache
 
-from headroom.commands.scenario.api.description import Operation, schema_of, shape_of
+from headroom.commands.scenario.api.description import Api, Operation, schema_of, shape_of
 from headroom.commands.scenario.api.replies import singular
+
+NOT_OURS = "not sent, as it could delete or change something that was not made here"
 
 
 class Effect(IntEnum):
@@ -43,6 +46,12 @@ _HARMLESS = _READS | _words("check count filter login lookup new query register 
 _ARTICLES = _words("a all an the this")
 # A POST to one of these replaces what is there.
 _SINGLETONS = _words("config configuration me password permissions preferences profile settings")
+_OWN_ACCOUNT = re.compile(
+    r"(api |v |auth |users |accounts |current )*"
+    r"(me|self|user|account|profile|logout|signout|session|token|((change|set|update) )?password)"
+    r"( (avatar|bio|change|deactivate|delete|edit|email|image|logout|me|password|photo|picture"
+    r"|preferences|profile|settings|update))*"
+)
 _BY_METHOD = {
     "GET": Effect.READS,
     "HEAD": Effect.READS,
@@ -66,6 +75,7 @@ def path_deletes(path: str) -> bool:
     return says_delete(shape_of(path)) or not _DELETES.isdisjoint(words_in(shape_of(path)))
 
 
+@cache
 def effect(operation: Operation) -> Effect:
     """The worst that its method, path, names and parameters suggest."""
     identifier, summary, description = (
@@ -85,14 +95,50 @@ def effect(operation: Operation) -> Effect:
     return max([_BY_METHOD[operation.method], *map(_of_verb, verbs)])
 
 
+def is_about_own_account(operation: Operation) -> bool:
+    """As /users/me and /auth/logout are, which can reach nobody but the sender."""
+    words = " ".join(words_in(operation.path))
+    is_named_so = _OWN_ACCOUNT.fullmatch(words) or "/me/" in operation.path
+    return "{" not in operation.path and bool(is_named_so)
+
+
+def says_sign_up(path: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[^{]*/(sign[-_]?up|register|registration|join)/?", path))
+
+
+def says_login(path: str) -> bool:
+    words = "(log|sign)[-_]?in|(access[-_]?|obtain[-_]?)?tokens?|sessions?|auth(enticate)?"
+    words += "|jwt(/create)?"
+    return bool(re.fullmatch(rf"(?i)[^{{]*[-_/]({words})(/(new|password|pair))?/?", path))
+
+
+def is_a_verb_that_writes(text: str) -> bool:
+    """For a value, such as the "delete" of ?action=delete."""
+    words = words_in(text)
+    return len(words) == 1 and _of_verb(words[0]) > Effect.ADDS
+
+
 def adds_to_collection(operation: Operation) -> bool:
     """POST /books/{id}/reviews leaves the book as it is. An unknown verb there may not."""
-    last = _last_segment(operation.path)
+    last = _last_segment(operation.collection)
     is_named_so = singular(last) != last or not _ADDS.isdisjoint(words_in(last))
     return is_named_so and not shape_of(operation.path).endswith("}")
 
 
-def collection_acted_on(operation: Operation) -> str | None:
+def adds_an_item(operation: Operation, api: Api) -> bool:
+    return adds_to_collection(operation) or api.has_items(operation.collection)
+
+
+def may_alter(operation: Operation, api: Api) -> bool:
+    """Whether it could change an item that exists."""
+    does = effect(operation)
+    if does != Effect.ADDS or adds_an_item(operation, api):
+        return does > Effect.ADDS
+    collection = _collection_acted_on(operation)
+    return "{" in operation.path or bool(collection and api.has_items(collection))
+
+
+def _collection_acted_on(operation: Operation) -> str | None:
     """The shape before an unknown verb, as in POST /books:vacuum, which could reach every item."""
     last = _last_segment(operation.path)
     if _HARMLESS.intersection(words_in(last)) or shape_of(operation.path).endswith("}"):

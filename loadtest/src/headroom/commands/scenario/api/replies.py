@@ -6,6 +6,17 @@ from typing import Any
 
 SURE_KEYS = ("id", "uuid", "pk", "slug")
 USUAL_KEYS = (*SURE_KEYS, "key", "code", "name")
+# The names of fields, headers and parameters whose values must not be written anywhere.
+SECRET = re.compile(
+    r"(?i)pass(word|wd|phrase|code)|^(pass|pwd|sig|sid|otp|code|ticket|access|refresh)$|token|secret"
+    r"|(^|api.?|access.?|x-)key$|signature|credential|session|auth($|[^o]|oriz)|jwt|[cx]srf|cookie"
+)
+PASSWORD = re.compile(r"(?i)pass(word|wd|phrase)|^(pass|pwd)\d?$|^confirm(ation)?$")
+# Such as a JWT, which may stand under any name.
+TOKEN = re.compile(r"eyJ[\w-]{8,}")
+IN_LOCATION = '.headers["Location"].partition("?")[0].rstrip("/").rpartition("/")[2]'
+TOKEN_PREFIXES = ("Bearer ", "Token ", "JWT ", "")
+_TOKEN_KEYS = ("accesstoken", "token", "access", "jwt", "authtoken", "idtoken", "key", "apikey", "")
 
 
 def plain(name: str) -> str:
@@ -54,6 +65,20 @@ def parts(reply: Any) -> Iterator[tuple[str, Any]]:
             if isinstance(part, dict)
             for key, value in part.items()
         ]
+
+
+def token_in(reply: Any, is_to_refresh: bool = False) -> str | None:
+    """The subscripts that lead to it, in the reply to a login."""
+    texts = {
+        plain(way.rpartition("[")[2]): way or "[:]"
+        for way, part in reversed(list(parts(reply)))
+        if isinstance(part, str) and len(part) >= 8
+    }
+    others = (
+        key for key in texts if key.endswith("token") and not re.search("refresh|[cx]srf", key)
+    )
+    keys = ("refreshtoken", "refresh") if is_to_refresh else (*_TOKEN_KEYS, *others)
+    return next((texts[key] for key in keys if key in texts), None)
 
 
 def created_id(reply: Any, parameter: str, noun: str) -> tuple[str, str] | None:

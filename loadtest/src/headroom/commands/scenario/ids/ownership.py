@@ -9,9 +9,11 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from headroom.commands.scenario.api import replies
-from headroom.commands.scenario.api.client import Client, Reply, Unusable
-from headroom.commands.scenario.api.description import PARAMETER, Operation, shape_of
+from headroom.commands.scenario.api.client import Reply, Unusable
+from headroom.commands.scenario.api.description import PARAMETER, Operation
+from headroom.commands.scenario.api.effects import Effect, effect
 from headroom.commands.scenario.api.replies import noun_of, plain
+from headroom.commands.scenario.code.runner import TaskRunner
 
 # Random text of this length is in no other item.
 _DISTINCTIVE = 8
@@ -30,20 +32,28 @@ class Creation:
 
 
 class Collection:
-    """What the API shows of the items that one POST makes. `reads` are safe to send."""
+    """What the API shows of the items that one POST makes."""
 
-    def __init__(
-        self, client: Client, post: Operation, reads: list[Operation], parameter: str
-    ) -> None:
-        self._client, self._post, self._parameter = client, post, parameter
-        self._reads = {shape_of(each.path): each for each in reads if each.method == "GET"}
-        self._noun = noun_of(post.path)
+    def __init__(self, runner: TaskRunner, shape: str, parameter: str) -> None:
+        self._client, self._api = eval(runner.sender, runner.namespace), runner.api
+        self._shape, self._parameter = shape, parameter
+        self._noun = noun_of(shape)
+
+    def _reader(self, shape: str) -> Operation | None:
+        reads = (each for each in self._api.at(shape, "GET") if effect(each) == Effect.READS)
+        return next(reads, None)
+
+    def _path(self, made: Creation) -> str:
+        """Of the collection, which is /notes for what POST /notes/new makes."""
+        if "{" not in self._shape:
+            return self._shape
+        return "/".join(made.reply.path.split("/")[: self._shape.count("/") + 1])
 
     def listed(self, like: Creation) -> set[str]:
-        if shape_of(self._post.path) not in self._reads:
+        if not (reader := self._reader(self._shape)):
             return set()
         try:
-            page = self._client.get(like.reply.path).json()
+            page = self._client.get(self._path(like) + _last_slash(reader)).json()
         except Unusable:
             return set()
         if not (found := replies.listed_ids(page, self._parameter, self._noun)):
@@ -79,21 +89,25 @@ class Collection:
         return False
 
     def _read_back(self, made: Creation) -> Any:
-        shape = shape_of(self._post.path)
+        shape = self._shape
         shallow = f"/{shape.rpartition('/')[2]}/{{}}"  # /reviews/{} for /books/{}/reviews
-        if reader := self._reads.get(f"{shape}/{{}}"):
-            parent = made.reply.path.rstrip("/")
-            path = f"{parent}/{quote(made.id)}{'/' if reader.path.endswith('/') else ''}"
-        elif reader := self._reads.get(shallow):
+        if reader := self._reader(f"{shape}/{{}}"):
+            path = f"{self._path(made)}/{quote(made.id)}{_last_slash(reader)}"
+        elif reader := self._reader(shallow):
             path = PARAMETER.sub(quote(made.id), reader.path)
         else:
             return None
         try:
-            return self._client.get(path).json()
+            reply = self._client.get(path)
+            return {"": reply.content.decode(errors="replace")} if reply.is_html else reply.json()
         except Unusable as refusal:
             if refusal.status == HTTPStatus.NOT_FOUND:
                 raise Unusable("no item has the id in its reply", _CONFLICT) from None
             return None
+
+
+def _last_slash(operation: Operation) -> str:
+    return "/" if operation.path.endswith("/") else ""
 
 
 def _is_echoed(made: Creation, fresh: set[str]) -> bool:

@@ -4,15 +4,19 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from jsonschema import Draft202012Validator
 
 from headroom.commands.scenario.api.client import Unusable
-from headroom.commands.scenario.script import helpers
+from headroom.commands.scenario.api.description import is_file
+from headroom.commands.scenario.api.replies import SECRET
+from headroom.commands.scenario.code.script import helpers
+from headroom.helpers.bodies import MEDIA_TYPES
 
 DEEPEST, MOST_VALUES, SAMPLES, LONGEST_EXAMPLE = 12, 500, 200, 60
 FORMATS = {
@@ -33,8 +37,11 @@ FRESH_FORMATS = {
     "email": 'f"{unique()}@example.com"',
     "uri": 'f"https://example.com/{unique()}"',
     "uuid": "str(uuid4())",
-    "password": 'f"Aa1!{unique()}"',
+    "password": "new_password()",
 }
+# A change to one of these may change an item's address, or who can use it.
+DELICATE = re.compile(r"(?i)title|^(user_?)?name$|slug|e?mail|pass|role|status|^is_|^is[A-Z]|id$")
+PICTURE = re.compile(r"(?i)image|photo|picture|avatar|logo|icon|cover|thumb")
 RULES = "type minLength maxLength pattern minimum maximum multipleOf".split()  # noqa: SIM905
 
 
@@ -46,6 +53,8 @@ class Style:
     random_numbers: bool = False
     fills_optional: bool = False
     option: int = 0  # of oneOf and anyOf
+    has_brackets: bool = False  # round a form's nested fields, if the description does not say
+    file: str = ""
 
 
 STYLES = [
@@ -54,11 +63,13 @@ STYLES = [
     Style(trusts_examples=False, random_numbers=True),
     Style(fills_optional=True),
     Style(option=-1),
+    Style(has_brackets=True),
+    *(Style(file=kind) for kind in MEDIA_TYPES),
 ]
 
 
 def literal(value: object) -> str:
-    return repr(json.loads(json.dumps(value, default=str)))  # YAML has dates
+    return repr(json.loads(json.dumps(value, default=dict), parse_constant=str))
 
 
 @dataclass
@@ -70,6 +81,10 @@ class Values:
     """Gives the code for a real id, if a field of that name wants one."""
     new_keys: Collection[str] = ()
     """They name what is being made, and are random: a POST may replace an item with its key."""
+    known: Mapping[str, str] = field(default_factory=dict)
+    """The code for some fields, by their names."""
+    keeps_to_required: bool = True
+    """Whether a field that is known is still left out if it is optional."""
     made: int = 0
 
     def code(self, schema: Any, name: str = "", depth: int = 0) -> str:
@@ -77,6 +92,10 @@ class Values:
         if depth > DEEPEST or self.made > MOST_VALUES:
             raise Unusable("its smallest valid request is too large, or has no end")
         schema = self._flat(schema, depth)
+        if name in self.known and "properties" not in schema:
+            return self.known[name]
+        if is_file(schema):
+            return self.file(f"{schema.get('contentMediaType')} {name}")
         if "const" in schema:
             return literal(schema["const"])
         if options := [each for each in schema.get("enum") or () if each is not None]:
@@ -93,6 +112,21 @@ class Values:
             random = Style(trusts_examples=False, random_numbers=True)
             return Values(random, True, self.id_for)._scalar(schema, name)
         return self._scalar(schema, name)
+
+    def file(self, hints: str) -> str:
+        kinds = [kind for kind, media in MEDIA_TYPES.items() if kind in hints or media in hints]
+        likely = kinds[0] if kinds else "png" if PICTURE.search(hints) else "txt"
+        return f"upload({self.style.file or likely!r}, UPLOAD_BYTES)"
+
+    def fields(self, schema: Any, depth: int = 0) -> dict[str, Any]:
+        """Its plain fields, and those of what it wraps."""
+        found: dict[str, Any] = {}
+        for name, each in self._flat(schema, 0).get("properties", {}).items():
+            if "properties" not in (flat := self._flat(each, 0)):
+                found[str(name)] = flat
+            elif not depth:
+                found |= self.fields(flat, 1)
+        return found
 
     def _flat(self, given: Any, depth: int) -> dict[str, Any]:
         """One schema, with its allOf merged, and one of its alternatives chosen."""
@@ -123,9 +157,18 @@ class Values:
         optional = [name for name in fields if name not in names and name != "id"]
         optional = [name for name in optional if not self._flat(fields[name], 0).get("readOnly")]
         names = [name for name in names if not self._flat(fields.get(name), 0).get("readOnly")]
-        if self.style.fills_optional and not depth:
-            names += optional
-        names += optional[: max(schema.get("minProperties", not depth) - len(names), 0)]
+        # A body that holds nothing but one object wraps it, as {"user": {...}} does.
+        is_outermost = not depth or (depth == 1 and self.made == 2)
+        wanted = [
+            name
+            for name in optional
+            if (self.style.fills_optional and is_outermost)
+            or (name in self.known and not self.keeps_to_required)
+            or is_file(self._flat(fields[name], 0))
+        ]
+        names += wanted
+        optional = sorted(set(optional) - set(wanted), key=lambda x: (_is_delicate(x), str(x)))
+        names += optional[: max(schema.get("minProperties", is_outermost) - len(names), 0)]
         pairs = (
             f"{str(name)!r}: {self.code(fields.get(name), str(name), depth + 1)}" for name in names
         )
@@ -133,14 +176,9 @@ class Values:
 
     def _scalar(self, schema: dict[str, Any], name: str) -> str:
         rules = _rules(schema)
-        validator, namespace = Draft202012Validator(rules), helpers()
-        for code in self._candidates(schema, rules, name):
-            with suppress(Exception):  # such as a pattern that Python cannot read
-                compiled = compile(code, "<value>", "eval")
-                samples = range(SAMPLES if "(" in code else 1)
-                if all(validator.is_valid(eval(compiled, namespace)) for _ in samples):
-                    return code
-        return _searched(rules, name)
+        text = json.dumps(rules)
+        fitting = (code for code in self._candidates(schema, rules, name) if _fits(code, text))
+        return next(fitting, None) or _searched(rules, name)
 
     def _candidates(
         self, schema: dict[str, Any], rules: dict[str, Any], name: str
@@ -148,7 +186,8 @@ class Values:
         """Plain ones, since a person will read them."""
         listed = schema.get("examples") if isinstance(schema.get("examples"), list) else []
         given = (schema.get("example"), *(listed or ()), schema.get("default"))
-        examples = [literal(each) for each in given if each is not None]
+        is_secret = SECRET.search(name) and rules.get("type") in ("string", None)
+        examples = [literal(each) for each in given if each is not None and not is_secret]
         if self.style.trusts_examples:
             yield from (each for each in examples if len(each) <= LONGEST_EXAMPLE)
         if (kind := rules.get("type")) in ("integer", "number"):
@@ -160,7 +199,7 @@ class Values:
         elif kind == "boolean":
             yield "True"
         else:
-            yield from self._texts(schema, name)
+            yield from self._texts({"format": schema.get("format")} | rules, name)
         yield from examples
 
     def _texts(self, schema: dict[str, Any], name: str) -> Iterator[str]:
@@ -183,6 +222,19 @@ class Values:
             yield f"xeger({str(pattern)!r})"
 
 
+def _is_delicate(name: object) -> bool:
+    return bool(DELICATE.search(str(name)))
+
+
+@cache
+def _fits(code: str, rules: str) -> bool:
+    validator = Draft202012Validator(json.loads(rules))
+    with suppress(Exception):  # such as a pattern that Python cannot read
+        compiled, samples = compile(code, "<value>", "eval"), range(SAMPLES if "(" in code else 1)
+        return all(validator.is_valid(eval(compiled, helpers())) for _ in samples)
+    return False
+
+
 def _tag(schema: dict[str, Any], option: Any) -> list[dict[str, Any]]:
     """What a discriminator asks of the chosen alternative."""
     reference = getattr(option, "__reference__", {}).get("$ref")
@@ -199,9 +251,12 @@ def _rules(schema: dict[str, Any]) -> dict[str, Any]:
     for bound in ("minimum", "maximum"):
         word = f"exclusive{bound.title()}"
         if schema.get(word) is True:  # as OpenAPI 3.0 writes it
-            rules[word] = rules.pop(bound)
+            rules[word] = rules.pop(bound, None)
         elif schema.get(word, False) is not False:
             rules[word] = schema[word]
+    for word in [each for each in rules if each.lower().endswith(("imum", "length"))]:
+        if type(rules[word]) not in (int, float) or not math.isfinite(rules[word]):
+            del rules[word]  # such as Infinity
     try:
         re.compile(rules.get("pattern", ""))
     except re.error:  # the service will judge

@@ -1,0 +1,1 @@
+"""`headroom scenario`: how true its load is, and how its time grows."""

@@ -1,0 +1,1 @@
+"""Writes the lines of a locustfile, and tries them against the service."""

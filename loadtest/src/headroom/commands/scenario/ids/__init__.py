@@ -1,0 +1,1 @@
+"""Gets real ids from the API's own calls."""

@@ -1,0 +1,1 @@
+"""Finds how to sign up and log in."""

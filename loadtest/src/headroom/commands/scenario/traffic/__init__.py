@@ -1,0 +1,1 @@
+"""Reads production's logs and a browser's recordings, and sends what they show."""
