@@ -14,7 +14,7 @@ paths:
           in: query
           required: true
           type: array
-          minItems: 2
+          minItems: "2"
           collectionFormat: pipes
           items: {type: string, enum: [on]}
       responses: {200: {description: Found}}
@@ -33,4 +33,4 @@ definitions:
       owner: {$ref: "#/definitions/Owner"}
   Owner:
     required: [age]
-    properties: {age: {type: integer, minimum: 18}}
+    properties: {age: {type: integer, minimum: "18"}}

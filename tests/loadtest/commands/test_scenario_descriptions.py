@@ -65,6 +65,19 @@ def test_swagger_2_is_read(mirror, tmp_path):
     assert (sent["v1/photos"]["files"], sent["v1/photos"]["form"]) == (["photo"], {"size": "big"})
 
 
+@pytest.mark.parametrize("version", [{"openapi": "3.0.3"}, {"swagger": "2.0"}], ids=str)
+@pytest.mark.parametrize("place", ["querry", None])
+def test_a_parameter_with_no_known_place_is_named(mirror, tmp_path, version, place):
+    parameter = {"name": "state", "in": place, "required": True}
+    paths = {"/lights": {"get": {"parameters": [parameter]}}}
+    mirror.fixed["openapi.json"] = lambda: version | {"paths": paths}
+
+    result = headroom(tmp_path, "scenario", mirror.url, check=False)
+
+    assert result.returncode == 2 and "lights" not in mirror.last
+    assert f"the parameter state has `in: {place or ''}`" in result.stdout
+
+
 def describe(mirror, path, *routes):
     paths = {route: {"get": {}} for route in routes}
     mirror.fixed[path] = lambda: {"openapi": "3.0.3", "paths": paths}

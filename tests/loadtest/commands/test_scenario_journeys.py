@@ -5,6 +5,7 @@ import re
 
 import pytest
 import requests
+from flask import Flask, request
 
 from tests.loadtest.apis import club
 from tests.support.scenarios import assert_works, everything_in, headroom, load, served
@@ -40,8 +41,8 @@ class Browser(requests.Session):
         self.entries.append({"request": request, "response": answer})
 
     def save(self, folder, without=""):
-        for request in (entry["request"] for entry in self.entries):
-            request["headers"] = [each for each in request["headers"] if each["name"] != without]
+        for sent in (entry["request"] for entry in self.entries):
+            sent["headers"] = [each for each in sent["headers"] if each["name"] != without]
         path = folder.parent / f"{folder.name}.har"
         path.write_text(json.dumps({"log": {"version": "1.2", "entries": self.entries}}))
         return path
@@ -154,6 +155,20 @@ def test_a_visit_that_signs_up_makes_a_new_account_each_time(api, tmp_path):
     assert "a journey of 3 requests" in said
     assert_works(tmp_path, api.url, said, seconds=1)
     assert not re.search("PRIVATE|HUSH", everything_in(tmp_path))
+
+
+@pytest.mark.parametrize("text", ['{"n": 1}\n{"n": 2}\n', '"one text"'])
+def test_a_body_that_is_no_json_object_is_sent_as_it_was(tmp_path, text):
+    app, bodies = Flask(__name__), []
+    app.post("/events")(lambda: bodies.append((request.mimetype, request.data.decode())) or {})
+    with served(app):
+        browser = Browser(app.url)
+        browser.post("/events", data=text, headers={"Content-Type": "application/x-ndjson"})
+
+        said = scenario(tmp_path, app, browser.save(tmp_path), "--writes")
+
+        assert_works(tmp_path, app.url, said, seconds=1)
+    assert set(bodies) == {("application/x-ndjson", text)}
 
 
 @pytest.mark.parametrize(

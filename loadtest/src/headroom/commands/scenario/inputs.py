@@ -82,7 +82,7 @@ class Inputs:
             if not has_requests:
                 raise CannotRun(
                     f"{self._client.redact(place)} shows no request; --traffic takes an access "
-                    "log in UTF-8, the service's /metrics, or a HAR file"
+                    "log in UTF-8 with one request a line, the service's /metrics, or a HAR file"
                 )
         if self._logs and not traffic.counts:
             others = [f"the commonest is {name}" for name, _ in traffic.others.most_common(1)]

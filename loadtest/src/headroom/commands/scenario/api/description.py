@@ -66,9 +66,9 @@ class Operation:
 
     def parameters(self, place: str) -> dict[str, Any]:
         every = (*self.shared, *(self.spec.get("parameters") or ()))
-        if broken := next((each for each in every if not each.get("in")), None):
-            raise ValueError(broken.get("x-error", "a parameter has no `in`"))
-        return {str(each["name"]): each for each in every if each["in"].lower() == place}
+        if error := next((each["x-error"] for each in every if "x-error" in each), None):
+            raise ValueError(error)
+        return {str(each["name"]): each for each in every if documents.place_of(each) == place}
 
     def body(self) -> tuple[str, Any] | None:
         """A media type, JSON for choice, and what is said of it."""

@@ -9,6 +9,8 @@ import yaml_rs
 from headroom.errors import CannotRun
 
 LARGEST = 20 * 2**20
+_PLACES = ("query", "path", "header", "cookie")
+_SWAGGER_PLACES = ("query", "path", "header", "formData", "body")
 _STYLES = {"csv": "form", "ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
 
 
@@ -53,17 +55,29 @@ def _merged(node: Any) -> Any:
     return own
 
 
+def place_of(parameter: Any, places: tuple[str, ...] = _PLACES) -> str:
+    """A parameter that has none must not be dropped in silence."""
+    for place in places:
+        if str(parameter.get("in")).strip().lower() == place.lower():
+            return place
+    raise ValueError(
+        f"the parameter {parameter.get('name')} has `in: {parameter.get('in') or ''}`, which must "
+        f"be one of {', '.join(places)}"
+    )
+
+
 def from_swagger(document: dict[str, Any]) -> dict[str, Any]:
     import schemathesis  # slow to load, and seldom needed
 
     document = dict(json.loads(text := json.dumps(document)))  # a status may be a number
     if re.search(r'"\$ref": "[^#]', text):  # the library would fetch it from anywhere
         raise ValueError("Swagger 2.0 is read from one file, and this has a $ref to another")
+    every = list((document.get("parameters") or {}).values())
     for item in document.setdefault("paths", {}).values():
         for holder in (item, *(each for each in item.values() if isinstance(each, dict))):
-            for parameter in holder.get("parameters") or ():
-                place = str(parameter.get("in", "")).lower().replace("formdata", "formData")
-                parameter |= {"in": place} if place else {}
+            every += holder.get("parameters") or ()
+    for parameter in (each for each in every if "$ref" not in each):
+        parameter["in"] = place_of(parameter, _SWAGGER_PLACES)
     paths: dict[str, dict[str, Any]] = {}
     schemas: dict[str, Any] = {}
     try:

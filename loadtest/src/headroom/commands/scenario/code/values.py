@@ -133,6 +133,10 @@ class Values:
         if depth > DEEPEST * 2:
             raise Unusable("its schema refers to itself without end")
         schema = dict(given) if isinstance(given, dict) else {}
+        for word, value in schema.items():
+            if isinstance(value, str) and word.startswith(("min", "max", "exclusive", "multiple")):
+                with suppress(ValueError):  # a number in quotes
+                    schema[word] = json.loads(value)
         parts = list(schema.pop("allOf", ()))
         for word in ("oneOf", "anyOf"):
             if options := [each for each in schema.pop(word, ()) if each.get("type") != "null"]:

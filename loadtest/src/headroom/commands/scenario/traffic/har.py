@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -131,8 +132,9 @@ def _step(entry: HarEntry, path: str) -> Step:
 
 def _body(media_type: str, text: str | None, listed: Any) -> Any:
     """Browsers give a form as text, as a list of fields, or as both."""
-    if "json" in media_type and text:
-        return json.loads(text)
+    with suppress(ValueError):  # as for JSON lines, which stay text
+        if "json" in media_type and text and not isinstance(body := json.loads(text), str):
+            return body
     if not media_type.startswith((FORM, "multipart/")):
         return text or None
     pairs: Any = ((each["name"], _listed(each)) for each in listed or ())

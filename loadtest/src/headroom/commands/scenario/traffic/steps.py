@@ -167,16 +167,16 @@ class StepWriter:
 
     def _sending(self, headers: dict[str, str]) -> list[str]:
         step = self._step
-        if "json" in step.media_type:
-            self._lines.append(f"body = {self._value(step.body, 'body')}")
-            if step.media_type != "application/json":
-                headers["Content-Type"] = repr(step.media_type)
-            return ["json=body"]
         if isinstance(step.body, str):
             if SECRET.search(step.body) or TOKEN.search(step.body):
                 raise Unusable("its body may hold a secret, and is neither JSON nor a form")
             headers["Content-Type"] = repr(step.media_type)
             return [f"data={self._context.keep('text', step.body)}"]
+        if "json" in step.media_type:
+            self._lines.append(f"body = {self._value(step.body, 'body')}")
+            if step.media_type != "application/json":
+                headers["Content-Type"] = repr(step.media_type)
+            return ["json=body"]
         hidden, reading = dict[str, str](), ""
         for page in self._carried.pages:
             if hidden := hidden_fields(page.reply, step.path):
