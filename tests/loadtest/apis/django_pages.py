@@ -38,7 +38,7 @@ app = get_wsgi_application()
 
 
 def page(request, name="about/team/"):
-    return HttpResponse(status=200 if name == "about/team/" else 404)
+    return HttpResponse(status=200 if name in ("", "about/team/") else 404)
 
 
 def routes():
@@ -50,6 +50,7 @@ def routes():
     return [
         path("accounts/login/", views.LoginView.as_view()),
         path("private/", decorators.login_required(page)),
+        re_path(r"^media/(?P<name>.+)$", page),
         re_path(r"^((?:[\w\-]+/)*)$", page),
     ]
 

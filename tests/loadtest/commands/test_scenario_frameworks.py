@@ -62,8 +62,9 @@ def test_djangos_own_login_form_works_and_its_catch_all_does_not_vanish(site, tm
     with site("django_pages", FOLDER=str(tmp_path), **password) as (url, scenario):
         said = scenario("--login=ann").stdout
         assert "It logs in with the form at /accounts/login/" in said
-        assert "  GET /private/\n" in said
-        assert "GET /{path}: it takes any path, so only --traffic can say which" in said
+        assert "  GET /private/\n" in said and "  GET /{path}\n" in said
+        assert "--writes to sign up" not in scenario("-o", "stranger.py").stdout
+        assert "GET /media/{name}: it takes any path, so only --traffic can say which" in said
         assert_works(tmp_path, url, said, seconds=2, **password)
 
         (tmp_path / "log").write_text('"GET /about/team/ HTTP/1.1" 200 5')

@@ -10,7 +10,7 @@ from werkzeug.serving import make_server
 
 from headroom.commands.scenario.api.description import Operation
 from headroom.commands.scenario.api.effects import Effect, effect
-from tests.support.scenarios import headroom
+from tests.support.scenarios import headroom, load, served
 
 READS, ADDS, CHANGES, DELETES = Effect
 
@@ -157,3 +157,24 @@ def test_with_writes_only_what_it_made_is_changed_or_deleted(library, tmp_path):
     run = headroom(tmp_path, "check", library.url, "-f", "locustfile.py", *load, check=False)
     assert "0 of 200 requests failed" in run.stdout and "POST /queued answered 202" in run.stdout
     assert harmed(library) == []
+
+
+@pytest.mark.parametrize("books", [["emma"], []], ids=["with a book", "with none"])
+def test_a_link_to_another_route_is_not_taken_for_an_id(tmp_path, books):
+    app, asked = Flask(__name__), set()
+    paths = {path: {"get": {}} for path in ("/books", "/books/{slug}")} | {"/books/x": {"post": {}}}
+    links = "".join(f'<a href="/books/{name}">a</a>' for name in [*books, "x", "purge-all"])
+    app.get("/openapi.json", endpoint="paths")(lambda: {"openapi": "3.1.0", "paths": paths})
+    app.get("/books", endpoint="books")(lambda: links)
+
+    @app.get("/books/<slug>")
+    def book(slug):
+        asked.add(slug)
+        return abort(404) if slug == "1" else slug
+
+    with served(app):
+        said = headroom(tmp_path, "scenario", app.url).stdout
+        load(tmp_path, app.url, seconds=1)
+
+    assert asked - {"1"} == set(books)
+    assert ("  GET /books/{slug}\n" in said) == bool(books)

@@ -1,6 +1,7 @@
 """Reads the forms and the links of an HTML page."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
@@ -41,12 +42,16 @@ def csrf_fields(page: Any) -> dict[str, str]:
     return {}
 
 
-def linked_ids(page: Any, template: str) -> list[Any]:
-    """What stands for the `{}` of a path such as /books/{} in the page's links."""
+def linked_ids(page: Any, template: str) -> list[int]:
+    """The numbers that stand for the `{}` of a path such as /books/{} in the page's links."""
+    return [int(each) for each in linked_names(page, template) if each.isdecimal()]
+
+
+def linked_names(page: Any, template: str, but: Collection[str] = ()) -> list[str]:
+    """`but` has the words that lead to other routes, as "new" does in /books/new."""
     pattern = re.compile(re.escape(template).replace(r"\{\}", "([^/]+)") + "/?$")
     links = (urljoin(str(page.url), link) for link in parsed(page).xpath("//a/@href"))
     site = urlsplit(str(page.url)).netloc
     found = (pattern.search(each.path) for each in map(urlsplit, links) if each.netloc == site)
-    ids = list(dict.fromkeys(unquote(each[1]) for each in found if each))
-    # Among numbers, a word such as "new" is another page.
-    return [int(each) for each in ids if each.isdecimal()] or ids
+    names = dict.fromkeys(unquote(each[1]) for each in found if each)
+    return [each for each in names if each not in but]

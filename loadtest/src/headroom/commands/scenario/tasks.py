@@ -148,6 +148,8 @@ class Tasks:
         return ((0, choice) for choice in found)
 
     def _for_read(self, operation: Operation) -> Iterator[tuple[int, ItemChoice]]:
+        if operation.shape == "/{}" and operation.takes_any_path and not self.api.at("", "GET"):
+            yield 0, ItemChoice(fragments=[""])  # the home page, as a content system serves it
         for skip in range(_MOST_LISTS):
             choice = self.finder.choose(operation, skip=skip)
             if skip and not choice.item:

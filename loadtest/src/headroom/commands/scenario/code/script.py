@@ -23,7 +23,7 @@ from uuid import uuid4
 from rstr import xeger
 from headroom.helpers.bodies import flat, multipart, upload
 from headroom.helpers.ids import numbered, paged, pick
-from headroom.helpers.pages import linked_ids
+from headroom.helpers.pages import linked_ids, linked_names
 from headroom.helpers.samples import Samples
 from headroom.helpers.sessions import Account, Pool, Session, new_password
 from headroom.helpers.streams import listen

@@ -12,7 +12,7 @@ from headroom.commands.scenario.api.replies import plain
 from headroom.commands.scenario.code.calls import Call, path_code
 from headroom.commands.scenario.code.script import Ids, Piece, block
 from headroom.commands.scenario.ids.naming import Source
-from headroom.helpers.pages import linked_ids
+from headroom.helpers.pages import linked_ids, linked_names
 
 # The arguments of `paged`, and the parameters that they stand for.
 _PAGING = {
@@ -87,9 +87,7 @@ def _pages(source: Source, call: Call) -> list[Any]:
 def _reading(source: Source, page: Any) -> tuple[str, str] | None:
     """The key of the ids, and the code that lists those of `page`."""
     if page.is_html:
-        template = f"{source.shape}/{{}}"
-        is_linked = "{" not in source.shape and linked_ids(page, template)
-        return ("", f"linked_ids(page, {template!r})") if is_linked else None
+        return None if "{" in source.shape else _reading_links(source, page)
     is_of_another = source.operation.shape == "" != source.shape
     found = replies.listed_ids(page.json(), source.parameter, source.noun)
     if is_of_another or not found:
@@ -97,6 +95,18 @@ def _reading(source: Source, page: Any) -> tuple[str, str] | None:
     way, key = found
     items = f"page.json(){way}"
     return (key, f"[item[{key!r}] for item in {items}]") if key else ("", items)
+
+
+def _reading_links(source: Source, page: Any) -> tuple[str, str] | None:
+    """A link to /books/new or /books/purge looks like one to a book."""
+    template = f"{source.shape}/{{}}"
+    if linked_ids(page, template):
+        return "", f"linked_ids(page, {template!r})"
+    names = set(linked_names(page, template))
+    others = {each.shape.rpartition("/")[2] for each in source.runner.api.under(source.shape)}
+    others |= {name for name in names if effect(Operation("GET", f"/{name}", {})) > Effect.READS}
+    but = f", but={sorted(others)!r}" if others else ""
+    return ("", f"linked_names(page, {template!r}{but})") if names - others else None
 
 
 def _is_the_same_for_all(source: Source, call: Call, reading: str, first_ids: Any) -> bool:

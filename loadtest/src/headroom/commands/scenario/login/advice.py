@@ -47,7 +47,8 @@ def after(search: Search, refused: int, works: bool) -> tuple[list[str], bool]:
         return [], False
     lines = [f"Refused for want of a login: {refused:,}"]
     if not (search.given or search.sign_up) and (way := next(search.ways.logins(), None)):
-        signing_up = "" if search.writes else ", or --writes to sign up"
+        may_sign_up = not search.writes and next(search.ways.sign_ups(), None)
+        signing_up = ", or --writes to sign up" if may_sign_up else ""
         lines += [f"  {each}" for each in search.ways.tried if each.startswith("to sign up")]
         advice = f"To log in with {way}, set {PASSWORD} and pass --login USER{signing_up}."
         return [*lines, advice], False
