@@ -23,6 +23,12 @@ def create(products=100_000, first=1, rare_routes=0):
     app.get("/account", endpoint="account")(lambda: {})
     app.before_request(lambda: app.asked.append((request.path, request.args.to_dict())))
 
+    @app.after_request
+    def chunked(reply):  # as nginx sends what it compresses
+        reply.automatically_set_content_length = False
+        del reply.headers["Content-Length"]
+        return reply
+
     @app.get("/products")
     def search():
         start, size = (request.args.get(*each, int) for each in (("offset", 0), ("limit", 20)))

@@ -29,7 +29,7 @@ class _Reader:
         return time.monotonic() < self._deadline
 
     def get(self, url: str, may_be_missing: bool = True) -> Any:
-        """None if it is not there."""
+        """None if it is not there. Compare with that: bool() of a chunked reply raises."""
         with self._client.get(url, name=self._name, catch_response=True) as reply:
             if may_be_missing and 400 <= reply.status_code < 500:
                 reply.success()
@@ -53,7 +53,7 @@ def paged(
         """None if it adds nothing. Some lists give their last page for any beyond it."""
         more = f"{'&' if '?' in url else '?'}{urlencode(query)}" if query else ""
         reply, before = reader.get(url + more, may_be_missing=bool(query)), len(found)
-        found.update(dict.fromkeys(ids_in(reply) if reply else ()))
+        found.update(dict.fromkeys(() if reply is None else ids_in(reply)))
         return reply if len(found) > before else None
 
     def may_go_on() -> bool:
@@ -62,13 +62,14 @@ def paged(
     reply = read({})
     size = len(found)
     if after or cursor:
-        while reply and may_go_on():
+        while reply is not None and may_go_on():
             position = next(reversed(found)) if after else next_cursor(reply.json(), cursor)
-            reply = position and read({after or cursor: position})
-    elif reply:
+            reply = read({after or cursor: position}) if position else None
+    elif reply is not None:
 
         def read_page(index: int) -> bool:
-            return may_go_on() and bool(read({page: index + 1} if page else {offset: index * size}))
+            query = {page: index + 1} if page else {offset: index * size}
+            return may_go_on() and read(query) is not None
 
         pages = range(1, _last(read_page, 0) + 1)
         for index in random.Random(0).sample(pages, min(len(pages), MOST_IDS // size)):
@@ -95,7 +96,7 @@ def numbered(client: Any, template: str, known: list[Any], seconds: float) -> Se
 
     def exists(number: int) -> bool:
         if number not in seen and number > 0 and reader.has_time:
-            seen[number] = bool(reader.get(template.replace("{}", str(number))))
+            seen[number] = reader.get(template.replace("{}", str(number))) is not None
         return seen.get(number, False)
 
     def is_near(number: int) -> bool:
