@@ -9,7 +9,7 @@ from flask import Flask, abort, redirect, request
 from werkzeug.serving import make_server
 
 from headroom.commands.scenario.api.description import Operation
-from headroom.commands.scenario.api.effects import Effect, effect
+from headroom.commands.scenario.api.effects import Effect, effect, is_about_own_account
 from tests.support.scenarios import headroom, load, served
 
 READS, ADDS, CHANGES, DELETES = Effect
@@ -45,6 +45,13 @@ def query(name, **schema):
 )
 def test_an_operations_effect_is_read_from_all_that_describes_it(request_line, spec, expected):
     assert effect(Operation(*request_line.split(), spec, ())) == expected
+
+
+def test_a_write_is_to_the_senders_own_account_only_if_it_can_reach_no_other():
+    own = ["/users/me", "/api/user", "/edit_profile", "/auth/change-password", "/account/delete"]
+    others = ["/users", "/users/{id}/profile", "/edit_user", "/admin/account", "/edit_profiles"]
+
+    assert [p for p in own + others if is_about_own_account(Operation("POST", p, {}))] == own
 
 
 def body(**fields):

@@ -48,7 +48,8 @@ _ARTICLES = _words("a all an the this")
 _SINGLETONS = _words("config configuration me password permissions preferences profile settings")
 _OWN_ACCOUNT = re.compile(
     r"(api |v |auth |users |accounts |current )*"
-    r"(me|self|user|account|profile|logout|signout|session|token|((change|set|update) )?password)"
+    r"(me|self|user|logout|signout|session|token"
+    r"|((change|edit|set|update) )?(account|password|profile))"
     r"( (avatar|bio|change|deactivate|delete|edit|email|image|logout|me|password|photo|picture"
     r"|preferences|profile|settings|update))*"
 )
