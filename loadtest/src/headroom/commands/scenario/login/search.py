@@ -61,7 +61,7 @@ class Search:
         try:
             self._open_pool(login, account or Account())
         except Unusable as refusal:
-            self.ways.note(f"{self.way} worked only once: {refusal}")
+            self.ways.record(f"{self.way} worked only once: {refusal}")
 
     def _lets_in(self, account: Account) -> bool:
         with suppress(Unusable):
@@ -138,7 +138,9 @@ class Search:
                     self._define("sign_up", call.then(_checked(call, reply)).lines)
                     self.sign_up = str(way)
                     return self._as_operation(way), account
-            self.ways.note(next(iter(refusals), f"to sign up, {way}: its description is unusable"))
+            self.ways.record(
+                next(iter(refusals), f"to sign up, {way}: its description is unusable")
+            )
         return None, None
 
     def _find_login(self, account: Account) -> Operation | None:
@@ -153,7 +155,7 @@ class Search:
                 try:
                     self._define("log_in", self._login_lines(way, account, name))
                 except (Unusable, *MALFORMED) as refusal:
-                    self.ways.note(f"{way}: {refusal}")
+                    self.ways.record(f"{way}: {refusal}")
                     continue
                 self.way = str(way)
                 return self._as_operation(way)
@@ -164,7 +166,7 @@ class Search:
                 self.way = "HTTP's basic authentication"
             else:
                 self.was_refused = True
-                self.ways.note(f"basic authentication: it still refuses {self._probes}")
+                self.ways.record(f"basic authentication: it still refuses {self._probes}")
         return None
 
     def _login_lines(self, way: Way, account: Account, name: str) -> list[str]:

@@ -64,7 +64,7 @@ class Ways:
         self._client, self._api = runner.client, runner.api
         self.tried: dict[str, None] = {}
 
-    def note(self, text: str) -> None:
+    def record(self, text: str) -> None:
         self.tried[text] = None
 
     def described(self) -> list[Operation]:
@@ -79,13 +79,13 @@ class Ways:
         pages = [each.path for each in self.described() if each.method == "GET"]
         usual = (*self._client.login_pages, *pages, *USUAL_PAGES)
         yield from filter(None, map(self._form_at, dict.fromkeys(usual)))
-        self.note(f"no other page has a form with a password: {', '.join(dict.fromkeys(usual))}")
+        self.record(f"no other page has a form with a password: {', '.join(dict.fromkeys(usual))}")
         for each in posts:
             if not each.body():  # so its fields are a guess
                 for name in ("username", "email"):
                     yield Way(with_body(each.path, "application/json", _object(name, "password")))
         if not posts:
-            self.note("no POST of the description is named like a login, and takes a password")
+            self.record("no POST of the description is named like a login, and takes a password")
 
     def sign_ups(self) -> Iterator[Way]:
         named = [each for each in self._api.operations if says_sign_up(each.path)]
@@ -105,7 +105,7 @@ class Ways:
         for scheme in self._api.schemes:
             flow = (scheme.get("flows") or {}).get("password")
             if scheme.get("type") in ("oauth2", "openIdConnect") and not flow:
-                self.note("its OAuth2 scheme has no password flow, and the others need a browser")
+                self.record("its OAuth2 scheme has no password flow, and the others need a browser")
             elif flow:
                 url = urlsplit(str(flow.get("tokenUrl", "")))
                 path = quote(f"/{url.path.lstrip('./')}".removeprefix(self._client.mount))
@@ -113,7 +113,7 @@ class Ways:
                     "POST", self._api.mount + path
                 )
                 if url.netloc and not own and origin(url.geturl()) != origin(self._client.url):
-                    self.note(f"its tokenUrl is at {url.hostname}, which is given no password")
+                    self.record(f"its tokenUrl is at {url.hostname}, which is given no password")
                 elif not (own and has_password(own)):
                     fields = _object("grant_type", "username", "password")
                     yield Way(with_body(own.path if own else path, FORM, fields))
