@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 import threading
+import tomllib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,7 +45,9 @@ def load(folder, url, *flags, file="locustfile.py", seconds=4, rate=100, **envir
 
 def assert_works(folder, url, said, *flags, file="locustfile.py", **more):
     """The unedited file passes ruff, no request fails, and each listed route is reached."""
-    rules = [f"--config={ROOT}/pyproject.toml", "--no-cache", file]
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["ruff"]["lint"]["select"]
+    # The folder's own settings still say how imports are grouped.
+    rules = [f"--select={','.join(ours)}", "--target-version=py311", "--no-cache", file]
     run([sys.executable, "-m", "ruff", "check", "--ignore=E501", *rules], folder)
     result = load(folder, url, *flags, file=file, **more)
     listed = re.findall(r"^ +(?:[\d.]+%  )?([A-Z]+ /[^:\n]*)$", said, re.M)

@@ -13,10 +13,11 @@ from tests.support.serving import burst, wait_for
 
 SLEEPING = "wait_event = 'PgSleep'"
 WAYS = ("fetch", "transaction")
-# It ends only when the test gives it the lock.
-STUBBORN = """DO $$ BEGIN LOOP
-BEGIN PERFORM pg_advisory_xact_lock_shared(7); EXIT; EXCEPTION WHEN query_canceled THEN END;
-END LOOP; END $$"""
+# It ends only when the test gives it the lock. PostgreSQL signals twice for one cancel, and the
+# second may come while the first is handled, hence two handlers.
+STUBBORN = """DO $$ BEGIN LOOP BEGIN LOOP
+BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN; EXCEPTION WHEN query_canceled THEN END;
+END LOOP; EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$"""
 
 
 @pytest.fixture
