@@ -67,6 +67,28 @@ def test_a_worker_leaves_when_its_master_vanishes(headroom, server):
     assert "the master was silent" in worker.communicate(timeout=50)[1]
 
 
+def test_a_worker_that_joins_while_the_master_still_starts_is_counted(headroom, server):
+    locustfile = headroom.locustfile("""
+        import time
+        from locust.runners import MasterRunner
+
+        @events.init.add_listener
+        def slowly(environment, **_):
+            if isinstance(environment.runner, MasterRunner):
+                while not environment.runner.clients:
+                    time.sleep(0.05)
+                time.sleep(1)
+
+        class Visitor(FastHttpUser):
+            tasks = [lambda user: user.client.get("/")]
+    """)
+    address = f"127.0.0.1:{free_port()}"
+    headroom.start("worker", address, "-f", locustfile)
+    flags = ["-f", locustfile, "--processes=0", "--workers=1", "--listen", address]
+
+    assert headroom.quick(server.url, *flags).status == 0
+
+
 def test_every_process_hears_how_many_users_were_spawned(headroom, server):
     locustfile = headroom.locustfile("""
         events.spawning_complete.add_listener(lambda user_count: print("spawned", user_count))

@@ -76,6 +76,7 @@ class LoadGenerator:
         self._processes = processes
         self._locustfile = _resolved(settings.locustfile)
         self._workers: list[str] = []
+        self._early: list[messages.Hello] = []  # a worker may join before its master has reported
         self._master = processes.start()
         self._duration = 0.0
         self.ramp_time = 0.0  # of the last run, as far as its journeys made it long
@@ -208,11 +209,13 @@ class LoadGenerator:
 
     def _gather(self, kind: type[M], count: int, patience: float) -> list[M]:
         deadline = time.monotonic() + patience
-        gathered: list[M] = []
+        gathered: list[M] = [each for each in self._early if isinstance(each, kind)]
         while len(gathered) < count:
             for message in self._processes.receive():
                 if isinstance(message, kind):
                     gathered.append(message)
+                elif isinstance(message, messages.Hello):
+                    self._early.append(message)
                 elif isinstance(message, messages.Ramping):
                     self._announce(message)
             self._raise_if_cut_short()
