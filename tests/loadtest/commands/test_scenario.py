@@ -12,13 +12,12 @@ from pathlib import Path
 
 import pytest
 import uvicorn
-from werkzeug.serving import make_server
 
 from headroom.commands.scenario.api.description import Api, Operation
 from headroom.commands.scenario.traffic.tally import Traffic
 from tests.support.load_tool import HEADROOM
 from tests.support.projects import run
-from tests.support.scenarios import assert_works, headroom
+from tests.support.scenarios import assert_works, headroom, served
 
 APIS = Path(__file__).parents[1] / "apis"
 DEPOT = ["--openapi", APIS / "depot.yaml", "-H", "X-Key: opensesame"]
@@ -47,11 +46,9 @@ def tracker(monkeypatch):
 def depot(monkeypatch):
     monkeypatch.syspath_prepend(APIS)
     api = reload(import_module("depot"))
-    server = make_server("127.0.0.1", 0, api.app, threaded=True)
-    threading.Thread(target=server.serve_forever).start()
-    api.url = f"http://127.0.0.1:{server.port}"
-    yield api
-    server.shutdown()
+    with served(api.app) as app:
+        api.url = app.url
+        yield api
 
 
 def test_nested_ids_unique_fields_and_actions_that_work_once(tracker, tmp_path):

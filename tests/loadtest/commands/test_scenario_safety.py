@@ -2,11 +2,9 @@
 
 import copy
 import itertools
-import threading
 
 import pytest
 from flask import Flask, abort, redirect, request
-from werkzeug.serving import make_server
 
 from headroom.commands.scenario.api.description import Operation
 from headroom.commands.scenario.api.effects import Effect, effect, is_about_own_account
@@ -131,11 +129,8 @@ def library():
             return tables[kind][number].update(archived=True) or ""
         return tables[kind].pop(1 if verb == "deleteWith" else number, None) or ""
 
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever).start()
-    app.url = f"http://127.0.0.1:{server.port}"
-    yield app
-    server.shutdown()
+    with served(app):
+        yield app
 
 
 def harmed(library):
